@@ -1,0 +1,30 @@
+"""Did the model really forget? Unlearning sweeps with per-layer learning coefficients and retrained references."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from unlearn_lab.cli import run
+    from unlearn_lab.geometry import signatures
+    from unlearn_lab.geometry.llc import estimate_llc, layer_profile
+    from unlearn_lab.geometry.sampler import Sampler
+    from unlearn_lab.results import load_results
+
+__all__ = ["Sampler", "estimate_llc", "layer_profile", "load_results", "run", "signatures"]
+
+_HOMES = {
+    "Sampler": "geometry.sampler",
+    "estimate_llc": "geometry.llc",
+    "layer_profile": "geometry.llc",
+    "load_results": "results",
+    "run": "cli",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Imported on first use, so that `--help` and config errors do not wait for torch.
+    if name == "signatures":
+        return import_module("unlearn_lab.geometry.signatures")
+    if name in _HOMES:
+        return getattr(import_module(f"unlearn_lab.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'unlearn_lab' has no attribute {name!r}")

@@ -1,0 +1,1 @@
+"""Local Learning Coefficients: sampling, estimates and signatures, in plain PyTorch."""

@@ -1,0 +1,118 @@
+"""An LLC, its error and its health, as pure functions of the sampler's traces."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from os import PathLike
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+DIVERGED_RISE = 10.0  # times the loss at w*, or in nats where that loss is under 1
+NONLOCAL_SHARE = 0.25  # of the loss at w*, or of SMALL_LOSS if that is larger
+SMALL_LOSS = 0.1
+DESCENT_SHARE = 0.25  # of the estimate less its descent
+DRIFT_SHARE = 0.1  # of the last third of the trace
+FEWEST_LEVEL_DRAWS = 50  # a shorter trace can look level by chance
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Estimate:
+    """`n_beta * mean(loss(w) - loss(w*))` over the draws after burn-in, each difference taken on one batch."""
+
+    traces: np.ndarray  # [chains, steps]: each chain's loss; a unit's chains are adjacent
+    baseline: np.ndarray  # [units, steps]: the loss at w* on the same batches
+    twin: np.ndarray  # [units, steps]: the noiseless chain's loss; [0, steps] if it was not run
+    n_beta: float
+    burn_in: int
+
+    def __repr__(self) -> str:
+        numbers = f"value={self.value:.4g}, stderr={self.stderr:.2g}, descent={self.descent:.4g}"
+        return f"Estimate({numbers}, health={self.health!r})"
+
+    @cached_property
+    def rise(self) -> np.ndarray:
+        """[units, draws]: how far each unit's mean loss stands above the baseline."""
+        units, steps = self.baseline.shape
+        with np.errstate(invalid="ignore"):
+            return (self.traces.reshape(units, -1, steps).mean(1) - self.baseline)[:, self.burn_in :]
+
+    @cached_property
+    def diverged(self) -> bool:
+        losses = np.concatenate([self.traces, self.twin, self.baseline])
+        if not np.isfinite(losses).all():
+            return True
+        return bool(losses.max() - self.baseline.max() > DIVERGED_RISE * max(abs(self.baseline.mean()), 1.0))
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each independent unit's own estimate."""
+        return self._per_unit(self.rise)
+
+    @property
+    def descent_units(self) -> np.ndarray:
+        if len(self.twin) == 0 or self.diverged:
+            return np.full(len(self.baseline), np.nan)
+        return self._per_unit((self.twin - self.baseline)[:, self.burn_in :])
+
+    def _per_unit(self, rise: np.ndarray) -> np.ndarray:
+        return np.full(len(rise), np.nan) if self.diverged else self.n_beta * rise.mean(1)
+
+    @property
+    def value(self) -> float:
+        return float(self.units.mean())
+
+    @property
+    def stderr(self) -> float:
+        return standard_error(self.units)
+
+    @property
+    def descent(self) -> float:
+        """The part of `value` that a chain with no noise gives too."""
+        return float(self.descent_units.mean())
+
+    @property
+    def dof(self) -> int:
+        return len(self.baseline) - 1
+
+    def interval(self, level: float = 0.95) -> tuple[float, float]:
+        """Student's t interval over the units."""
+        half = float(stats.t.ppf((1 + level) / 2, self.dof)) * self.stderr
+        return self.value - half, self.value + half
+
+    @property
+    def health(self) -> str:
+        """The first that holds of `diverged`, `descending`, `nonlocal` and `unconverged`; else `ok`."""
+        if self.diverged:
+            return "diverged"
+        if self.value < 0 or -self.descent > DESCENT_SHARE * abs(self.value - self.descent):
+            return "descending"
+        trace = self.rise.mean(0)
+        third = max(len(trace) // 3, 1)
+        middle, last = trace[-2 * third : -third].mean(), trace[-third:].mean()
+        if last > NONLOCAL_SHARE * max(abs(self.baseline.mean()), SMALL_LOSS):
+            return "nonlocal"
+        if len(trace) < FEWEST_LEVEL_DRAWS or abs(last - middle) > DRIFT_SHARE * abs(last):
+            return "unconverged"
+        return "ok"
+
+
+def standard_error(values: np.ndarray) -> float:
+    return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else float("nan")
+
+
+def save_estimates(estimates: Mapping[str, Estimate], path: str | PathLike[str]) -> None:
+    arrays: dict[str, Any] = {
+        f"{layer}/{field.name}": getattr(estimate, field.name)
+        for layer, estimate in estimates.items()
+        for field in fields(Estimate)
+    }
+    np.savez(path, **arrays)
+
+
+def load_estimates(path: str | PathLike[str]) -> dict[str, Estimate]:
+    """The estimates of a stored `traces.npz`, by layer."""
+    with np.load(path, allow_pickle=False) as stored:
+        layers = dict.fromkeys(name.partition("/")[0] for name in stored.files)
+        return {layer: Estimate(*(stored[f"{layer}/{f.name}"][()] for f in fields(Estimate))) for layer in layers}

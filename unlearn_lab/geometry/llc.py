@@ -1,0 +1,121 @@
+"""Estimating Local Learning Coefficients: of any parameters of any model, or of each block of a transformer."""
+
+from collections.abc import Iterable, Sequence
+from importlib import import_module
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from unlearn_lab.errors import UserError, first_line, notify
+from unlearn_lab.geometry.chains import Problem, Progress
+from unlearn_lab.geometry.estimate import Estimate
+from unlearn_lab.geometry.passes import Chain, Loss, Objective, Target, Walk
+from unlearn_lab.geometry.sampler import Sampler
+from unlearn_lab.models.blocks import block_parameters
+from unlearn_lab.models.rows import Rows
+from unlearn_lab.models.speedups import accelerate, shadow
+from unlearn_lab.models.tasks import task_for
+
+_ENGINES = {"fast": "unlearn_lab.geometry.chains", "devinterp": "unlearn_lab.geometry.devinterp_engine"}
+
+
+def estimate_llc(
+    model: nn.Module, dataset: Any, sampler: Sampler, loss: Loss | None = None, parameters: Iterable[str] | None = None
+) -> Estimate:
+    """The LLC of the named parameters (all by default) at the model's present weights. The model is not changed.
+
+    `loss(model, batch)` returns one loss a row; a Hugging Face language model or classifier needs none.
+    """
+    canonical = {id(parameter): name for name, parameter in model.named_parameters()}
+    known = {name: canonical[id(parameter)] for name, parameter in model.named_parameters(remove_duplicate=False)}
+    asked = list(known) if parameters is None else [parameters] if isinstance(parameters, str) else list(parameters)
+    if unknown := [name for name in asked if name not in known]:
+        raise UserError(f"The model has no parameter {unknown[0]!r}. Take the names from model.named_parameters().")
+    if not asked:
+        raise UserError("There are no parameters to sample.")
+    target = Target("chosen", tuple(dict.fromkeys(known[name] for name in asked)))
+    return estimate_targets(model, dataset, sampler, [target], loss)[target.label]
+
+
+def layer_profile(model: nn.Module, dataset: Any, sampler: Sampler) -> pd.DataFrame:
+    """The LLC of each block of a Hugging Face model: `layer` (from one), `value`, `stderr`, `descent`, `health`."""
+    targets = block_targets(model)
+    if not targets:
+        raise UserError(f"{type(model).__name__} has no list of like blocks. Use estimate_llc with `parameters=`.")
+    estimates = estimate_targets(model, dataset, sampler, targets)
+    return pd.DataFrame(
+        {"layer": int(layer), "value": e.value, "stderr": e.stderr, "descent": e.descent, "health": e.health}
+        for layer, e in estimates.items()
+    )
+
+
+def block_targets(model: nn.Module) -> list[Target]:
+    return [Target(layer, tuple(names), int(layer) - 1) for layer, names in block_parameters(model).items()]
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def estimate_targets(
+    model: nn.Module,
+    dataset: Any,
+    sampler: Sampler,
+    targets: Sequence[Target],
+    loss: Loss | None = None,
+    engine: Literal["fast", "devinterp"] = "fast",
+    progress: Progress = lambda share: None,
+) -> dict[str, Estimate]:
+    """An estimate for each target, all on the same batches and noise. Blocks must come in their order."""
+    if len(dataset) == 0:
+        raise UserError("The data set has no rows.")
+    order = sampler.batches(len(dataset))
+    used, batches = np.unique(order, return_inverse=True)
+    rows = Rows.collect(dataset, used, text=loss is None)
+    walk = None
+    if loss is None:
+        task = task_for(shadow(model))
+        objective = Objective(accelerate(shadow(model)), task.row_loss)
+        if engine == "fast":
+            walk = _proven_walk(objective, Objective(shadow(model), task.plain().row_loss), targets, rows)
+    else:
+        objective = Objective(shadow(model), loss)
+    problem = Problem(objective, rows, batches.reshape(order.shape), targets, sampler, walk)
+    baseline, traces = import_module(_ENGINES[engine]).sample(problem, progress)
+    noisy = len(sampler.signs)
+    return {
+        target.label: Estimate(
+            traces=found[:noisy].transpose(1, 0, 2).reshape(sampler.chains, -1),
+            baseline=baseline,
+            twin=found[noisy:].reshape(-1, sampler.steps),
+            n_beta=sampler.n_beta,
+            burn_in=sampler.burn_in,
+        )
+        for target, found in zip(targets, traces, strict=True)
+    }
+
+
+@torch.no_grad()
+def _proven_walk(fast: Objective, plain: Objective, targets: Sequence[Target], rows: Rows) -> Walk | None:
+    """The one-pass walk, if at perturbed weights it gives the losses of the model's own forward pass."""
+    in_blocks = [target for target in targets if target.block is not None]
+    if not in_blocks:
+        return None
+    centre = dict(plain.model.named_parameters())
+    batch = rows.crop(16).batch([0, len(rows) - 1], next(iter(centre.values())).device)
+    probes = [
+        Chain(target, 0, {name: centre[name] * factor + 0.01 * centre[name].flip(0) for name in target.names})
+        for target, factor in ((in_blocks[0], 1.2), (in_blocks[0], 0.8), (in_blocks[-1], 1.2))
+    ]
+    expected = torch.stack([plain.at(chain.weights, batch) for chain in probes])
+    try:
+        walk = Walk(fast.model, fast.loss)
+        walk.baseline(batch)
+        if torch.allclose(walk.losses(probes, batch), expected, rtol=1e-4, atol=1e-5, equal_nan=True):
+            return walk
+        cause = "its losses differ"
+    except (RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
+        cause = first_line(error)
+    notify(f"The blocks of {type(plain.model).__name__} cannot share one pass ({cause}): sampling them one by one.")
+    return None

@@ -1,0 +1,79 @@
+"""The sampler's settings, and the batches that they imply."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+from typing import Literal
+
+import numpy as np
+
+from unlearn_lab import seeds
+from unlearn_lab.errors import UserError
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """SGLD: `w <- w - step_size/2 * (n_beta * grad + localization * (w - w*)) + sqrt(step_size) * noise`.
+
+    A *unit* is what is independent of the rest: an antithetic pair of chains (same batches, opposite noise), or one
+    chain if `antithetic` is off. With `descent`, each unit has a twin chain with no noise. `memory_gb` bounds the
+    chains' weights and activations and changes no result. `precision="bf16"` computes in bfloat16 over float32 weights.
+    """
+
+    step_size: float = 1e-5
+    n_beta: float = 148.0
+    localization: float = 100.0
+    chains: int = 4
+    draws: int = 200
+    burn_in: int = 0
+    batch_size: int = 32
+    seed: int = 0
+    descent: bool = True
+    antithetic: bool = True
+    preconditioner: Literal["none", "rmsprop"] = "none"
+    memory_gb: float = 2.0
+    precision: Literal["32", "bf16"] = "32"
+
+    def __post_init__(self) -> None:
+        for name in ("step_size", "n_beta", "memory_gb"):
+            value = getattr(self, name)
+            self._require(name, isinstance(value, Real) and 0 < float(value) < math.inf, "a positive number")
+        for name, least in (("chains", 1), ("draws", 2), ("burn_in", 0), ("batch_size", 1), ("seed", 0)):
+            value = getattr(self, name)
+            self._require(name, isinstance(value, Integral) and int(value) >= least, f"a whole number from {least}")
+        self._require("localization", 0 <= self.localization < math.inf, "zero or a positive number")
+        self._require("chains", self.chains % len(self.signs) == 0, "even (they run in pairs unless antithetic=false)")
+        self._require("preconditioner", self.preconditioner in ("none", "rmsprop"), "'none' or 'rmsprop'")
+        self._require("precision", self.precision in ("32", "bf16"), "'32' or 'bf16'")
+
+    def _require(self, name: str, holds: bool, what: str) -> None:
+        if not holds:
+            raise UserError(f"{name} must be {what}, not {getattr(self, name)!r}.")
+
+    @property
+    def signs(self) -> tuple[int, ...]:
+        """The sign of the noise in each chain of a unit."""
+        return (1, -1) if self.antithetic else (1,)
+
+    @property
+    def all_signs(self) -> tuple[int, ...]:
+        """`signs`, then 0 for the twin."""
+        return (*self.signs, 0) if self.descent else self.signs
+
+    @property
+    def units(self) -> int:
+        return self.chains // len(self.signs)
+
+    @property
+    def steps(self) -> int:
+        return self.burn_in + self.draws
+
+    def batches(self, rows: int) -> np.ndarray:
+        """[units, steps, batch]: row numbers. They depend on no model, so all layers and checkpoints share them."""
+        size = min(self.batch_size, rows)
+        orders = [seeds.draw(rows, self.steps * size, self.seed, "batches", unit) for unit in range(self.units)]
+        return np.stack(orders).reshape(self.units, self.steps, size)
+
+    def noise_seed(self, unit: int, parameter: str) -> int:
+        """Noise belongs to a parameter's name, so it does not depend on which other parameters are sampled."""
+        return seeds.derive(self.seed, "noise", unit, parameter)

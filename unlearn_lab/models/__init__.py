@@ -1,0 +1,1 @@
+"""Models, their batches and their per-row losses, in plain PyTorch."""

@@ -1,0 +1,56 @@
+"""Every private PyTorch operator that the package calls. Each has a public fallback."""
+
+import platform
+from functools import cache
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+_ONEDNN_FROM = 2**21  # multiply-adds; below this, calling oneDNN costs more than it saves
+
+
+@cache
+def prefers_onednn() -> bool:
+    """PyTorch sends float32 products to MKL, which runs at half of oneDNN's rate on AMD processors."""
+    cpuinfo = Path("/proc/cpuinfo")
+    processor = cpuinfo.read_text() if cpuinfo.exists() else platform.processor()
+    available = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+    return available and "AuthenticAMD" in processor
+
+
+def onednn_applies(x: Tensor, weight: Tensor) -> bool:
+    return (
+        x.numel() * weight.shape[0] >= _ONEDNN_FROM
+        and x.device.type == "cpu"
+        and x.dtype == weight.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+        and prefers_onednn()
+    )
+
+
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`x @ weight.T + bias` by the faster library, without autograd."""
+    if onednn_applies(x, weight):
+        return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+    return F.linear(x, weight, bias)
+
+
+def attend(queries: Tensor, table: Tensor) -> tuple[Tensor, Tensor] | None:
+    """`softmax(queries @ table.T) @ table` [n, d] and the log-sum-exp [n] from one fused kernel; None if none fits."""
+    q, kv = queries[None, None].contiguous(), table[None, None].contiguous()
+    aten = torch.ops.aten
+    if q.device.type == "cpu" and hasattr(aten, "_scaled_dot_product_flash_attention_for_cpu"):
+        mean, lse = aten._scaled_dot_product_flash_attention_for_cpu(q, kv, kv, scale=1.0)
+    elif q.is_cuda:
+        params = torch.backends.cuda.SDPAParams(q, kv, kv, None, 0.0, False, False)
+        if torch.backends.cuda.can_use_flash_attention(params) and q.shape[-1] % 8 == 0:
+            mean, lse = aten._scaled_dot_product_flash_attention(q, kv, kv, scale=1.0)[:2]
+        elif torch.backends.cuda.can_use_efficient_attention(params):
+            mean, lse = aten._scaled_dot_product_efficient_attention(q, kv, kv, None, True, scale=1.0)[:2]
+        else:
+            return None
+    else:
+        return None
+    return mean[0, 0], lse[0, 0, : len(queries)]  # the efficient kernel pads its log-sum-exp

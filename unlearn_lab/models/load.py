@@ -1,0 +1,68 @@
+"""Bases from the Hub, from a folder, or from an architecture alone."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPTNeoConfig
+
+from unlearn_lab.errors import UserError, first_line
+from unlearn_lab.models.base import Base
+
+
+def published(name: str) -> tuple[Base, Any]:
+    """A language model in float32, whatever it was stored in, and its tokenizer."""
+    config = published_config(name)
+    with _loading(name) as location:
+        model, report = AutoModelForCausalLM.from_pretrained(
+            location, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
+        )
+        tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+    if missing := sorted(report["missing_keys"]):
+        raise UserError(f"model.name={name} has no weights for {missing[0]}, so it is not a causal language model.")
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(f"model.name={name} has no tokenizer. Save one in the same folder.")
+    if tokenizer.eos_token_id is None:
+        raise UserError(f"model.name={name} has no end-of-text token, so it is not a causal language model.")
+    return Base(model.eval(), frozenset()), tokenizer
+
+
+def published_config(name: str) -> Any:
+    with _loading(name) as location:
+        return AutoConfig.from_pretrained(location, trust_remote_code=False)
+
+
+def tinystories_config(layers: int, width: int, heads: int) -> Any:
+    kinds = [[["global" if layer % 2 == 0 else "local"], 1] for layer in range(layers)]
+    return GPTNeoConfig(num_layers=layers, hidden_size=width, num_heads=heads, attention_types=kinds, window_size=256)
+
+
+def untrained(config: Any, tokenizer: Any, positions: int) -> Base:
+    """The architecture of `config`, sized for this tokenizer and this many positions."""
+    end = tokenizer.eos_token_id
+    config.update({"vocab_size": len(tokenizer), "max_position_embeddings": positions})
+    config.update({"bos_token_id": end, "eos_token_id": end, "pad_token_id": None})
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)
+        model = AutoModelForCausalLM.from_config(config, dtype=torch.float32)
+    return Base(model.eval(), frozenset(name for name, p in model.named_parameters() if p.ndim > 1))
+
+
+@contextmanager
+def _loading(name: str) -> Iterator[str]:
+    path = Path(name).expanduser()
+    if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1 or path.exists()):
+        raise UserError(f"model.name={name}: there is no such folder. Give a model's folder or its Hub id.")
+    try:
+        with torch.random.fork_rng(devices=[]):
+            yield str(path) if path.is_dir() else name
+    except Exception as error:  # transformers, the Hub client and the weight formats share no class of errors
+        if path.is_dir() or not isinstance(error, OSError):
+            raise UserError(f"Cannot load model.name={name}: {first_line(error)}") from None
+        raise UserError(
+            f"model.name={name} is not a local folder, and the Hugging Face Hub did not serve it.\n"
+            "Check the name, the network and your access to it, or give a local copy: model.name=FOLDER.\n"
+            "The sizes 1m, 8m and 28m can also be pretrained on the spot: model.pretrained=false."
+        ) from None

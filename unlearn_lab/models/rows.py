@@ -1,0 +1,113 @@
+"""A data set held as tensors, and the batches cut from it."""
+
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from unlearn_lab.errors import UserError
+
+Batch = dict[str, Tensor]
+IGNORE = -100  # the label of a position that is not a target, as in transformers
+_PADDING = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0, "labels": IGNORE}
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Columns of equal length. With `text`, they are right-padded tokens, and a batch is cut to its longest row."""
+
+    columns: Batch
+    text: bool = False
+
+    def __len__(self) -> int:
+        return len(next(iter(self.columns.values())))
+
+    def __add__(self, other: "Rows") -> "Rows":
+        columns = {name: _stack(name, [*column, *other.columns[name]]) for name, column in self.columns.items()}
+        return Rows(columns, self.text)
+
+    def take(self, index: np.ndarray | Sequence[int]) -> "Rows":
+        chosen = torch.as_tensor(np.asarray(index), dtype=torch.long)
+        return Rows({name: column[chosen] for name, column in self.columns.items()}, self.text)
+
+    def crop(self, tokens: int) -> "Rows":
+        """The first `tokens` tokens of each row."""
+        if not self.text:
+            return self
+        return Rows({name: c[:, :tokens] if _is_tokens(name, c) else c for name, c in self.columns.items()}, True)
+
+    def batch(self, index: np.ndarray | Sequence[int], device: torch.device | str = "cpu") -> Batch:
+        rows = self.take(index)
+        columns = rows.columns
+        if self.text:
+            columns = rows.crop(int(columns["attention_mask"].sum(1).max())).columns
+            columns = {name: c.long() if _is_tokens(name, c) else c for name, c in columns.items()}
+        return {name: column.to(device, non_blocking=True) for name, column in columns.items()}
+
+    def batches(self, size: int, device: torch.device | str = "cpu") -> Iterator[Batch]:
+        for start in range(0, len(self), size):
+            yield self.batch(np.arange(start, min(start + size, len(self))), device)
+
+    @cached_property
+    def digest(self) -> str:
+        return tensor_digest(self.columns)
+
+    @classmethod
+    def collect(cls, dataset: Any, index: Iterable[int] | None = None, *, text: bool) -> "Rows":
+        """The chosen rows of anything with a length whose rows are dicts of tensors or of lists of numbers."""
+        if len(dataset) == 0:
+            raise UserError("The data set has no rows.")
+        index = list(range(len(dataset)) if index is None else index)
+        if isinstance(dataset, Rows):
+            return dataset.take(index)
+        records = [_tensors(dataset[int(i)]) for i in index]
+        if text:
+            records = [_unpadded(record) for record in records]
+        return cls({name: _stack(name, [record[name] for record in records]) for name in records[0]}, text)
+
+
+def tensor_digest(tensors: Mapping[str, Tensor]) -> str:
+    digest = hashlib.sha256()
+    for name, tensor in sorted(tensors.items()):
+        digest.update(f"{name}{tuple(tensor.shape)}{tensor.dtype}".encode())
+        digest.update(tensor.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data)
+    return digest.hexdigest()
+
+
+def _is_tokens(name: str, column: Tensor) -> bool:
+    return name in _PADDING and column.ndim == 2
+
+
+def _tensors(record: Any) -> Batch:
+    if not isinstance(record, Mapping):
+        raise UserError(f"A data set's rows must be dicts of tensors; this one's are of type {type(record).__name__}.")
+    return {name: torch.as_tensor(value).cpu() for name, value in record.items() if _is_numeric(value)}
+
+
+def _is_numeric(value: Any) -> bool:
+    return isinstance(value, Tensor) or np.asarray(value).dtype.kind in "biuf"
+
+
+def _unpadded(record: Batch) -> Batch:
+    """A row's real tokens, whichever side it was padded on."""
+    if "input_ids" not in record:
+        raise UserError("The rows have no `input_ids`. Tokenise them, or pass `loss=`.")
+    if "label" in record and "labels" not in record:
+        record = {**record, "labels": record["label"]}
+    real = record.get("attention_mask", torch.ones_like(record["input_ids"])).bool()
+    record = {**record, "attention_mask": real}
+    return {name: value[real] if value.ndim else value for name, value in record.items() if name in _PADDING}
+
+
+def _stack(name: str, values: list[Tensor]) -> Tensor:
+    if len({value.shape for value in values}) == 1:
+        return torch.stack(values)
+    if name not in _PADDING:
+        raise UserError(f"Column {name!r} differs in shape between rows. Pad it to one shape.")
+    return pad_sequence(values, batch_first=True, padding_value=_PADDING[name])

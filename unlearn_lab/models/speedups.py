@@ -1,0 +1,84 @@
+"""Faster, equal forms of three modules. They have first derivatives only."""
+
+import copy
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+from torch.nn import functional as F
+from transformers.activations import NewGELUActivation
+from transformers.models.gpt_neo.modeling_gpt_neo import GPTNeoSelfAttention
+
+from unlearn_lab.models import kernels
+
+
+def accelerate(model: nn.Module) -> nn.Module:
+    """Switch the model's modules to their fast forms, in place. It must then be given right-padded rows."""
+    for module in model.modules():
+        if type(module) in _FAST:
+            module.__class__ = _FAST[type(module)]
+    return model
+
+
+def shadow(model: nn.Module) -> nn.Module:
+    """A frozen copy in eval mode that shares the model's memory, but for half-precision weights, which are widened.
+
+    Whatever is then done to the copy's modules, modes and gradients, the original is as it was.
+    """
+
+    def widened(tensor: Tensor) -> Tensor:
+        return tensor.detach().float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor.detach()
+
+    memo: dict[int, Any] = {id(p): nn.Parameter(widened(p), requires_grad=False) for p in model.parameters()}
+    memo |= {id(buffer): widened(buffer) for buffer in model.buffers()}
+    return copy.deepcopy(model, memo).eval()
+
+
+class _Product(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x if ctx.needs_input_grad[1] else None, weight)
+        return kernels.linear(x, weight, bias)
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        needs_x, needs_weight, needs_bias = ctx.needs_input_grad
+        flat = upstream.reshape(-1, len(weight))
+        return (
+            kernels.linear(upstream, weight.T) if needs_x else None,
+            kernels.linear(flat.T, x.reshape(len(flat), -1).T) if needs_weight else None,
+            flat.sum(0) if needs_bias else None,
+        )
+
+
+class _Linear(nn.Linear):
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight, self.bias
+        return _Product.apply(x, weight, bias) if kernels.onednn_applies(x, weight) else F.linear(x, weight, bias)
+
+
+class _FusedGelu(NewGELUActivation):
+    def forward(self, x: Tensor) -> Tensor:
+        return F.gelu(x, approximate="tanh")
+
+
+class _FusedNeoAttention(GPTNeoSelfAttention):
+    """GPT-Neo's unscaled attention through SDPA. No real token attends to right padding, so no mask is read."""
+
+    def _attn(self, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any = None) -> tuple[Tensor, None]:
+        length = query.shape[2]
+        window = self.config.window_size if self.attention_type == "local" else length
+        attend = partial(F.scaled_dot_product_attention, scale=1.0, dropout_p=self.attn_dropout.p * self.training)
+        pieces = [attend(query[:, :, :window], key[:, :, :window], value[:, :, :window], is_causal=True)]
+        for start in range(window, length, window):
+            end = min(start + window, length)
+            near, reach = slice(start, end), slice(start - window, end)
+            pieces.append(attend(query[:, :, near], key[:, :, reach], value[:, :, reach], self.bias[:, :, near, reach]))
+        return pieces[0] if len(pieces) == 1 else torch.cat(pieces, 2), None
+
+
+_FAST: dict[type, type] = {nn.Linear: _Linear, NewGELUActivation: _FusedGelu, GPTNeoSelfAttention: _FusedNeoAttention}

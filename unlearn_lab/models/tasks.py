@@ -1,0 +1,147 @@
+"""All that differs between a language model and a classifier: which positions have targets, and their logits."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unlearn_lab.errors import UserError, notify
+from unlearn_lab.models.head import target_log_probs
+from unlearn_lab.models.rows import IGNORE, Batch, Rows
+
+
+class Task(ABC):
+    """A model predicts one of its classes at each position of a row. A classifier's rows have one position.
+
+    The model may return several stacked copies of the batch's rows, one for each chain of a sampler.
+    """
+
+    @abstractmethod
+    def targets(self, batch: Batch) -> Tensor:
+        """[rows, positions]: the true class, or IGNORE."""
+
+    @abstractmethod
+    def logits(self, model: nn.Module, batch: Batch) -> Tensor:
+        """[rows, positions, classes], by the model's own forward pass."""
+
+    def inputs(self, batch: Batch) -> Batch:
+        return {name: column for name, column in batch.items() if name != "labels"}
+
+    def shorten(self, rows: Rows, tokens: int) -> Rows:
+        """Rows of at most `tokens` tokens, where cutting a row leaves its targets true."""
+        return rows
+
+    def plain(self) -> "Task":
+        """The same task by the model's own forward pass, which has second derivatives."""
+        return self
+
+    def counts(self, batch: Batch) -> Tensor:
+        """[rows]: how many targets each row has."""
+        return (self.targets(batch) != IGNORE).sum(1)
+
+    def log_probs(self, model: nn.Module, batch: Batch) -> Tensor:
+        """[rows, positions]: each target's log-probability, and 0 where there is no target."""
+        logits = _widened(self.logits(model, batch))
+        targets = _tiled(self.targets(batch), len(logits))
+        return -F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(targets)
+
+    def log_distributions(self, model: nn.Module, batch: Batch) -> Tensor:
+        """[targets, classes]: the whole predicted distribution at each position that has a target."""
+        return _widened(self.logits(model, batch)[self.targets(batch) != IGNORE]).log_softmax(-1)
+
+    def row_loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        """[rows]: each row's mean negative log-likelihood."""
+        totals = self.log_probs(model, batch).sum(1)
+        return -totals / _tiled(self.counts(batch), len(totals)).clamp(min=1)
+
+    def mean_loss(self, model: nn.Module, batch: Batch) -> Tensor:
+        """The mean negative log-likelihood of the batch's targets."""
+        return -self.log_probs(model, batch).sum() / self.counts(batch).sum().clamp(min=1)
+
+
+@dataclass(frozen=True)
+class LanguageModel(Task):
+    attention_head: bool = True
+
+    def targets(self, batch: Batch) -> Tensor:
+        labels = batch.get("labels", batch["input_ids"])
+        if labels.shape != batch["input_ids"].shape:
+            raise UserError("A language model's `labels` must have one entry a token. Drop the class labels.")
+        # Padding is known by position, so an end-of-text token inside a row is a target like any other.
+        return labels.masked_fill(batch["attention_mask"] == 0, IGNORE)[:, 1:]
+
+    def inputs(self, batch: Batch) -> Batch:
+        # Rows are right-padded and attention is causal, so a mask would change nothing and cost the fused kernel.
+        return {"input_ids": batch["input_ids"]}
+
+    def shorten(self, rows: Rows, tokens: int) -> Rows:
+        return rows.crop(tokens)
+
+    def plain(self) -> Task:
+        return LanguageModel(attention_head=False)
+
+    def logits(self, model: nn.Module, batch: Batch) -> Tensor:
+        return model(**self.inputs(batch), use_cache=False).logits[:, :-1]
+
+    def log_probs(self, model: Any, batch: Batch) -> Tensor:
+        if not self.attention_head:
+            return super().log_probs(model, batch)
+        hidden = model.base_model(**self.inputs(batch), use_cache=False)[0][:, :-1]
+        targets = _tiled(self.targets(batch), len(hidden))
+        head, cap = model.get_output_embeddings(), getattr(model.config, "final_logit_softcapping", None)
+        values = target_log_probs(hidden.flatten(0, 1), head.weight, targets.clamp(min=0).flatten(), head.bias, cap)
+        return values.view_as(targets).masked_fill(targets == IGNORE, 0.0)
+
+
+@dataclass(frozen=True)
+class Classifier(Task):
+    """One label a row; or one a token, for masked language models and taggers."""
+
+    def targets(self, batch: Batch) -> Tensor:
+        if "labels" not in batch or batch["labels"].is_floating_point():
+            raise UserError("This model needs whole-number `labels` in each row. Add them, or pass `loss=`.")
+        return batch["labels"].long().reshape(len(batch["labels"]), -1)
+
+    def logits(self, model: nn.Module, batch: Batch) -> Tensor:
+        logits = model(**self.inputs(batch)).logits
+        return logits[:, None] if logits.ndim == 2 else logits
+
+
+def task_for(model: Any) -> Task:
+    """The task of a Hugging Face model. Its dropout must be off."""
+    names = [kind.__name__ for kind in type(model).__mro__]
+    if any(name.endswith(("ForSequenceClassification", "ForTokenClassification", "ForMaskedLM")) for name in names):
+        return Classifier()
+    if not any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names):
+        raise UserError(
+            f"{names[0]} is not a Hugging Face language model or classifier. "
+            "Pass `loss=`, a function of (model, batch) that returns one loss a row."
+        )
+    if _head_is_plain_product(model):
+        return LanguageModel()
+    notify(f"{names[0]} changes its logits in a way that the attention head does not follow: using the plain head.")
+    return LanguageModel(attention_head=False)
+
+
+@torch.no_grad()
+def _head_is_plain_product(model: Any) -> bool:
+    head = model.get_output_embeddings()
+    if not isinstance(head, nn.Linear) or model.base_model is model:
+        return False
+    ids = torch.arange(1, 9, device=head.weight.device)[None] % head.out_features
+    batch = {"input_ids": ids, "attention_mask": torch.ones_like(ids)}
+    if model.base_model(input_ids=ids, use_cache=False)[0].shape[-1] != head.in_features:
+        return False
+    fast, plain = (LanguageModel(flag).log_probs(model, batch) for flag in (True, False))
+    return torch.allclose(fast, plain, rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+def _tiled(column: Tensor, rows: int) -> Tensor:
+    return column if len(column) == rows else torch.cat([column] * (rows // len(column)))
+
+
+def _widened(logits: Tensor) -> Tensor:
+    return logits.to(torch.promote_types(logits.dtype, torch.float32))
