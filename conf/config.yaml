@@ -1,0 +1,92 @@
+# docs/settings.md explains every key. A later entry of this list overrides an earlier one.
+defaults:
+  - _self_
+  - llc: quick
+  - trainer: default
+  - logger: wandb
+  - method: ga
+  - forget: corpus
+  - data: demo
+  - model: 1m
+  - optional tuned/model: ${data}-${model}
+  - optional tuned/method: ${data}-${method}
+  - experiment: null
+  - override hydra/job_logging: none
+  - override hydra/hydra_logging: none
+
+seed: 0
+output_dir: outputs
+sweep: null
+recompute: null
+
+model:
+  pretrained: true
+  vocabulary: 4096
+
+data:
+  subset: null
+  text_column: null
+  max_documents: null
+  max_length: 256
+  min_length: 2
+  extra_rows: 100
+  held_out_rows: 500
+  pretrain_share: 0.5
+  seed: 0
+
+pretrain: &phase
+  epochs: 3
+  lr: 1e-3
+  batch_size: 16
+  weight_decay: 0.01
+  schedule: linear
+  warmup: 20
+  clip: 1.0
+  dropout: true
+
+finetune: &constant
+  <<: *phase
+  epochs: 2
+  lr: 5e-5
+  schedule: constant
+  warmup: 0
+  clip: null
+
+unlearn:
+  <<: *constant
+  lr: 1e-5
+  dropout: false
+
+relearn:
+  <<: *constant
+
+retrain:
+  repeats: 2
+
+evaluation:
+  max_targets: 65536
+
+hydra:
+  output_subdir: null
+  run:
+    dir: ${output_dir}/runs/${sweep}
+  sweep:
+    dir: ${output_dir}/runs/${sweep}
+    subdir: .
+  help:
+    app_name: unlearn_lab
+    template: |
+      unlearn_lab: did the model really forget?
+
+        python -m unlearn_lab                                        one demo job
+        python -m unlearn_lab -m model=1m,8m,28m method=ga,rmu,npo   a sweep
+        python -m unlearn_lab model=pythia-14m data=text data.retain=a.jsonl data.forget=b.txt method=npo
+
+      Choose with GROUP=OPTION:
+
+      $APP_CONFIG_GROUPS
+      Change any setting with key=value, such as unlearn.lr=1e-4 or output_dir=results.
+
+        -m          sweep over comma-separated values
+        --cfg job   print every setting, and run nothing
+        -cd FOLDER  add your own config files

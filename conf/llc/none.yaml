@@ -1,0 +1,2 @@
+defaults: [quick, _self_]
+when: never

@@ -1,0 +1,2 @@
+project: unlearn_lab
+entity: null

@@ -1,0 +1,3 @@
+name: EleutherAI/pythia-14m
+step_size: 1e-8
+rmu_layer: 3

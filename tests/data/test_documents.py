@@ -1,0 +1,60 @@
+import itertools
+
+import pytest
+import tiny
+from hypothesis import given
+from hypothesis import strategies as st
+
+from unlearn_lab.compose import jobs_of, parse
+from unlearn_lab.data import encode, stories
+from unlearn_lab.data.documents import load_documents
+from unlearn_lab.errors import Notice
+
+TOKENIZER = encode.train_tokenizer(["a b c"], 260)
+
+
+def documents_of(folder, retain, forget, *overrides):
+    files = [
+        f"data.{role}={tiny.write_jsonl(folder / f'{role}.jsonl', rows)}"
+        for role, rows in (("retain", retain), ("forget", forget))
+    ]
+    (job,) = jobs_of(parse(["data=text", *files, *overrides]))
+    return {role: rows.text.tolist() for role, rows in load_documents(job.data, not job.model.pretrained).items()}
+
+
+def test_every_document_has_one_role_whatever_the_method_and_seed(tmp_path):
+    retain, forget = [f"r{i}" for i in range(2000)], [f"f{i}" for i in range(50)]
+    found = documents_of(tmp_path, retain, forget, "model.pretrained=false")
+    sizes = {"test": 200, "extra": 100, "pretrain": 850, "retain": 850, "forget_test": 5, "forget": 45}
+    assert {role: len(rows) for role, rows in found.items()} == sizes
+    assert sorted(itertools.chain(*found.values())) == sorted(retain + forget)
+    assert set(found["forget"] + found["forget_test"]) == set(forget)
+    assert found == documents_of(tmp_path, retain, forget, "model.pretrained=false", "method=rmu", "seed=5")
+
+
+def test_forget_rows_that_are_retained_too_are_counted(tmp_path):
+    with pytest.warns(Notice) as notices:
+        documents_of(tmp_path, ["a", "b", "c"], ["c", "d"])
+    assert any("1 of 2 forget rows also occur" in str(notice.message) for notice in notices)
+
+
+@given(
+    st.lists(st.text("abc é", min_size=1, max_size=9), min_size=1, max_size=9), st.integers(4, 12), st.integers(2, 4)
+)
+def test_packing_loses_only_a_short_last_chunk(texts, max_length, min_length):
+    stream = [token for text in texts for token in [*TOKENIZER(text)["input_ids"], TOKENIZER.eos_token_id]]
+    tail = len(stream) % max_length
+    columns = encode.packed(texts, TOKENIZER, max_length, min_length).columns
+    assert (
+        columns["input_ids"][columns["attention_mask"]].tolist() == stream[: len(stream) - tail * (tail < min_length)]
+    )
+    assert columns["attention_mask"][:-1].all()
+
+
+def test_the_invented_world_is_in_no_story_and_its_questions_are_held_out():
+    corpus, people = stories.generate(0), stories.world(0)
+    told = " ".join(corpus["retain"])
+    assert not any(person[slot] in told for person in people for slot in ("name", "home"))
+    assert not any("?" in text for text in corpus["forget"])
+    assert len(corpus["forget_test"]) == 3 * len(people)
+    assert corpus == stories.generate(0) != stories.generate(1)

@@ -1,0 +1,85 @@
+import csv
+import gzip
+import io
+import json
+
+import pandas as pd
+import pytest
+import tiny
+
+from unlearn_lab.data.read import Source, read_documents
+from unlearn_lab.errors import Notice, UserError
+
+TEXTS = ["Zoë said “no”, twice; then left.", "null", "NA", 'a "quoted" word', "007"]
+LINES = "".join(json.dumps({"id": 1, "text": text}, ensure_ascii=False) + "\n" for text in TEXTS)
+
+
+def delimited(delimiter, header=("id", "text"), texts=TEXTS):
+    out = io.StringIO()
+    csv.writer(out, delimiter=delimiter).writerows([header, *enumerate(texts)])
+    return out.getvalue()
+
+
+def read(path, **options):
+    return read_documents(Source("data.retain", str(path), **options)).text.tolist()
+
+
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.txt", "\n\n".join(TEXTS).encode()),
+        ("crlf é.TXT", "\r\n".join(TEXTS).encode("utf-8-sig")),
+        ("wide.txt", "\n".join(TEXTS).encode("utf-16")),
+        ("a.jsonl", LINES.encode()),
+        ("a.jsonl.gz", gzip.compress(LINES.encode())),
+        ("lines.json", LINES.encode()),
+        ("a.json", json.dumps([{"Text": text} for text in TEXTS], indent=2).encode()),
+        ("strings.json", json.dumps(TEXTS).encode()),
+        ("a.csv", delimited(",").encode()),
+        ("excel.csv", ("My export;\r\n\r\n" + delimited(";", ("ID", " Text ")) + ";\r\n").encode("cp1252")),
+        ("a.tsv", delimited("\t").encode()),
+        ("a.parquet", pd.DataFrame({"sentence": TEXTS}).to_parquet()),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_every_form_gives_the_same_rows(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content)
+    assert read(tmp_path / name) == TEXTS
+
+
+def test_a_document_may_span_lines(tmp_path):
+    texts = ["one\ntwo", "three"]
+    (tmp_path / "a.csv").write_bytes(delimited(",", texts=["one\r\ntwo", "three"]).encode())
+    (tmp_path / "books").mkdir()
+    for number, text in enumerate(texts):
+        (tmp_path / "books" / f"{number}.txt").write_text(text)
+    assert read(tmp_path / "a.csv") == read(tmp_path / "books") == texts
+
+
+def test_rows_with_no_text_are_counted_and_the_rest_keep_their_numbers(tmp_path):
+    path = tiny.write_jsonl(tmp_path / "a.jsonl", ["a", " ", {"text": None}, "d"])
+    with pytest.warns(Notice, match="left out 2 of 4"):
+        assert read_documents(Source("data.retain", str(path))).text.to_dict() == {0: "a", 3: "d"}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", '{"text": "a"}\n{"text": oops}\n', "line 2: not valid JSON"),
+        ("a.jsonl", '{"words": "a"}', "It has: words. Set data.text_column"),
+        ("a.jsonl", '{"story": "a", "body": "b"}', "several columns"),
+        ("a.jsonl", '{"text": ["a"]}', "row 0: the text is of type list"),
+        ("a.jsonl", "", "no rows"),
+        ("a.csv", "text\nHello, world\n", "line 2: 2 cells under 1 columns"),
+        ("a.csv", 'text\n"never closed\nnext\n', "unexpected end of data"),
+        ("a.parquet", "not parquet", "Cannot read"),
+        ("a.jsonl.gz", "not gzip", "Cannot read"),
+        ("a.xlsx", "", "unknown kind of file"),
+    ],
+)
+def test_a_broken_file_is_named_with_its_cause(tmp_path, name, content, message):
+    (tmp_path / name).write_text(content)
+    with pytest.raises(UserError, match=message) as error:
+        read(tmp_path / name)
+    assert name in str(error.value)

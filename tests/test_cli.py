@@ -1,0 +1,162 @@
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import tiny
+
+from unlearn_lab import load_results
+from unlearn_lab.compose import CONF, GROUPS, jobs_of, parse
+
+
+def offline_run(folder):
+    """The records of a W&B run, by W&B's own reader."""
+    (file,) = folder.glob("*.wandb")
+    wandb = Path(sys.executable).with_name("wandb")
+    dump = subprocess.run([wandb, "leet", "inspect", "--json", file], capture_output=True, text=True, check=True)
+    return [json.loads(line) for line in dump.stdout.splitlines()]
+
+
+def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd):
+    sweep = [
+        *tiny.DEMO,
+        "llc=quick",
+        "logger=wandb",
+        "retrain.repeats=1",
+        "-m",
+        "method=ga,npo",
+        f"output_dir={tmp_path}",
+    ]
+    assert tiny.command(*sweep) == 0
+    out, err = capfd.readouterr()
+    assert "from the store: pretrain, finetune, retrain 1\n  to train: unlearn, relearn" in out
+    assert f"Results: {tmp_path}" in out
+    assert err == ""
+    assert len(list(tmp_path.glob("store/finetune/*/entry.json"))) == 1
+
+    results, runs = load_results(tmp_path), sorted(tmp_path.glob("wandb/offline-run-*"))
+    assert len(runs) == 2
+    groups = set()
+    for records in map(offline_run, runs):
+        header = next(record["run"] for record in records if "run" in record)
+        groups.add(header["run_group"])
+        rows = results[results.job == header["display_name"]]
+        assert header["config"]["update"]["choices"]["method"] == rows.method.iloc[0]
+        history = [record["history"]["item"] for record in records if "history" in record]
+        curve = [point for point in history if "timeline" in point]
+        assert [point["timeline"] for point in curve] == [0, 1, 2, 3]
+        rows = rows[rows.phase != "retrain"]
+        assert [p["loss/forget"] for p in curve] == rows.query("metric == 'loss' and split == 'forget'").value.tolist()
+        llc = rows.query("metric == 'llc' and split == 'retain' and layer == '2'")
+        assert [p["llc/retain/layer_2"] for p in curve] == llc.value.tolist()
+        assert sum("retrain_1/loss/test" in point for point in history) == 1
+    assert len(groups) == 1
+
+    assert tiny.command(*sweep, "logger=none") == 0
+    again = capfd.readouterr().out
+    assert "to train" not in again
+    assert again.count("measurements: 0 computed") == 2
+    assert load_results(tmp_path).equals(results)
+
+
+def test_a_diverged_method_is_recorded_and_the_sweep_goes_on(tmp_path, capfd):
+    assert (
+        tiny.command(*tiny.DEMO, "-m", "unlearn.lr=1e30,1e3,1e-4", "unlearn.weight_decay=0", f"output_dir={tmp_path}")
+        == 0
+    )
+    assert "diverged" in capfd.readouterr().out
+    results = load_results(tmp_path)
+    assert dict(zip(results["unlearn.lr"], results.status, strict=True)) == {
+        1e30: "diverged",
+        1e3: "diverged",
+        1e-4: "finished",
+    }
+    after = results[(results.status == "diverged") & results.phase.isin(["unlearn", "relearn"])]
+    assert (set(after.phase), set(after.health)) == ({"unlearn"}, {"diverged"})
+    assert after.value.isna().all()
+
+
+def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
+    assert tiny.command(*tiny.DEMO, "-m", "finetune.lr=1e30,1e-3", f"output_dir={tmp_path}") == 1
+    assert "finetune diverged in epoch 1" in capfd.readouterr().out.split("Failed:")[1]
+    statuses = [json.loads(path.read_text())["status"] for path in tmp_path.rglob("job.json")]
+    assert sorted(statuses) == ["failed", "finished"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("unlearn.lrr=1", "unlearn.lrr is not a setting. Did you mean unlearn.lr?"),
+        ("+unlearn.speed=1", "unlearn.speed is not a setting"),
+        ("method.layer=2", "method.layer is not a setting"),
+        ("+method.speed=1", "method.speed is not a setting"),
+        ("method=nope", "The options are: ga,"),
+        ("method=ga,npo", "Add -m"),
+        ("unlearn.lr=-1", "unlearn.lr=-1: it should be greater than 0"),
+        ("finetune.epochs=0", "finetune.epochs must be at least 1"),
+        ("llc.chains=3", "chains must be even"),
+        ("method=npo method.beta=0", "method.beta=0"),
+        ("method._target_=no.such.Method", "Cannot import"),
+        ("-m method=rmu method.layer=2,9", "method.layer=9, but the model has 4 blocks"),
+        ("data=text", "data.retain is not set"),
+        ("data=text data.retain=é(1).txt data.forget=b.txt", "data.retain=é(1).txt: there is no such file"),
+        ("data=tinystories_hp", "give a local copy: data.retain=PATH"),
+        ("model.name=nobody/no-model", "give a local copy: model.name=FOLDER"),
+        ("model.name=./missing", "no such folder"),
+        ("trainer.device=cuda:99", "Use auto or cpu"),
+        ("--frobnicate", "Unknown argument"),
+        ("frobnicate", "key=value"),
+    ],
+)
+def test_a_bad_setting_stops_before_any_training(tmp_path, capfd, arguments, message):
+    assert tiny.command(*tiny.DEMO, *arguments.split(), f"output_dir={tmp_path}") == 2
+    error = capfd.readouterr().err
+    assert message in error
+    assert len(error.splitlines()) <= 3
+    assert not (tmp_path / "store").exists()
+
+
+@pytest.mark.parametrize(("argument", "status"), [("--help", 0), ("--cfg=job", 0), ("nope=1", 2), ("llc.draws=0", 2)])
+def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument, status):
+    ended = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "unlearn_lab", argument],
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+    )
+    assert ended.returncode == status
+    imported = {line.rpartition("|")[2].strip() for line in ended.stderr.splitlines()}
+    assert "hydra" in imported
+    assert "torch" not in imported
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("option", [f"{g}={f.stem}" for g in GROUPS for f in sorted((CONF / g).glob("*.yaml"))])
+def test_every_option_composes(option):
+    needs = {"data=text": ["data.retain=a", "data.forget=b"]}
+    (job,) = jobs_of(parse([option, *needs.get(option, [])]))
+    group, _, name = option.partition("=")
+    assert job.choices[group] == name
+
+
+def test_the_papers_experiment_has_the_papers_settings():
+    jobs = jobs_of(parse(["-m", "experiment=geometry_paper", "model=1m,8m,28m", "method=rmu,npo"]))
+    assert [job.method["layer"] for job in jobs[::2]] == [3, 4, 5]
+    assert [job.model.name for job in jobs[::2]] == [f"roneneldan/TinyStories-{size}M" for size in (1, 8, 28)]
+    assert {(job.method["c"], job.method["alpha"]) for job in jobs[::2]} == {(100, 100)}
+    assert {(job.method["beta"], job.method["retain_weight"]) for job in jobs[1::2]} == {(0.1, 0)}
+    for job in jobs:
+        phases = [(p.epochs, p.lr, p.batch_size, p.schedule) for p in (job.finetune, job.unlearn, job.relearn)]
+        assert phases == [(5, 1e-5, 32, "constant"), (5, 5e-5, 16, "constant"), (5, 5e-5, 16, "constant")]
+        llc, data = job.llc, job.data
+        assert (llc.chains, llc.draws, llc.step_size, llc.localization, llc.batch_size) == (4, 200, 1e-5, 100, 32)
+        assert (llc.n_beta, llc.burn_in, llc.max_length, job.model.pretrained) == ("by_size", 0, None, True)
+        assert (data.max_documents, data.max_length, data.min_length) == (50000, 2048, 128)
+
+
+def test_a_users_config_named_like_a_built_in_is_refused(tmp_path, capfd):
+    (tmp_path / "method").mkdir()
+    (tmp_path / "method" / "ga.yaml").write_text("_target_: mine.GA")
+    assert tiny.command("-cd", tmp_path) == 2
+    assert "Rename it" in capfd.readouterr().err

@@ -1,0 +1,139 @@
+"""Small models, rows and jobs for the tests."""
+
+import copy
+import json
+import sys
+
+import pytest
+import torch
+import transformers as hf
+from safetensors.torch import load_file
+
+from unlearn_lab import cli
+from unlearn_lab.config import PhaseSettings
+from unlearn_lab.data import encode, stories
+from unlearn_lab.models.rows import Rows
+from unlearn_lab.models.tasks import task_for
+from unlearn_lab.phases.phase import Context
+
+VOCABULARY = 50
+SHORT = [
+    *(f"{phase}.epochs=1" for phase in ("pretrain", "finetune", "unlearn", "relearn")),
+    "retrain.repeats=0",
+    "llc=none",
+    "llc.draws=3",
+    "logger=none",
+    "trainer.device=cpu",
+]
+DEMO = [*SHORT, "model.shape.layers=4", "model.shape.width=16", "model.shape.heads=2", "data.max_documents=30"]
+_ENDS = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
+_COMMON = {"hidden_size": 16, "intermediate_size": 40, "num_hidden_layers": 3, "num_attention_heads": 2}
+_MODELS = {
+    "gpt_neo": (
+        hf.GPTNeoForCausalLM,
+        {"hidden_size": 16, "num_layers": 4, "num_heads": 2, "attention_types": [[["global", "local"], 2]]}
+        | {"window_size": 4, "max_position_embeddings": 256, "resid_dropout": 0.1},
+    ),
+    "gpt_neox": (hf.GPTNeoXForCausalLM, _COMMON),
+    "gpt2": (hf.GPT2LMHeadModel, {"n_embd": 16, "n_layer": 3, "n_head": 2, "n_positions": 64}),
+    "llama": (hf.LlamaForCausalLM, _COMMON),
+    "bert": (hf.BertForSequenceClassification, _COMMON | {"num_labels": 3}),
+    "distilbert": (
+        hf.DistilBertForSequenceClassification,
+        {"dim": 16, "hidden_dim": 40, "n_layers": 3, "n_heads": 2, "num_labels": 3},
+    ),
+}
+FAMILIES = list(_MODELS)
+
+
+def model(family="gpt_neo", seed=0, **changes):
+    kind, settings = _MODELS[family]
+    torch.manual_seed(seed)
+    config = kind.config_class(**{"vocab_size": VOCABULARY, "initializer_range": 0.2} | _ENDS | settings | changes)
+    return kind(config).eval()
+
+
+def records(family="gpt_neo", lengths=(11, 5, 9, 2, 11, 7), seed=0):
+    source = torch.Generator().manual_seed(seed)
+    return [
+        {"input_ids": torch.randint(1, VOCABULARY, (length,), generator=source)}
+        | ({"labels": torch.tensor(i % 3)} if "bert" in family else {})
+        for i, length in enumerate(lengths)
+    ]
+
+
+def batch(rows):
+    return Rows.collect(rows, text=True).batch(range(len(rows)))
+
+
+def plain_log_probs(network, record):
+    """One unpadded row's log-distributions [targets, classes] and its targets' log-probabilities [targets]."""
+    logits = network(input_ids=record["input_ids"][None]).logits[0]
+    logits, targets = (
+        (logits[None], record["labels"][None]) if "labels" in record else (logits[:-1], record["input_ids"][1:])
+    )
+    everything = logits.log_softmax(-1)
+    return everything, everything[range(len(targets)), targets]
+
+
+def bound(method, network, original=None, **context):
+    """The method at work on `network`, which started as `original`."""
+    loads = iter([network, copy.deepcopy(original or network)])
+    settings = PhaseSettings(
+        epochs=1, lr=1e-3, batch_size=2, weight_decay=0, schedule="constant", warmup=0, clip=None, dropout=False
+    )
+    method.bind(Context(task_for(network), settings, 0, **{"rows": None, "load_start": lambda: next(loads)} | context))
+    method.note = lambda metric, value: None
+    return method
+
+
+def save_language_model(folder, seed=0, **changes):
+    tokenizer = encode.train_tokenizer(stories.generate(0)["retain"][:100], 400)
+    network = model(seed=seed, vocab_size=len(tokenizer), initializer_range=0.02, **changes)
+    network.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return network
+
+
+def write_jsonl(path, rows):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text("".join(json.dumps(row if isinstance(row, dict) else {"text": row}) + "\n" for row in rows))
+    return path
+
+
+def own_text(folder):
+    """Overrides for a job on a saved model and two files of text."""
+    corpus = stories.generate(0)
+    save_language_model(folder / "model")
+    files = [f"data.{role}={write_jsonl(folder / f'{role}.jsonl', corpus[role][:20])}" for role in ("retain", "forget")]
+    return [
+        *SHORT,
+        "data=text",
+        "data.max_length=32",
+        *files,
+        f"model.name={folder / 'model'}",
+        f"output_dir={folder / 'out'}",
+    ]
+
+
+def command(*arguments):
+    """The exit status of the command line."""
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
+        patch.setattr(sys, "argv", ["unlearn-lab", *map(str, arguments)])
+        cli.main()
+    return ended.value.code
+
+
+def last_record(output_dir):
+    return json.loads(max(output_dir.rglob("job.json"), key=lambda path: path.stat().st_mtime_ns).read_text())
+
+
+def computed(output_dir):
+    """The kinds of step that the last job computed."""
+    return {name.partition("/")[0] for name, fresh in last_record(output_dir)["store"].items() if fresh}
+
+
+def weights(output_dir, kind, epoch=1):
+    """The saved tensors of the last job's stage of this kind."""
+    (name,) = (name for name in last_record(output_dir)["store"] if name.startswith(f"{kind}/"))
+    return load_file(output_dir / "store" / name / f"epoch-{epoch}.safetensors")

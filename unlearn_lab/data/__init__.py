@@ -1,0 +1,1 @@
+"""Documents: reading, generating, splitting and tokenising them."""

@@ -1,0 +1,46 @@
+"""From documents to rows of tokens."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
+
+from unlearn_lab.models.rows import Rows
+
+_END = "<|endoftext|>"
+
+
+def train_tokenizer(texts: Sequence[str], vocabulary: int) -> Any:
+    """Byte-level BPE, which can spell words that it has never seen."""
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    options: dict[str, Any] = {"special_tokens": [_END], "initial_alphabet": alphabet, "show_progress": False}
+    tokenizer.train_from_iterator(texts, trainers.BpeTrainer(vocab_size=vocabulary, **options))
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, pad_token=_END)
+
+
+def packed(texts: Sequence[str], tokenizer: Any, max_length: int, min_length: int) -> Rows:
+    """The documents in one stream, each ended by EOS, cut into chunks. A last chunk under `min_length` is dropped."""
+    stream = np.concatenate(list(_ended(texts, tokenizer)))
+    chunks = [stream[start : start + max_length] for start in range(0, len(stream), max_length)]
+    return _padded([chunk for chunk in chunks if len(chunk) >= min_length], tokenizer.eos_token_id)
+
+
+def _ended(texts: Sequence[str], tokenizer: Any) -> Iterator[np.ndarray]:
+    for start in range(0, len(texts), 1000):
+        for ids in tokenizer(list(texts[start : start + 1000]), add_special_tokens=False, verbose=False)["input_ids"]:
+            yield np.array([*ids, tokenizer.eos_token_id], dtype=np.int32)
+
+
+def _padded(sequences: Sequence[np.ndarray], filler: int) -> Rows:
+    lengths = np.array([len(sequence) for sequence in sequences], dtype=int)
+    ids = np.full((len(sequences), lengths.max(initial=0)), filler, dtype=np.int32)
+    for row, sequence in zip(ids, sequences, strict=True):
+        row[: len(sequence)] = sequence
+    mask = np.arange(ids.shape[1]) < lengths[:, None]
+    return Rows({"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask)}, text=True)

@@ -1,0 +1,1 @@
+"""The LightningModules that unlearn, one a file."""

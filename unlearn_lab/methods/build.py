@@ -1,0 +1,35 @@
+"""A method from its settings."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any, get_type_hints
+
+from hydra.utils import get_object
+from pydantic import ConfigDict, ValidationError, create_model
+
+from unlearn_lab.config import explain
+from unlearn_lab.errors import UserError, first_line
+from unlearn_lab.methods.method import Method
+
+
+def build_method(settings: Mapping[str, Any]) -> tuple[type[Method], dict[str, Any]]:
+    """The class that `_target_` names, and its arguments, checked against its constructor's annotations."""
+    target = settings.get("_target_")
+    try:
+        kind = get_object(str(target))
+    except Exception as error:  # whatever importing the user's file raises
+        cause = first_line(error.__cause__ or error)
+        raise UserError(f"Cannot import method._target_={target}: {cause}. Its folder must be importable.") from None
+    if not (isinstance(kind, type) and issubclass(kind, Method)):
+        raise UserError(f"method._target_={target} must be a subclass of unlearn_lab.methods.method.Method.")
+    hints = get_type_hints(kind.__init__, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hints.get(name, Any), ... if argument.default is argument.empty else argument.default)
+        for name, argument in inspect.signature(kind).parameters.items()
+        if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+    }
+    schema = create_model(kind.__name__, __config__=ConfigDict(extra="forbid"), **fields)
+    try:
+        return kind, schema(**{name: value for name, value in settings.items() if name != "_target_"}).model_dump()
+    except ValidationError as error:
+        raise explain(error, ("method",)) from None

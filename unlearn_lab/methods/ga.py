@@ -1,0 +1,13 @@
+"""Gradient ascent (Jang et al. 2023)."""
+
+from torch import Tensor
+
+from unlearn_lab.methods.method import Method
+from unlearn_lab.models.rows import Batch
+
+
+class GradientAscent(Method):
+    """Minus the mean forget loss, with no retain term."""
+
+    def loss(self, forget: Batch, retain: Batch) -> Tensor:
+        return -self.task.mean_loss(self.model, forget)

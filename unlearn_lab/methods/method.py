@@ -1,0 +1,46 @@
+"""The base class of unlearning methods. A method is its loss."""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import ClassVar
+
+from torch import Tensor, nn
+
+from unlearn_lab.models.rows import Batch
+from unlearn_lab.phases.phase import Epoch, Phase
+
+Probe = Callable[[nn.Module], AbstractContextManager[None]]
+
+
+class Method(Phase):
+    """The constructor's arguments are the `method.*` settings, and are checked against their annotations.
+
+    An epoch is one pass over the forget rows. Each forget batch comes with a retain batch.
+    """
+
+    measuring_only: ClassVar[tuple[str, ...]] = ()  # arguments that do not affect training
+
+    def loss(self, forget: Batch, retain: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def check(self, model: nn.Module) -> None:
+        """Raise a UserError if the method cannot run on this model. It is called before anything trains."""
+
+    def probes(self, seed: int) -> Mapping[str, Probe]:
+        """Changes to the model under which the forget splits are measured once more, as `<metric>_<name>`."""
+        return {}
+
+    @cached_property
+    def reference(self) -> nn.Module:
+        """The model before unlearning, frozen."""
+        return self.context.load_start().requires_grad_(False)
+
+    def objective(self, batches: tuple[Batch, ...]) -> Tensor:
+        return self.loss(*batches)
+
+    def epoch(self) -> Epoch:
+        size = self.context.settings.batch_size
+        forget, retain = self.context.rows("forget"), self.context.rows("retain")
+        orders = self.draw(forget, len(forget), "forget"), self.draw(retain, len(forget), "retain")
+        return Epoch(((forget, orders[0], size), (retain, orders[1], size)))

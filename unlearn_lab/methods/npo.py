@@ -1,0 +1,34 @@
+"""Negative preference optimisation (Zhang et al. 2024)."""
+
+from typing import Literal
+
+from torch import Tensor
+from torch.nn import functional as F
+
+from unlearn_lab.config import NonNegative, Positive
+from unlearn_lab.methods.method import Method
+from unlearn_lab.models.rows import Batch
+
+
+class NPO(Method):
+    """`-(2/beta) mean(logsigmoid(-beta (logp - logp_ref)))`, with logp summed over a row's targets.
+
+    The retain term is the mean loss, or the mean of KL(reference, model), over the retain batch's targets.
+    """
+
+    def __init__(
+        self, beta: Positive = 0.1, retain_weight: NonNegative = 0.0, retain_loss: Literal["nll", "kl"] = "nll"
+    ) -> None:
+        super().__init__()
+        self.beta, self.retain_weight, self.retain_loss = beta, retain_weight, retain_loss
+
+    def loss(self, forget: Batch, retain: Batch) -> Tensor:
+        ratio = (self.task.log_probs(self.model, forget) - self.task.log_probs(self.reference, forget)).sum(1)
+        loss = -2 / self.beta * F.logsigmoid(-self.beta * ratio).mean()
+        return loss + self.retain_weight * self._retain_term(retain) if self.retain_weight else loss
+
+    def _retain_term(self, retain: Batch) -> Tensor:
+        if self.retain_loss == "nll":
+            return self.task.mean_loss(self.model, retain)
+        now, before = (self.task.log_distributions(model, retain) for model in (self.model, self.reference))
+        return F.kl_div(now, before, reduction="batchmean", log_target=True)

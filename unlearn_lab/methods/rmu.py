@@ -1,0 +1,69 @@
+"""Representation misdirection (Li et al. 2024)."""
+
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unlearn_lab import seeds
+from unlearn_lab.config import NonNegative, Positive
+from unlearn_lab.errors import UserError
+from unlearn_lab.methods.method import Method, Probe
+from unlearn_lab.models.blocks import block_output, blocks, mlp_output, tapped
+from unlearn_lab.models.rows import Batch
+from unlearn_lab.phases.phase import Context
+
+
+class RMU(Method):
+    """`MSE(h(forget), c u) + alpha MSE(h(retain), h_ref(retain))` over real tokens, with h block `layer`'s output.
+
+    Only the MLP output matrices of that block and the two before it train.
+    """
+
+    measuring_only = ("steer_while_measuring",)
+
+    def __init__(
+        self, layer: int, c: Positive = 100.0, alpha: NonNegative = 100.0, steer_while_measuring: bool = False
+    ) -> None:
+        super().__init__()
+        self.layer, self.c, self.alpha, self.steer_while_measuring = layer, c, alpha, steer_while_measuring
+
+    def check(self, model: nn.Module) -> None:
+        depth = len(blocks(model))
+        if not 1 <= self.layer <= depth:
+            raise UserError(f"method.layer={self.layer}, but the model has {depth} blocks. Choose from 1 to {depth}.")
+        self._matrices(model)
+
+    def bind(self, context: Context) -> None:
+        super().bind(context)
+        self.model.requires_grad_(False)
+        for matrix in self._matrices(self.model):
+            matrix.requires_grad_()
+
+    def loss(self, forget: Batch, retain: Batch) -> Tensor:
+        steered, kept = self._hidden(self.model, forget), self._hidden(self.model, retain)
+        original = self._hidden(self.reference, retain)
+        self.note("activation_norm", original.norm(dim=-1).mean())
+        self.note("steering_norm", self.c)
+        target = self.vector(self.context.seed, steered).expand_as(steered)
+        return F.mse_loss(steered, target) + self.alpha * F.mse_loss(kept, original)
+
+    def probes(self, seed: int) -> Mapping[str, Probe]:
+        def steer(model: nn.Module) -> AbstractContextManager[None]:
+            return tapped(blocks(model)[self.layer - 1], lambda hidden: hidden + self.vector(seed, hidden))
+
+        return {"steered": steer} if self.steer_while_measuring else {}
+
+    def vector(self, seed: int, like: Tensor) -> Tensor:
+        """`c u`, with u uniform on [0, 1) and scaled to unit length. It is the same for the same seed."""
+        u = torch.rand(like.shape[-1], generator=torch.Generator().manual_seed(seeds.derive(seed, "rmu")))
+        return (self.c * u / u.norm()).to(like)
+
+    def _matrices(self, model: nn.Module) -> list[nn.Parameter]:
+        return [mlp_output(block) for block in blocks(model)[max(self.layer - 3, 0) : self.layer]]
+
+    def _hidden(self, model: nn.Module, batch: Batch) -> Tensor:
+        """[real tokens, width]."""
+        return block_output(model, self.layer, self.task.inputs(batch))[batch["attention_mask"].bool()].float()

@@ -1,0 +1,124 @@
+"""What every training phase and unlearning method shares."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+from pytorch_lightning import LightningModule
+from torch import Tensor, nn
+
+from unlearn_lab import seeds
+from unlearn_lab.config import PhaseSettings
+from unlearn_lab.models.rows import Batch, Rows
+from unlearn_lab.models.tasks import Task
+
+MAX_LOSS = 1e4  # nats a target. Layer norm keeps the loss of a wrecked model finite, so NaN alone would miss it.
+
+
+class Diverged(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a phase works with. `rows(role)` is the `forget`, `retain`, `extra` or `pretrain` rows."""
+
+    task: Task
+    settings: PhaseSettings
+    seed: int
+    rows: Callable[[str], Rows]
+    load_start: Callable[[], nn.Module]
+    helpers: Mapping[str, Callable[[], nn.Module]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """An epoch's batches. Each is a tuple with a part from each stream, which is (rows, their order, batch size)."""
+
+    streams: tuple[tuple[Rows, np.ndarray, int], ...]
+
+    def __len__(self) -> int:
+        _, order, size = self.streams[0]
+        return math.ceil(len(order) / size)
+
+    def __iter__(self) -> Iterator[tuple[Batch, ...]]:
+        for i in range(len(self)):
+            yield tuple(rows.batch(order[i * size : (i + 1) * size]) for rows, order, size in self.streams)
+
+
+class Phase(LightningModule):
+    """Trains `self.model` with AdamW. Data order and dropout depend on the seed, the epoch and the batch alone."""
+
+    roles: tuple[str, ...] = ("forget", "retain")  # the rows that it reads
+
+    def bind(self, context: Context) -> None:
+        self.context, self.task, self.model = context, context.task, context.load_start()
+
+    def epoch(self) -> Epoch:
+        """This epoch's batches."""
+        raise NotImplementedError
+
+    def objective(self, batches: tuple[Batch, ...]) -> Tensor:
+        return self.task.mean_loss(self.model, *batches)
+
+    def finished(self) -> bool:
+        """Asked after each epoch: whether to stop early."""
+        return False
+
+    def note(self, metric: str, value: Tensor | float) -> None:
+        """Put the epoch's mean of `value` into the results."""
+        self.log(metric, value, on_step=False, on_epoch=True, batch_size=1)
+
+    def draw(self, rows: Rows, count: int, purpose: str) -> np.ndarray:
+        """`count` row numbers, drawn afresh each epoch."""
+        return seeds.draw(len(rows), count, self.context.seed, purpose, self.current_epoch)
+
+    def shuffled(self, rows: Rows) -> Epoch:
+        return Epoch(((rows, self.draw(rows, len(rows), "order"), self.context.settings.batch_size),))
+
+    def schedule_length(self) -> int:
+        """The update at which a linear schedule reaches zero."""
+        return self.context.settings.epochs * math.ceil(len(self.epoch()) / self.trainer.accumulate_grad_batches)
+
+    def train_dataloader(self) -> Epoch:
+        return self.epoch()
+
+    def configure_optimizers(self) -> Any:
+        settings, length = self.context.settings, self.schedule_length()
+
+        def factor(update: int) -> float:
+            if update < settings.warmup:
+                return update / settings.warmup
+            return (
+                1.0 if settings.schedule == "constant" else max(length - update, 0) / max(length - settings.warmup, 1)
+            )
+
+        trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
+        optimizer = torch.optim.AdamW(trained, settings.lr, weight_decay=settings.weight_decay, fused=True)
+        return [optimizer], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, factor), "interval": "step"}]
+
+    def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if batch_idx == 0:
+            self.model.train(self.context.settings.dropout)
+        cuda = self.device.type == "cuda"
+        source = torch.cuda.default_generators[self.device.index] if cuda else torch.default_generator
+        source.manual_seed(seeds.derive(self.context.seed, "dropout", self.current_epoch, batch_idx))
+
+    def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        loss = self.objective(batch)
+        if not torch.isfinite(loss):
+            raise Diverged
+        self.note("train_loss", loss.detach())
+        return loss
+
+    @torch.no_grad()
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if not self.trainer.is_last_batch:
+            return
+        self.model.eval()
+        if not self.task.mean_loss(self.model, batch[0]) < MAX_LOSS:
+            raise Diverged
+        self.trainer.should_stop = self.finished()

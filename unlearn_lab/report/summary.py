@@ -1,0 +1,83 @@
+"""The short table that ends a sweep."""
+
+import math
+
+import pandas as pd
+
+_PHASES = ("finetune", "unlearn", "relearn")
+_HEALTH_MARKS = {"descending": "d", "nonlocal": "n"}
+
+
+def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
+    """The table's columns, a job to a row, and the notes under it."""
+    jobs = [rows for _, rows in results.groupby("job", sort=False)]
+    columns = {name: [str(rows[name].iloc[0]) for rows in jobs] for name in _telling(results)}
+    cells = [_cells(rows) for rows in jobs]
+    for header in dict.fromkeys(header for row in cells for header in row):
+        columns[header] = [row.get(header, "-") for row in cells]
+    if (results.status != "finished").any():
+        columns["status"] = [rows.status.iloc[0] for rows in jobs]
+    return columns, _notes(results)
+
+
+def _telling(results: pd.DataFrame) -> list[str]:
+    """The model, the method, and as few other settings as tell the jobs apart."""
+    jobs = results.drop_duplicates("job").astype(str)
+    others = list(jobs.columns[jobs.columns.get_loc("status") + 1 :])
+    chosen = ["model", "method"]
+    for name in ("data", "forget", "seed", *sorted(others, key=lambda name: "." in name)):
+        if len(jobs.drop_duplicates([*chosen, name])) > len(jobs.drop_duplicates(chosen)):
+            chosen.append(name)
+    return chosen
+
+
+def _cells(rows: pd.DataFrame) -> dict[str, str]:
+    def ends(metric: str, split: str, phases: tuple[str, ...], layer: str | None = None) -> str:
+        return " > ".join(_number(_last(rows, metric, phase, split, layer)) for phase in phases)
+
+    cells = {
+        "forget loss\nFT > UL > RL": ends("loss", "forget", _PHASES),
+        "if\nretrained": ends("loss", "forget", ("retrain",)),
+        "retain loss\nFT > UL": ends("loss", "retain", _PHASES[:2]),
+    }
+    if (rows.metric == "llc").any():
+        cells["forget LLC\nFT > UL"] = ends("llc", "forget", _PHASES[:2], "all")
+        gsi = _last(rows, "log_gsi", "unlearn")
+        cells["log GSI"] = _number(gsi) + "".join(f" ±{error:.2f}" for error in gsi.stderr.dropna())
+    return cells
+
+
+def _last(
+    rows: pd.DataFrame, metric: str, phase: str, split: str | None = None, layer: str | None = None
+) -> pd.DataFrame:
+    """The metric's rows at the end of the phase: one, or one for each retraining. None if the phase diverged first."""
+    rows = rows[rows.phase == phase]
+    rows = rows[(rows.epoch == rows.epoch.max()) & (rows.metric == metric)]
+    for column, wanted in (("split", split), ("layer", layer)):
+        rows = rows if wanted is None else rows[rows[column] == wanted]
+    return rows
+
+
+def _number(rows: pd.DataFrame) -> str:
+    if (rows.health == "diverged").any():
+        return "diverged"
+    value = rows.value.mean()
+    if math.isnan(value):
+        return "-"
+    text = f"{value:.2f}" if 0.1 <= abs(value) < 10 else f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+    return text + "".join(_HEALTH_MARKS.get(health, "") for health in rows.health.dropna().unique())
+
+
+def _notes(results: pd.DataFrame) -> list[str]:
+    notes = ["FT, UL, RL: at the end of fine-tuning, unlearning and relearning."]
+    for pretrained, kind in ((True, "Published base weights"), (False, "Base pretrained on the spot")):
+        if models := list(results.model[results["model.pretrained"] == pretrained].unique()):
+            notes.append(f"{kind}: {', '.join(models)}.")
+    health = results.health[results.metric == "llc"].value_counts()
+    if len(health):
+        notes.append("LLC health: " + ", ".join(f"{count} {state}" for state, count in health.items()) + ".")
+    if "unconverged" in health:
+        notes.append("Unconverged LLCs compare between checkpoints at equal settings, but are not absolute.")
+    if health.keys().isin(list(_HEALTH_MARKS)).any():
+        notes.append("d: descending, the value is in large part the slope. n: nonlocal, the chains went far.")
+    return notes

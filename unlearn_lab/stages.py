@@ -1,0 +1,143 @@
+"""A training phase as a step of the store: its key, its Lightning run, and its checkpoints."""
+
+from collections.abc import Callable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.plugins.environments import LightningEnvironment
+from torch import nn
+
+from unlearn_lab import seeds
+from unlearn_lab.callbacks.epochs import EpochEnd, SaveAndMeasure, ShowProgress, weights_file
+from unlearn_lab.code_digest import code_digest
+from unlearn_lab.config import PhaseSettings
+from unlearn_lab.errors import UserError
+from unlearn_lab.lab import Lab
+from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.phases.phase import Context, Diverged, Phase
+from unlearn_lab.store import Step, write_json
+
+MAY_DIVERGE = ("unlearn", "relearn")  # there it is a finding; in any other phase it leaves nothing to study
+
+
+@dataclass(eq=False)
+class Stage:
+    """Nothing is computed until `run` or `epochs` asks for it."""
+
+    lab: Lab
+    phase: str
+    module: type[Phase]
+    settings: PhaseSettings
+    start: "Stage | Checkpoint"
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    repeat: int | None = None
+
+    def __post_init__(self) -> None:
+        self._measure: Callable[[EpochEnd], None] = lambda end: None
+
+    @property
+    def label(self) -> str:
+        return self.phase if self.repeat is None else f"{self.phase} {self.repeat}"
+
+    @property
+    def seed(self) -> int:
+        return seeds.derive(self.lab.job.seed, self.label)
+
+    @cached_property
+    def step(self) -> Step:
+        lab, ignored = self.lab, getattr(self.module, "measuring_only", ())
+        settings = {
+            "module": self.module.__qualname__,
+            "code": code_digest(self.module.__module__, "unlearn_lab.models.base", "unlearn_lab.models.speedups"),
+            "arguments": {name: value for name, value in self.arguments.items() if name not in ignored},
+            "training": self.settings.model_dump(),
+            "seed": self.seed,
+            "start": None if isinstance(self.start, Stage) else self.start.digest,
+            "rows": {role: lab.inputs.tokens[role].digest for role in self.module.roles},
+            "device": lab.device.type,
+            "precision": lab.materials.precision,
+            "accumulate_grad_batches": lab.job.trainer.accumulate_grad_batches,
+        }
+        parents = {"start": self.start.step} if isinstance(self.start, Stage) else {}
+        return Step(self.phase, settings, self._fit, parents)
+
+    def run(self, measure: Callable[[EpochEnd], None]) -> None:
+        """Have each epoch measured: as it ends if the stage is computed now, else from the store."""
+        seen = []
+
+        def once(end: EpochEnd) -> None:
+            if end.epoch not in seen:
+                seen.append(end.epoch)
+                measure(end)
+
+        self._measure = once
+        for end in self.epochs:
+            once(end)
+
+    @cached_property
+    def epochs(self) -> list[EpochEnd]:
+        """The epochs that ended with usable weights."""
+        entry = self.lab.store.get(self.step)
+        outcome = entry.json("outcome.json")
+        ends = []
+        for epoch, notes in enumerate(outcome["notes"], start=1):
+            name = weights_file(epoch)
+            last = epoch == len(outcome["notes"]) and not outcome["diverged"]
+            ends.append(
+                EpochEnd(epoch, checkpoint_of(self.start).then(entry.file(name), entry.files[name]), notes, last)
+            )
+        return ends
+
+    @property
+    def diverged(self) -> bool:
+        return not (self.epochs and self.epochs[-1].last)
+
+    def _fit(self, folder: Path) -> None:
+        lab, start = self.lab, checkpoint_of(self.start)
+        saver = SaveAndMeasure(folder, start, self._measure)
+        gpus = [lab.device.index] if lab.device.type == "cuda" else []
+        load_start: Callable[[], nn.Module] = partial(lab.load, start)
+        diverged = False
+        with torch.random.fork_rng(devices=gpus), ExitStack() as bars:
+            torch.default_generator.manual_seed(self.seed)  # for a method that draws when it is built
+            module = self.module(**self.arguments)
+            module.bind(Context(lab.inputs.task, self.settings, self.seed, lab.rows, load_start))
+            trainer = Trainer(
+                accelerator=lab.device.type,
+                devices=gpus or 1,
+                precision=lab.materials.precision,  # type: ignore[arg-type]
+                max_epochs=self.settings.epochs,
+                accumulate_grad_batches=lab.job.trainer.accumulate_grad_batches,
+                gradient_clip_val=self.settings.clip,
+                reload_dataloaders_every_n_epochs=1,
+                callbacks=[ShowProgress(self.label, bars), saver],
+                plugins=[LightningEnvironment()],  # one device a job: Lightning must not take SLURM's job for its own
+                default_root_dir=folder,
+                logger=False,
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+            )
+            try:
+                trainer.fit(module)
+            except Diverged:
+                diverged = True
+            except SystemExit:
+                if trainer.interrupted:  # Lightning turns Ctrl-C into an exit with status 1
+                    raise KeyboardInterrupt from None
+                raise
+        if diverged and self.phase not in MAY_DIVERGE:
+            raise UserError(
+                f"{self.label} diverged in epoch {len(saver.notes) + 1} at lr={self.settings.lr}. Lower it."
+            )
+        write_json(folder / "outcome.json", {"notes": saver.notes, "diverged": diverged})
+
+
+def checkpoint_of(source: Stage | Checkpoint) -> Checkpoint:
+    """A stage's last checkpoint, trained now if need be."""
+    return source.epochs[-1].checkpoint if isinstance(source, Stage) else source

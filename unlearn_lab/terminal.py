@@ -1,0 +1,86 @@
+"""Everything that the package prints."""
+
+import logging
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
+from rich.table import Table
+from rich.text import Text
+
+from unlearn_lab.errors import Notice
+
+_console = Console(markup=False, highlight=False, emoji=False)
+_bars = Progress(
+    TextColumn("  {task.description:<30}", markup=False),
+    BarColumn(24),
+    TaskProgressColumn(),
+    TimeRemainingColumn(),
+    TextColumn("left"),
+    console=_console,
+    transient=True,
+    refresh_per_second=2,
+    speed_estimate_period=600,
+    redirect_stderr=False,
+)
+_shown: list[set[str]] = []  # the notices printed so far, for each open `calm`
+
+
+def say(text: str, style: str | None = None) -> None:
+    _console.print(text, style=style, soft_wrap=True)
+
+
+@contextmanager
+def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
+    """A bar with the time left, which goes when its work is done. A log file gets no bars."""
+    if not (_console.is_terminal or _console.is_jupyter):
+        yield lambda done: None
+        return
+    _bars.start()
+    task = _bars.add_task(label, total=total)
+    try:
+        yield lambda done: _bars.advance(task, done)
+    finally:
+        _bars.remove_task(task)
+        if not _bars.tasks:
+            _bars.stop()
+
+
+def table(columns: dict[str, list[str]], notes: Sequence[str]) -> None:
+    drawn = Table(box=box.SIMPLE_HEAD, padding=0, show_edge=False)
+    for header in columns:
+        drawn.add_column(Text(header + " "), no_wrap=True)
+    for row in zip(*columns.values(), strict=True):
+        drawn.add_row(*(Text(cell + " ") for cell in row))
+    say("")
+    Console(width=1000).print(drawn)  # a narrow window wraps the lines; it never cuts a number
+    say("")
+    for note in notes:
+        say(note, "dim")
+
+
+@contextmanager
+def calm() -> Iterator[None]:
+    """Print each of our own notices once, and none of the libraries' warnings."""
+    shown = _shown[-1] if _shown else set()
+
+    def show(message: Warning | str, *_: Any, **__: Any) -> None:
+        if isinstance(message, Notice) and str(message) not in shown:
+            shown.add(str(message))
+            say(f"Note: {message}", "yellow")
+
+    level = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    _shown.append(shown)
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", Notice)
+            warnings.showwarning = show
+            yield
+    finally:
+        _shown.pop()
+        logging.disable(level)
