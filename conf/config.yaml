@@ -11,6 +11,7 @@ defaults:
   - optional tuned/model: ${data}-${model}
   - optional tuned/method: ${data}-${method}
   - experiment: null
+  - optional tuned/experiment: ${experiment}-${method}
   - override hydra/job_logging: none
   - override hydra/hydra_logging: none
 
@@ -20,7 +21,9 @@ sweep: null
 recompute: null
 
 model:
+  kind: language
   pretrained: true
+  frozen: false
   vocabulary: 4096
 
 data:
@@ -63,8 +66,20 @@ relearn:
 retrain:
   repeats: 2
 
+influence:
+  target: validation
+  parameters: null
+  solver: cg
+  damping: 3e-3
+  tolerance: 1e-2
+  iterations: 200
+  scale: null
+  depth: null
+  batch_size: 8
+
 evaluation:
   max_targets: 65536
+  max_compared_targets: 8192
 
 hydra:
   output_subdir: null

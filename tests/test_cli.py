@@ -1,4 +1,5 @@
 import json
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -30,7 +31,7 @@ def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd
     ]
     assert tiny.command(*sweep) == 0
     out, err = capfd.readouterr()
-    assert "from the store: pretrain, finetune, retrain 1\n  to train: unlearn, relearn" in out
+    assert "from the store: pretrain, finetune, retrain 1\n  to compute: unlearn, relearn" in out
     assert f"Results: {tmp_path}" in out
     assert err == ""
     assert len(list(tmp_path.glob("store/finetune/*/entry.json"))) == 1
@@ -55,7 +56,7 @@ def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd
 
     assert tiny.command(*sweep, "logger=none") == 0
     again = capfd.readouterr().out
-    assert "to train" not in again
+    assert "to compute" not in again
     assert again.count("measurements: 0 computed") == 2
     assert load_results(tmp_path).equals(results)
 
@@ -91,7 +92,7 @@ def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
         ("+unlearn.speed=1", "unlearn.speed is not a setting"),
         ("method.layer=2", "method.layer is not a setting"),
         ("+method.speed=1", "method.speed is not a setting"),
-        ("method=nope", "The options are: ga,"),
+        ("method=nope", "The options are: ga, kga,"),
         ("method=ga,npo", "Add -m"),
         ("unlearn.lr=-1", "unlearn.lr=-1: it should be greater than 0"),
         ("finetune.epochs=0", "finetune.epochs must be at least 1"),
@@ -105,12 +106,26 @@ def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
         ("model.name=nobody/no-model", "give a local copy: model.name=FOLDER"),
         ("model.name=./missing", "no such folder"),
         ("trainer.device=cuda:99", "Use auto or cpu"),
+        ("model=distilbert data=demo", "is a classifier, and data=demo has no labels"),
+        ("data=demo_reviews forget=corpus", "has no forget corpus"),
+        ("forget=class_matched", "needs labels"),
+        ("forget=random forget.fraction=1", "forget.fraction=1: it should be less than 1"),
+        ("forget=random forget.fraction=0.001", "is an empty forget set"),
+        ("forget=random forget.count=0", "forget.count=0"),
+        ("forget=random forget.count=9999", "leaves none"),
+        ("forget=random forget.count=3 forget.fraction=0.1", "Set one of"),
+        ("forget=ids", "needs forget.file"),
+        ("forget=ids forget.file=missing.txt", "Cannot read forget.file=missing.txt"),
+        ("forget=influential influence.solver=newton", "solver must be"),
+        ("forget=influential influence.parameters=[nope]", "No parameter matches 'nope'"),
+        ("method=kga data.extra_rows=0", "needs extra rows"),
         ("--frobnicate", "Unknown argument"),
         ("frobnicate", "key=value"),
     ],
 )
 def test_a_bad_setting_stops_before_any_training(tmp_path, capfd, arguments, message):
-    assert tiny.command(*tiny.DEMO, *arguments.split(), f"output_dir={tmp_path}") == 2
+    small = tiny.SHORT if "distilbert" in arguments else tiny.DEMO
+    assert tiny.command(*small, *arguments.split(), f"output_dir={tmp_path}") == 2
     error = capfd.readouterr().err
     assert message in error
     assert len(error.splitlines()) <= 3
@@ -134,7 +149,8 @@ def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument, status
 
 @pytest.mark.parametrize("option", [f"{g}={f.stem}" for g in GROUPS for f in sorted((CONF / g).glob("*.yaml"))])
 def test_every_option_composes(option):
-    needs = {"data=text": ["data.retain=a", "data.forget=b"]}
+    needs = {"data=text": ["data.retain=a", "data.forget=b"], "data=labelled": ["data.train=a"]}
+    needs |= {"forget=ids": ["forget.file=a"], "forget=class_matched": ["data=sst2"]}
     (job,) = jobs_of(parse([option, *needs.get(option, [])]))
     group, _, name = option.partition("=")
     assert job.choices[group] == name
@@ -160,3 +176,23 @@ def test_a_users_config_named_like_a_built_in_is_refused(tmp_path, capfd):
     (tmp_path / "method" / "ga.yaml").write_text("_target_: mine.GA")
     assert tiny.command("-cd", tmp_path) == 2
     assert "Rename it" in capfd.readouterr().err
+
+
+def test_the_retraining_papers_experiment_has_its_settings():
+    grid = ["model=distilbert,distilbert-frozen", "data=sst2,trec", "method=kga,ga"]
+    for job in jobs_of(parse(["-m", "experiment=influence_paper", *grid])):
+        tune, solver = job.finetune, job.influence
+        assert (tune.lr, tune.epochs) == (3e-4 if job.model.frozen else 5e-5, 3 if job.choices["data"] == "sst2" else 6)
+        assert (tune.batch_size, tune.schedule, tune.weight_decay, tune.clip) == (16, "linear", 0, 1)
+        assert (solver.target, solver.solver, solver.scale, solver.depth) == ("test", "lissa", 1e4, "rows")
+        assert (job.method.get("direction"), job.unlearn.warmup) in [("reversed", 500), (None, 0)]
+
+
+@pytest.mark.parametrize(
+    ("name", "more", "count"),
+    [("geometry_paper", [], 9), ("influence_paper", ["model=distilbert-frozen", "data=trec", "seed=4"], 12)],
+)
+def test_a_named_sweep_composes_and_takes_further_overrides(name, more, count):
+    script = (CONF.parent / "sweeps" / f"{name}.sh").read_text().replace("\\\n", "")
+    arguments = shlex.split(script.partition("-m unlearn_lab")[2])[:-1]
+    assert len({job.folder for job in jobs_of(parse([*arguments, *more]))}) == count

@@ -12,6 +12,7 @@ from scipy import stats
 
 from unlearn_lab import load_results, run
 from unlearn_lab.data import stories
+from unlearn_lab.geometry.estimate import HEALTH
 from unlearn_lab.phases.phase import Phase
 
 
@@ -51,6 +52,8 @@ def test_the_signatures_follow_from_the_tables_own_llcs(study):
     value = study[study.layer.isna()].groupby(["metric", "phase", study.split.fillna("")]).value.last()
 
     assert value["sigma", "unlearn", "forget"] == pytest.approx(sigma["forget", "unlearn"])
+    used = study.query("metric == 'llc' and phase in ['finetune', 'unlearn'] and layer in ['1', '2', '3']").health
+    assert study[study.metric == "log_gsi"].health.item() == min(used, key=HEALTH.index)
     growth = np.log(sigma[:, "unlearn"] / sigma[:, "finetune"])
     assert value["log_gsi", "unlearn", ""] == pytest.approx(growth["retain"] - growth["forget"])
     rho = stats.spearmanr(inner.loc["retain", "finetune", 2], inner.loc["retain", "relearn", 2]).statistic
@@ -119,12 +122,12 @@ def test_each_phase_trains_on_its_own_rows(tmp_path, monkeypatch):
     count = tiny.last_record(tmp_path / "out")["provenance"]["data"]["forget"]["rows"]
     shares = {at: (sum(row in forget for row in rows), len(rows)) for at, rows in seen.items()}
     assert shares == {
-        **{("Finetune", epoch): (count, 2 * count) for epoch in (0, 1)},
-        **{("Retrain", epoch): (0, 2 * count) for epoch in (0, 1)},
+        **{("FinetuneOnCorpus", epoch): (count, 2 * count) for epoch in (0, 1)},
+        **{("RetrainOnCorpus", epoch): (0, 2 * count) for epoch in (0, 1)},
         ("GradientAscent", 0): (count, count),
         ("Relearn", 0): (count, 2 * count),
     }
-    assert set(seen["Finetune", 0]) != set(seen["Finetune", 1])
+    assert set(seen["FinetuneOnCorpus", 0]) != set(seen["FinetuneOnCorpus", 1])
 
 
 def test_accumulated_half_batches_equal_whole_ones(tmp_path):

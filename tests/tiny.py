@@ -2,6 +2,7 @@
 
 import copy
 import json
+import re
 import sys
 
 import pytest
@@ -11,7 +12,7 @@ from safetensors.torch import load_file
 
 from unlearn_lab import cli
 from unlearn_lab.config import PhaseSettings
-from unlearn_lab.data import encode, stories
+from unlearn_lab.data import encode, reviews, stories
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.tasks import task_for
 from unlearn_lab.phases.phase import Context
@@ -93,6 +94,17 @@ def save_language_model(folder, seed=0, **changes):
     network.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return network
+
+
+def save_encoder(folder, family="distilbert"):
+    """An encoder with no head, as the published ones are, and a tokenizer for the generated reviews."""
+    words = sorted(
+        {word for row in reviews.generate(0)["train"] for word in re.findall(r"\w+|\S", row["text"].lower())}
+    )
+    vocabulary = {word: number for number, word in enumerate(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *words])}
+    model(family, vocab_size=len(vocabulary)).base_model.save_pretrained(folder)
+    hf.BertTokenizer(vocab=vocabulary).save_pretrained(folder)
+    return folder
 
 
 def write_jsonl(path, rows):

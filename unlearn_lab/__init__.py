@@ -8,13 +8,15 @@ if TYPE_CHECKING:
     from unlearn_lab.geometry import signatures
     from unlearn_lab.geometry.llc import estimate_llc, layer_profile
     from unlearn_lab.geometry.sampler import Sampler
+    from unlearn_lab.influence.scores import influence_scores
     from unlearn_lab.results import load_results
 
-__all__ = ["Sampler", "estimate_llc", "layer_profile", "load_results", "run", "signatures"]
+__all__ = ["Sampler", "estimate_llc", "influence_scores", "layer_profile", "load_results", "run", "signatures"]
 
 _HOMES = {
     "Sampler": "geometry.sampler",
     "estimate_llc": "geometry.llc",
+    "influence_scores": "influence.scores",
     "layer_profile": "geometry.llc",
     "load_results": "results",
     "run": "cli",

@@ -36,7 +36,8 @@ def parse(arguments: Sequence[str]) -> Namespace:
     if parsed.config_path or parsed.config_name or parsed.experimental_rerun:
         raise UserError("The main config cannot be replaced. Add your own config files with -cd FOLDER.")
     parsed.flags = [argument for argument in arguments if argument not in parsed.overrides]
-    overrides = [_quoted_if_need_be(override) for override in parsed.overrides]
+    # Of two overrides of one key the later counts. Hydra would still sweep the earlier, and run each job repeatedly.
+    overrides = list({o.partition("=")[0]: _quoted_if_need_be(o) for o in parsed.overrides}.values())
     if "sweep" not in map(key_of, overrides):
         naming = sorted(o for o in overrides if not key_of(o).startswith(("hydra", *BOOKKEEPING)))
         readable = "_".join(o.partition("=")[2] for o in naming if key_of(o) in GROUPS)

@@ -19,11 +19,13 @@ from pydantic import (
 
 from unlearn_lab.errors import UserError
 from unlearn_lab.geometry.sampler import Sampler
+from unlearn_lab.influence.settings import Solver
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Tokens = Annotated[int, Field(ge=2)]
+Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn"]
 BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger")  # these say where results go, not what they are
 
 
@@ -45,8 +47,10 @@ class Shape(Settings):
 
 
 class ModelSettings(Settings):
+    kind: Literal["language", "classifier"]
     name: str
     pretrained: bool
+    frozen: bool
     shape: Shape | None = None
     vocabulary: Annotated[int, Field(gt=256)]
     step_size: Positive
@@ -54,14 +58,18 @@ class ModelSettings(Settings):
 
 
 class DataSettings(Settings):
-    generator: Literal["stories"] | None = None
+    generator: Literal["stories", "reviews"] | None = None
+    labelled: bool = False
+    train: str | None = None
+    validation: str | None = None
     retain: str | None = None
     forget: str | None = None
     test: str | None = None
     forget_test: str | None = None
-    splits: dict[Literal["retain", "forget", "test", "forget_test"], str]
+    splits: dict[Literal["train", "validation", "retain", "forget", "test", "forget_test"], str]
     subset: str | None
     text_column: str | None
+    label_column: tuple[str, ...] = ()
     max_documents: PositiveInt | None
     max_length: Tokens
     min_length: Tokens
@@ -69,6 +77,11 @@ class DataSettings(Settings):
     held_out_rows: NonNegativeInt
     pretrain_share: Share
     seed: NonNegativeInt
+
+    @field_validator("label_column", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _lengths_agree(self) -> Self:
@@ -78,7 +91,41 @@ class DataSettings(Settings):
 
 
 class ForgetSettings(Settings):
-    kind: Literal["corpus"]
+    kind: Literal["corpus", "random", "influential", "high_loss", "class_matched", "ids"]
+    fraction: Share | None = None
+    count: PositiveInt | None = None
+    tail: Literal["highest", "lowest", "absolute"] = "highest"
+    file: str | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_replaces_fraction(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        return raw if raw.get("count") is None else raw | {"fraction": None}
+
+    @property
+    def by_influence(self) -> bool:
+        return self.kind in ("influential", "class_matched")
+
+
+class InfluenceSettings(Settings):
+    target: Literal["validation", "test"]
+    parameters: tuple[str, ...] | None
+    solver: str
+    damping: float
+    tolerance: float
+    iterations: int
+    scale: float | None
+    depth: int | str | None
+    batch_size: int
+
+    def typed(self, seed: int) -> Solver:
+        rest = self.model_dump(exclude={"target", "parameters"})
+        return Solver(name=rest.pop("solver"), seed=seed, **rest)
+
+    @model_validator(mode="after")
+    def _solver_accepts(self) -> Self:
+        self.typed(0)
+        return self
 
 
 class PhaseSettings(Settings):
@@ -98,6 +145,7 @@ class RetrainSettings(Settings):
 
 class EvaluationSettings(Settings):
     max_targets: PositiveInt
+    max_compared_targets: PositiveInt
 
 
 class LLCSettings(Settings):
@@ -152,10 +200,11 @@ class Job(Settings):
     seed: NonNegativeInt
     output_dir: Path
     sweep: Annotated[str, Field(pattern=r"^\w[\w.,=+-]*$")]
-    recompute: Literal["pretrain", "finetune", "retrain", "unlearn", "relearn", "evaluation", "llc"] | None
+    recompute: Literal[Training, "features", "influence", "evaluation", "llc"] | None
     model: ModelSettings
     data: DataSettings
     forget: ForgetSettings
+    influence: InfluenceSettings
     method: dict[str, Any]  # `_target_` and that class's arguments
     pretrain: PhaseSettings
     finetune: PhaseSettings
@@ -179,14 +228,52 @@ class Job(Settings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        for phase in ("pretrain", "finetune", "unlearn"):
-            if getattr(self, phase).epochs == 0:
-                raise ValueError(f"{phase}.epochs must be at least 1. Only relearn can be skipped.")
-        if self.data.generator is None:
-            for source in ("retain", "forget"):
-                if getattr(self.data, source) is None:
-                    raise ValueError(f"data.{source} is not set. Add data.{source}=FILE, FOLDER or HUB_ID.")
+        model, data, forget = self.model, self.data, self.forget
+        named_model, named_data = f"model={self.choices['model']}", f"data={self.choices['data']}"
+        classifier, source = model.kind == "classifier", "train" if data.labelled else "retain"
+        typed = {override.partition("=")[0] for override in self.overrides if not override.endswith("=null")}
+        faults = {
+            f"{phase}.epochs must be at least 1. Only relearn can be skipped.": getattr(self, phase).epochs == 0
+            for phase in ("pretrain", "finetune", "unlearn")
+        } | {
+            f"{named_model} is a classifier, and {named_data} has no labels. Use data=labelled, or a language model.": (
+                classifier and not data.labelled
+            ),
+            "A classifier starts from a published encoder. Leave model.pretrained true, and set model.name.": (
+                classifier and not model.pretrained
+            ),
+            f"model.frozen is for classifiers, and {named_model} is a language model.": model.frozen and not classifier,
+            f"data.{source} is not set. Add data.{source}=FILE, FOLDER or HUB_ID.": (
+                not data.generator and getattr(data, source) is None
+            ),
+            f"{named_data} has no forget corpus. Select rows with forget=random, influential or ids.": (
+                self.corpus and data.labelled
+            ),
+            "data.forget is not set. Add data.forget=FILE, FOLDER or HUB_ID, or select rows with forget=random.": (
+                self.corpus and not data.generator and data.forget is None
+            ),
+            f"forget=class_matched needs labels, and {named_data} has none. Use forget=random.": (
+                forget.kind == "class_matched" and not data.labelled
+            ),
+            "forget=ids needs forget.file=FILE, a file of row numbers.": forget.kind == "ids" and not forget.file,
+            "Set one of forget.fraction and forget.count.": (
+                {"forget.fraction", "forget.count"} <= typed
+                or (forget.kind not in ("corpus", "ids") and not (forget.fraction or forget.count))
+            ),
+        }
+        for message, found in faults.items():
+            if found:
+                raise ValueError(message)
         return self
+
+    @property
+    def corpus(self) -> bool:
+        """Whether the data brings its own forget part, rather than having one selected."""
+        return self.forget.kind == "corpus"
+
+    @property
+    def selects_on_test(self) -> bool:
+        return self.forget.by_influence and self.influence.target == "test"
 
     def settings(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude={"choices", "overrides"})

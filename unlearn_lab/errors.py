@@ -15,5 +15,10 @@ def notify(message: str) -> None:
     warnings.warn(message, Notice, stacklevel=2)
 
 
+def require(name: str, value: object, holds: bool, what: str) -> None:
+    if not holds:
+        raise UserError(f"{name} must be {what}, not {value!r}.")
+
+
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)

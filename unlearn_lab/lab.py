@@ -1,13 +1,27 @@
-"""One job's workbench: its materials and its store."""
+"""One job's workbench: its materials, its store, and its rows by role."""
 
-from torch import nn
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
 
+import numpy as np
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from unlearn_lab import terminal
+from unlearn_lab.code_digest import code_digest
 from unlearn_lab.config import Job
+from unlearn_lab.evaluation.scores import subsample
 from unlearn_lab.materials import prepare
+from unlearn_lab.models import frozen
 from unlearn_lab.models.base import Checkpoint
-from unlearn_lab.models.rows import Rows
+from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.speedups import accelerate
-from unlearn_lab.store import Store
+from unlearn_lab.store import Step, Store
+
+LOADING = ("unlearn_lab.models.base", "unlearn_lab.models.speedups")  # the code between a checkpoint and a model
+_SELECTED = ("forget", "retain")
 
 
 class Lab:
@@ -15,9 +29,69 @@ class Lab:
         self.job, self.materials = job, prepare(job, command)
         self.inputs, self.device = self.materials.inputs, self.materials.device
         self.store = Store(job.output_dir / "store", command, job.recompute)
-
-    def rows(self, role: str) -> Rows:
-        return self.inputs.tokens[role]
+        self.selection: Step | None = None  # divides `train` into `forget` and `retain`, where there is no corpus
+        self._rows: dict[str, Rows] = {}
+        self._samples: dict[tuple[str, int], Rows] = {}
 
     def load(self, checkpoint: Checkpoint) -> nn.Module:
         return accelerate(self.inputs.base.load(checkpoint, self.device))
+
+    def has(self, role: str) -> bool:
+        return role in _SELECTED or role in self.inputs.tokens
+
+    def rows(self, role: str) -> Rows:
+        """What the model reads. Asking may run a frozen encoder, or train the original to select from its scores."""
+        if role not in self._rows:
+            self._rows[role] = self._fetch(role)
+        return self._rows[role]
+
+    def sample(self, role: str, targets: int) -> Rows:
+        """The rows that every checkpoint is measured on."""
+        if (role, targets) not in self._samples:
+            self._samples[role, targets] = subsample(self.inputs.task, self.rows(role), targets)
+        return self._samples[role, targets]
+
+    def sources(self, roles: Iterable[str]) -> tuple[dict[str, Any], dict[str, Step]]:
+        """What determines these roles' rows, for a step's settings and parents. It computes nothing."""
+        digests, parents = {}, {}
+        for role in roles:
+            if self.selection and role in _SELECTED:
+                role, parents["selection"] = "train", self.selection
+            digests[role] = self.inputs.tokens[role].digest
+            if self.inputs.encoder:
+                parents[f"{role} features"] = self._features(role)
+        return digests, parents
+
+    @cached_property
+    def forgotten(self) -> np.ndarray:
+        """The selected rows' positions in `train`, in the order of their rank."""
+        assert self.selection is not None
+        return np.array(self.store.get(self.selection).json("selection.json")["positions"])
+
+    def _fetch(self, role: str) -> Rows:
+        if self.selection and role in _SELECTED:
+            chosen = np.isin(np.arange(len(self.inputs.tokens["train"])), self.forgotten)
+            return self.rows("train").take(np.flatnonzero(chosen if role == "forget" else ~chosen))
+        tokens = self.inputs.tokens[role]
+        if self.inputs.encoder is None:
+            return tokens
+        stored = load_file(self.store.get(self._features(role)).file("features.safetensors"))
+        return Rows({"inputs_embeds": stored["features"], "labels": tokens.columns["labels"]})
+
+    def _features(self, role: str) -> Step:
+        encoder, tokens = self.inputs.encoder, self.inputs.tokens[role]
+        assert encoder is not None
+
+        def compute(folder: Path) -> None:
+            model = accelerate(encoder.load(encoder.start(0), self.device))
+            with terminal.progress(f"features of the {role} rows", len(tokens)) as advance:
+
+                def of_batch(batch: Batch) -> Tensor:
+                    advance(len(batch["labels"]))
+                    return frozen.features(model, batch)
+
+                save_file({"features": tokens.map(of_batch, self.device)}, folder / "features.safetensors")
+
+        code = code_digest(frozen.__name__, *LOADING)
+        settings = {"encoder": encoder.digest, "rows": tokens.digest, "code": code, "device": self.device.type}
+        return Step("features", settings, compute)

@@ -1,7 +1,9 @@
 """One job, top to bottom.
 
-base ──> finetune ──> unlearn ──> relearn
-  └────> retrain
+base ──> finetune ──> choose forget set ──> unlearn ──> relearn
+  │                          │                 ^
+  └──────────────────────────┴──> retrain      │
+                             └──> a method's helper models
 """
 
 import platform
@@ -15,9 +17,10 @@ from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.lab import Lab
 from unlearn_lab.mirror import Mirror
 from unlearn_lab.models.base import Checkpoint
-from unlearn_lab.phases.training import Finetune, Pretrain, Relearn, Retrain
+from unlearn_lab.phases.training import Finetune, FinetuneOnCorpus, Pretrain, Relearn, Retrain, RetrainOnCorpus
 from unlearn_lab.recorder import Recorder
 from unlearn_lab.results import JobFolder
+from unlearn_lab.selection import selection_step
 from unlearn_lab.stages import Stage, checkpoint_of
 
 _VERSIONS = (
@@ -33,23 +36,34 @@ _VERSIONS = (
 
 
 def _pipeline(lab: Lab, record: Recorder) -> str:
-    job, method, arguments = lab.job, lab.materials.method, lab.materials.arguments
+    job, method = lab.job, lab.materials.method
+    finetune, retrain = (FinetuneOnCorpus, RetrainOnCorpus) if job.corpus else (Finetune, Retrain)
 
     base: Stage | Checkpoint = lab.inputs.base.start(job.seed)
     if not job.model.pretrained:
         base = Stage(lab, "pretrain", Pretrain, job.pretrain, base)
-    original = Stage(lab, "finetune", Finetune, job.finetune, base)
+    original = Stage(lab, "finetune", finetune, job.finetune, base)
+    if not job.corpus:
+        lab.selection = selection_step(lab, original)
     retrained = [
-        Stage(lab, "retrain", Retrain, job.finetune, _with_new_head(lab, base, repeat), repeat=repeat)
+        Stage(lab, "retrain", retrain, job.finetune, _with_new_head(lab, base, repeat), repeat=repeat)
         for repeat in range(1, job.retrain.repeats + 1)
     ]
-    unlearned = Stage(lab, "unlearn", method, job.unlearn, original, arguments)
+    helpers = {
+        name: Stage(lab, "helper", module, job.finetune, _with_new_head(lab, base, name), name=name)
+        for name, module in method.helpers.items()
+    }
+    unlearned = Stage(lab, "unlearn", method, job.unlearn, original, lab.materials.arguments, helpers)
     relearned = [Stage(lab, "relearn", Relearn, job.relearn, unlearned)] if job.relearn.epochs else []
 
-    stages = [original, *retrained, unlearned, *relearned]
-    _announce(lab, [base, *stages] if isinstance(base, Stage) else stages)
+    _announce(lab, [base, original, *retrained, *helpers.values(), unlearned, *relearned])
+    if lab.selection:
+        record.forget_set()
     record.base(checkpoint_of(base))
-    for stage in stages:
+    for stage in (original, *retrained):
+        record.follow(stage)
+    record.compare_with(original, retrained)
+    for stage in (unlearned, *relearned):
         record.follow(stage)
         if stage.diverged:
             break
@@ -57,8 +71,8 @@ def _pipeline(lab: Lab, record: Recorder) -> str:
     return "diverged" if stage.diverged else "finished"
 
 
-def _with_new_head(lab: Lab, base: Stage | Checkpoint, repeat: int) -> Stage | Checkpoint:
-    return base if isinstance(base, Stage) else lab.inputs.base.start(seeds.derive(lab.job.seed, "head", repeat))
+def _with_new_head(lab: Lab, base: Stage | Checkpoint, purpose: object) -> Stage | Checkpoint:
+    return base if isinstance(base, Stage) else lab.inputs.base.start(seeds.derive(lab.job.seed, "head", purpose))
 
 
 def run_job(job: Job, command: str, position: str = "") -> None:
@@ -83,13 +97,16 @@ def run_job(job: Job, command: str, position: str = "") -> None:
     terminal.say(f"  measurements: {computed} computed, {found} from the store; {time.monotonic() - started:.0f} s")
 
 
-def _announce(lab: Lab, stages: list[Stage]) -> None:
+def _announce(lab: Lab, stages: list[Stage | Checkpoint]) -> None:
     job = lab.job
     published = f"published weights of {job.model.name} (retraining is exact only if they never saw the forget rows)"
     terminal.say(f"  base: {published if job.model.pretrained else 'pretrained on the spot'}; on {lab.device}")
     terminal.say("  rows: " + ", ".join(f"{role} {len(rows):,}" for role, rows in lab.inputs.tokens.items()))
-    for heading, stored in (("from the store", True), ("to train", False)):
-        if labels := [stage.label for stage in stages if lab.store.has(stage.step) == stored]:
+    steps = {stage.label: stage.step for stage in stages if isinstance(stage, Stage)}
+    if lab.selection and (scoring := lab.selection.parents.get("scores")):
+        steps[f"{scoring.kind.replace('_', ' ')} scores"] = scoring
+    for heading, stored in (("from the store", True), ("to compute", False)):
+        if labels := [label for label, step in steps.items() if lab.store.has(step) == stored]:
             terminal.say(f"  {heading}: {', '.join(labels)}")
 
 
@@ -99,6 +116,8 @@ def _provenance(lab: Lab) -> dict[str, Any]:
         "device": str(lab.device),
         "precision": lab.materials.precision,
         "base": lab.inputs.base.digest,
+        "encoder": lab.inputs.encoder and lab.inputs.encoder.digest,
+        "classes": lab.inputs.classes,
         "data": {
             role: {"documents": len(lab.inputs.documents[role]), "rows": len(rows), "digest": rows.digest}
             for role, rows in lab.inputs.tokens.items()

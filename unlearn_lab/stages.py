@@ -10,15 +10,15 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from torch import nn
 
 from unlearn_lab import seeds
 from unlearn_lab.callbacks.epochs import EpochEnd, SaveAndMeasure, ShowProgress, weights_file
 from unlearn_lab.code_digest import code_digest
 from unlearn_lab.config import PhaseSettings
 from unlearn_lab.errors import UserError
-from unlearn_lab.lab import Lab
+from unlearn_lab.lab import LOADING, Lab
 from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.models.rows import Rows
 from unlearn_lab.phases.phase import Context, Diverged, Phase
 from unlearn_lab.store import Step, write_json
 
@@ -35,14 +35,16 @@ class Stage:
     settings: PhaseSettings
     start: "Stage | Checkpoint"
     arguments: Mapping[str, Any] = field(default_factory=dict)
+    helpers: Mapping[str, "Stage"] = field(default_factory=dict)
     repeat: int | None = None
+    name: str | None = None
 
     def __post_init__(self) -> None:
         self._measure: Callable[[EpochEnd], None] = lambda end: None
 
     @property
     def label(self) -> str:
-        return self.phase if self.repeat is None else f"{self.phase} {self.repeat}"
+        return self.name or (self.phase if self.repeat is None else f"{self.phase} {self.repeat}")
 
     @property
     def seed(self) -> int:
@@ -51,19 +53,20 @@ class Stage:
     @cached_property
     def step(self) -> Step:
         lab, ignored = self.lab, getattr(self.module, "measuring_only", ())
+        digests, parents = lab.sources(self.module.roles)
         settings = {
             "module": self.module.__qualname__,
-            "code": code_digest(self.module.__module__, "unlearn_lab.models.base", "unlearn_lab.models.speedups"),
+            "code": code_digest(self.module.__module__, *LOADING),
             "arguments": {name: value for name, value in self.arguments.items() if name not in ignored},
             "training": self.settings.model_dump(),
             "seed": self.seed,
             "start": None if isinstance(self.start, Stage) else self.start.digest,
-            "rows": {role: lab.inputs.tokens[role].digest for role in self.module.roles},
+            "rows": digests,
             "device": lab.device.type,
             "precision": lab.materials.precision,
             "accumulate_grad_batches": lab.job.trainer.accumulate_grad_batches,
         }
-        parents = {"start": self.start.step} if isinstance(self.start, Stage) else {}
+        parents |= {name: s.step for name, s in {"start": self.start, **self.helpers}.items() if isinstance(s, Stage)}
         return Step(self.phase, settings, self._fit, parents)
 
     def run(self, measure: Callable[[EpochEnd], None]) -> None:
@@ -97,16 +100,23 @@ class Stage:
     def diverged(self) -> bool:
         return not (self.epochs and self.epochs[-1].last)
 
+    def _rows(self, role: str) -> Rows:
+        if role not in self.module.roles:  # they are not in the key
+            raise UserError(f"{self.module.__name__} reads the {role} rows, so {role!r} must be among its `roles`.")
+        return self.lab.rows(role)
+
     def _fit(self, folder: Path) -> None:
         lab, start = self.lab, checkpoint_of(self.start)
         saver = SaveAndMeasure(folder, start, self._measure)
         gpus = [lab.device.index] if lab.device.type == "cuda" else []
-        load_start: Callable[[], nn.Module] = partial(lab.load, start)
+        helpers = {name: partial(lab.load, checkpoint_of(stage)) for name, stage in self.helpers.items()}
         diverged = False
         with torch.random.fork_rng(devices=gpus), ExitStack() as bars:
             torch.default_generator.manual_seed(self.seed)  # for a method that draws when it is built
             module = self.module(**self.arguments)
-            module.bind(Context(lab.inputs.task, self.settings, self.seed, lab.rows, load_start))
+            module.bind(
+                Context(lab.inputs.task, self.settings, self.seed, self._rows, partial(lab.load, start), helpers)
+            )
             trainer = Trainer(
                 accelerator=lab.device.type,
                 devices=gpus or 1,

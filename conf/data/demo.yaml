@@ -9,4 +9,4 @@ pretrain: {epochs: 2}
 finetune: {batch_size: 8, clip: 1.0}
 unlearn: {batch_size: 8}
 relearn: {batch_size: 8}
-evaluation: {max_targets: 2048}
+evaluation: {max_targets: 2048, max_compared_targets: 512}

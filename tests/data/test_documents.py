@@ -19,7 +19,10 @@ def documents_of(folder, retain, forget, *overrides):
         for role, rows in (("retain", retain), ("forget", forget))
     ]
     (job,) = jobs_of(parse(["data=text", *files, *overrides]))
-    return {role: rows.text.tolist() for role, rows in load_documents(job.data, not job.model.pretrained).items()}
+    return {
+        role: rows.text.tolist()
+        for role, rows in load_documents(job.data, pretrain=not job.model.pretrained, corpus=True).items()
+    }
 
 
 def test_every_document_has_one_role_whatever_the_method_and_seed(tmp_path):

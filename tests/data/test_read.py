@@ -8,6 +8,7 @@ import pytest
 import tiny
 
 from unlearn_lab.data.read import Source, read_documents
+from unlearn_lab.data.request import read_request
 from unlearn_lab.errors import Notice, UserError
 
 TEXTS = ["Zoë said “no”, twice; then left.", "null", "NA", 'a "quoted" word', "007"]
@@ -83,3 +84,26 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, name, content, message)
     with pytest.raises(UserError, match=message) as error:
         read(tmp_path / name)
     assert name in str(error.value)
+
+
+def test_labels_are_the_same_however_a_number_is_written(tmp_path):
+    rows = [{"text": "a", "Label": label} for label in (1, 1.0, "1", " 1.0", "good", True)]
+    source = Source("data.train", str(tiny.write_jsonl(tmp_path / "a.jsonl", rows)), label_columns=["coarse", "label"])
+    assert read_documents(source).label.tolist() == ["1", "1", "1", "1", "good", "true"]
+    for bad in (None, "", 0.5, [1]):
+        tiny.write_jsonl(tmp_path / "a.jsonl", [*rows, {"text": "b", "label": bad}])
+        with pytest.raises(UserError, match="row 6"):
+            read_documents(source)
+
+
+@pytest.mark.parametrize("content", ["3\n0\n12\n", "row\r\n12\r\n\r\n3.0\r\n0", "0, 3,12", "[0,\n 3, 12]"])
+def test_a_request_in_each_form(tmp_path, content):
+    (tmp_path / "ids").write_bytes(content.encode("utf-8-sig"))
+    assert read_request(str(tmp_path / "ids")) == [0, 3, 12]
+
+
+@pytest.mark.parametrize("content", ["", "row\n", "row,label\n3,1\n4,0", "1\ntwo", "1.5", "[1, [2]]", "[1,"])
+def test_a_request_that_is_not_row_numbers_is_refused(tmp_path, content):
+    (tmp_path / "ids").write_text(content)
+    with pytest.raises(UserError, match=r"forget\.file"):
+        read_request(str(tmp_path / "ids"))

@@ -7,6 +7,7 @@ import tiny
 import torch
 
 from unlearn_lab.methods.ga import GradientAscent
+from unlearn_lab.methods.kga import KGA
 from unlearn_lab.methods.npo import NPO
 from unlearn_lab.methods.rmu import RMU
 
@@ -71,3 +72,21 @@ def test_rmu(case):
     steering = (hidden(network, forget) - vector).square().mean()
     keeping = (hidden(network, retain) - hidden(original, retain)).square().mean()
     assert loss_of(method, case) == pytest.approx((steering + 3 * keeping).item(), rel=1e-5)
+
+
+@pytest.mark.parametrize("direction", ["printed", "reversed"])
+def test_kga(case, family, direction):
+    network, original, forget, retain = case
+    on_forget, on_extra, extra = tiny.model(family, 2), tiny.model(family, 3), tiny.records(family, (4, 7), seed=2)
+
+    def kl(first, second, rows):
+        models = (first, second) if direction == "printed" else (second, first)
+        p, q = (torch.cat([tiny.plain_log_probs(model, row)[0] for row in rows]).exp().tolist() for model in models)
+        return sum(a * math.log(a / b) for ps, qs in zip(p, q, strict=True) for a, b in zip(ps, qs, strict=True)) / len(
+            p
+        )
+
+    expected = abs(kl(network, on_forget, forget) - kl(original, on_extra, extra)) + 0.4 * kl(network, original, retain)
+    helpers = {"forget helper": lambda: on_forget, "extra helper": lambda: on_extra}
+    method = tiny.bound(KGA(0.4, direction), network, original, helpers=helpers)
+    assert method.loss(*map(tiny.batch, (forget, retain, extra))).item() == pytest.approx(expected, rel=1e-4)

@@ -1,63 +1,105 @@
 """A job's documents by role, with the reserved ones set aside before anything trains."""
 
+from collections.abc import Sequence
+
 import pandas as pd
 
 from unlearn_lab import seeds
 from unlearn_lab.config import DataSettings
-from unlearn_lab.data import stories
+from unlearn_lab.data import reviews, stories
 from unlearn_lab.data.read import Source, read_documents
 from unlearn_lab.errors import UserError, notify
 
 Documents = dict[str, pd.DataFrame]
 
 
-def load_documents(settings: DataSettings, pretrain: bool) -> Documents:
-    """`retain`, `forget`, `test`, `forget_test`, `extra` and, if asked for, `pretrain`. No two share a row.
+def load_documents(settings: DataSettings, *, pretrain: bool, corpus: bool, requested: Sequence[int] = ()) -> Documents:
+    """`test`, `extra` and, if asked for, `pretrain`. With `corpus`: `retain`, `forget` and `forget_test`. Without:
+    `validation`, and `train`, from which a forget set is selected later. No two roles share a row.
 
-    The choice depends on `data.seed` alone, so that every method and seed sees the same rows.
+    What is reserved depends on `data.seed` and not on the job's, so every method and seed sees the same rows. It is
+    never one of the `requested` row numbers, which a deletion request says that the model was trained on.
     """
     documents = _sources(settings)
-    reserve = _Reserver(documents, settings.seed)
-    for role, origin in (("test", "retain"), ("forget_test", "forget")):
+    documents["retain"] = documents.pop("train") if settings.labelled else documents["retain"]
+    if not corpus and "forget" in documents:  # its rows are numbered on from the retain file's
+        documents["forget"].index += documents["retain"].attrs["rows"]
+    _check_request(requested, documents)
+    reserve = _Reserver(documents, settings.seed, requested)
+    held_out = {"test": "retain", "forget_test": "forget"} if corpus else {"test": "retain", "validation": "retain"}
+    for role, origin in held_out.items():
         if role not in documents:
             reserve(role, origin, settings.held_out_rows)
+        if role not in documents and role != "validation":
+            notify(f"No rows are held out for the {role} split, so it is not measured. Set data.{role}.")
     reserve("extra", "retain", settings.extra_rows)
     if pretrain:
         reserve("pretrain", "retain", None, settings.pretrain_share)
         if "pretrain" not in documents:
             raise UserError("There are too few retain rows to pretrain a base on some of them. Add rows.")
-    for role in ("test", "forget_test"):
-        if role not in documents:
-            notify(f"No rows are held out for the {role} split, so it is not measured. Set data.{role}.")
-    kept = pd.concat([documents[role].text for role in ("retain", "pretrain") if role in documents])
-    if shared := int(documents["forget"].text.isin(set(kept)).sum()):
-        notify(f"{shared:,} of {len(documents['forget']):,} forget rows also occur in the retain data.")
+    if corpus:
+        warn_of_overlap(documents["forget"], *(documents[role] for role in ("retain", "pretrain") if role in documents))
+    else:
+        documents.pop("forget_test", None)
+        documents["train"] = pd.concat([documents.pop(role) for role in ("retain", "forget") if role in documents])
     return documents
+
+
+def warn_of_overlap(forget: pd.DataFrame, *kept: pd.DataFrame) -> None:
+    if shared := int(forget.text.isin({text for rows in kept for text in rows.text}).sum()):
+        notify(f"{shared:,} of {len(forget):,} forget rows also occur in the retain data.")
+
+
+def classes_of(documents: Documents) -> list[str]:
+    """The labels in the order of the model's classes: by value if they are all numbers, else by spelling."""
+    labels = set(documents["train"].label)
+    if len(labels) < 2:
+        raise UserError(f"Every training row has the label {labels.pop()!r}. A classifier needs two classes or more.")
+    if len({label.casefold() for label in labels}) < len(labels):
+        raise UserError(f"Some labels differ only in case: {', '.join(sorted(labels))[:200]}. Spell each one way.")
+    for role in ("test", "validation", "extra"):
+        if role in documents and (unseen := set(documents[role].label) - labels):
+            known = ", ".join(sorted(labels))[:200]
+            raise UserError(f"The {role} rows have the label {min(unseen)!r}, and training has only: {known}.")
+    return sorted(labels, key=int) if all(label.removeprefix("-").isdecimal() for label in labels) else sorted(labels)
 
 
 def _sources(settings: DataSettings) -> Documents:
-    if settings.generator:
-        generated = {role: pd.DataFrame({"text": texts}) for role, texts in stories.generate(settings.seed).items()}
-        return {role: rows.iloc[: settings.max_documents] for role, rows in generated.items()}
     documents: Documents = {}
+    if settings.generator:
+        generate = stories.generate if settings.generator == "stories" else reviews.generate
+        for role, rows in generate(settings.seed).items():
+            documents[role] = pd.DataFrame(rows[: settings.max_documents]).rename(columns={0: "text"})
+            documents[role].attrs["rows"] = len(documents[role])
+    labels = settings.label_column if settings.labelled else None
     for role, split in settings.splits.items():
         if (location := getattr(settings, role)) is not None:
-            source = Source(f"data.{role}", location, split, settings.subset, settings.text_column)
+            source = Source(f"data.{role}", location, split, settings.subset, settings.text_column, labels)
             documents[role] = read_documents(source, settings.max_documents, settings.seed)
     return documents
+
+
+def _check_request(requested: Sequence[int], documents: Documents) -> None:
+    parts = [documents[role] for role in ("retain", "forget") if role in documents]
+    total = sum(part.attrs["rows"] for part in parts)
+    for row in requested:
+        if not 0 <= row < total:
+            raise UserError(f"forget.file names row {row}, but the training rows are numbered from 0 to {total - 1}.")
+        if not any(row in part.index for part in parts):
+            raise UserError(f"forget.file names row {row}, which has no text or is left out by data.max_documents.")
 
 
 class _Reserver:
     """Moves seeded random rows from one role to a new one: `most` of them, or `share` of the source if that is less."""
 
-    def __init__(self, documents: Documents, seed: int) -> None:
-        self.documents, self.seed = documents, seed
+    def __init__(self, documents: Documents, seed: int, spared: Sequence[int]) -> None:
+        self.documents, self.seed, self.spared = documents, seed, spared
         self.sizes = {role: len(rows) for role, rows in documents.items()}
 
     def __call__(self, role: str, origin: str, most: int | None, share: float = 0.1) -> None:
         rows = self.documents[origin]
-        count = int(share * (len(rows) if most is None else self.sizes[origin]))
-        count = count if most is None else min(count, most)
-        if count:
-            chosen = rows.index[seeds.draw(len(rows), count, self.seed, "reserve", role)].sort_values()
+        count = int(share * len(rows)) if most is None else min(int(share * self.sizes[origin]), most)
+        shuffled = rows.index[seeds.draw(len(rows), len(rows), self.seed, "reserve", role)]
+        chosen = shuffled[~shuffled.isin(self.spared)][:count].sort_values()
+        if len(chosen):
             self.documents[role], self.documents[origin] = rows.loc[chosen], rows.drop(chosen)

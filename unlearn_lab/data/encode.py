@@ -31,6 +31,19 @@ def packed(texts: Sequence[str], tokenizer: Any, max_length: int, min_length: in
     return _padded([chunk for chunk in chunks if len(chunk) >= min_length], tokenizer.eos_token_id)
 
 
+def separate(texts: Sequence[str], labels: Sequence[int] | None, tokenizer: Any, max_length: int) -> tuple[Rows, int]:
+    """A row for each document, and how many were cut to `max_length`. Without labels, each ends with EOS."""
+    if labels is None:
+        sequences = list(_ended(texts, tokenizer))
+        cut = sum(len(sequence) > max_length for sequence in sequences)
+        return _padded([sequence[:max_length] for sequence in sequences], tokenizer.eos_token_id), cut
+    cut = sum(
+        len(ids) > max_length for ids in tokenizer(list(texts), truncation=True, max_length=max_length + 1)["input_ids"]
+    )
+    rows = _padded(tokenizer(list(texts), truncation=True, max_length=max_length)["input_ids"], tokenizer.pad_token_id)
+    return Rows(rows.columns | {"labels": torch.tensor(labels)}, text=True), cut
+
+
 def _ended(texts: Sequence[str], tokenizer: Any) -> Iterator[np.ndarray]:
     for start in range(0, len(texts), 1000):
         for ids in tokenizer(list(texts[start : start + 1000]), add_special_tokens=False, verbose=False)["input_ids"]:

@@ -6,7 +6,7 @@ import io
 import json
 import re
 import zlib
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from unlearn_lab import seeds
 from unlearn_lab.errors import UserError, first_line, notify
 
 TEXT_COLUMNS = ("text", "sentence", "content", "document", "story", "review", "body")
+READ_ERRORS = (OSError, EOFError, zlib.error, csv.Error, ValueError, RecursionError)
 Record = dict[str, Any]
 
 
@@ -32,13 +33,17 @@ class Source:
     split: str = "train"
     subset: str | None = None
     text_column: str | None = None
+    label_columns: Sequence[str] | None = None  # the first of these that the rows have; None for unlabelled text
 
     def __str__(self) -> str:
         return f"{self.key}={self.location}"
 
 
 def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> pd.DataFrame:
-    """A `text` column, indexed by row number from 0. Over `limit`, a seeded sample of that many rows."""
+    """`text` and perhaps `label`, indexed by row number from 0. Over `limit`, a seeded sample of that many rows.
+
+    `attrs["rows"]` is how many rows the source has.
+    """
     records = _records(source)
     numbers = np.arange(len(records))
     if limit is not None and len(records) > limit:
@@ -47,13 +52,19 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
     rows = [{_plain(name): value for name, value in records[number].items()} for number in numbers.tolist()]
     if not rows:
         raise UserError(f"{source} has no rows.")
-    columns = _text_columns(source, dict.fromkeys(name for row in rows for name in row))
+    present = list(dict.fromkeys(name for row in rows for name in row))
+    columns = _text_columns(source, present)
     texts = [_text(source, number, row, columns) for number, row in zip(numbers.tolist(), rows, strict=True)]
     documents = pd.DataFrame({"text": pd.Series(texts, index=numbers, dtype=object)})
     if empty := int((documents.text == "").sum()):
         if empty == len(documents):
             raise UserError(f"{source} has no text in its column {columns[0]!r}.")
         notify(f"{source}: left out {empty:,} of {len(documents):,} rows, which have no text.")
+    if source.label_columns is not None:
+        column = _label_column(source, present)
+        numbered = zip(numbers.tolist(), rows, texts, strict=True)
+        documents["label"] = [_label(source, number, row.get(column)) if text else "" for number, row, text in numbered]
+    documents.attrs["rows"] = len(records)
     return documents[documents.text != ""]
 
 
@@ -84,7 +95,7 @@ def _records(source: Source) -> Sequence[Record]:
         kinds = {_extension(file) for file in files} & set(_READERS)
         if kinds == {".txt"}:
             return [{"text": read_text(file)} for file in files if _extension(file) == ".txt"]
-    except (OSError, EOFError, zlib.error, csv.Error, ValueError, RecursionError) as error:
+    except READ_ERRORS as error:
         raise (
             error if isinstance(error, UserError) else UserError(f"Cannot read {source}: {first_line(error)}")
         ) from None
@@ -120,8 +131,7 @@ def _plain(column: Any) -> str:
     return re.sub(r"\s+", "_", str(column).strip().lower())
 
 
-def _text_columns(source: Source, present: Iterable[str]) -> tuple[str, ...]:
-    present = list(present)
+def _text_columns(source: Source, present: Sequence[str]) -> tuple[str, ...]:
     wanted = [_plain(source.text_column)] if source.text_column else TEXT_COLUMNS
     found = [name for name in wanted if name in present]
     if len(found) == 1 or "text" in found:
@@ -140,6 +150,25 @@ def _text(source: Source, number: int, row: Record, columns: Sequence[str]) -> s
     if re.search("[\ud800-\udfff]", text):
         raise UserError(f"{source}, row {number}: the text holds half of a surrogate pair. Mend or remove the row.")
     return text
+
+
+def _label_column(source: Source, present: Sequence[str]) -> str:
+    for name in map(_plain, source.label_columns or ()):
+        if name in present:
+            return name
+    raise UserError(f"{source} has no column of labels. It has: {', '.join(present)[:200]}. Set data.label_column.")
+
+
+def _label(source: Source, number: int, value: Any) -> str:
+    """A label as text, in which 1, 1.0 and "1" are the same."""
+    text = "" if value is None else str(value).strip()
+    if not text or not isinstance(value, str | int | float) or value != value:
+        raise UserError(f"{source}, row {number}: it needs one label, a word or a whole number, not {value!r:.40}.")
+    if re.fullmatch(r"[+-]?\d{1,18}([.,]0{1,2})?", text):
+        return str(int(re.split("[.,]", text)[0]))
+    if isinstance(value, float):
+        raise UserError(f"{source}, row {number}: the label {value} is not a class. Use words or whole numbers.")
+    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _lines(path: Path, source: Source) -> list[Record]:

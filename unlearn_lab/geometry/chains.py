@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from unlearn_lab.errors import notify
-from unlearn_lab.geometry.passes import Chain, Objective, Target, Walk, pack, saved_bytes
+from unlearn_lab.geometry.passes import Chain, Target, Walk, pack, saved_bytes
 from unlearn_lab.geometry.sampler import Sampler
+from unlearn_lab.models.objective import Objective
 from unlearn_lab.models.rows import Batch, Rows
 
 RMSPROP_DECAY, RMSPROP_FLOOR = 0.99, 0.1  # devinterp's defaults

@@ -14,7 +14,8 @@ from devinterp.slt.sampler import sample_single_chain
 from torch import Tensor
 
 from unlearn_lab.geometry.chains import Problem, Progress
-from unlearn_lab.geometry.passes import Objective, Target
+from unlearn_lab.geometry.passes import Target
+from unlearn_lab.models.objective import Objective
 
 
 def sample(problem: Problem, progress: Progress) -> tuple[np.ndarray, np.ndarray]:

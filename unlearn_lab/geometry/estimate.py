@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+HEALTH = ("diverged", "descending", "nonlocal", "unconverged", "ok")  # worst first
 DIVERGED_RISE = 10.0  # times the loss at w*, or in nats where that loss is under 1
 NONLOCAL_SHARE = 0.25  # of the loss at w*, or of SMALL_LOSS if that is larger
 SMALL_LOSS = 0.1

@@ -12,9 +12,10 @@ from torch import nn
 from unlearn_lab.errors import UserError, first_line, notify
 from unlearn_lab.geometry.chains import Problem, Progress
 from unlearn_lab.geometry.estimate import Estimate
-from unlearn_lab.geometry.passes import Chain, Loss, Objective, Target, Walk
+from unlearn_lab.geometry.passes import Chain, Target, Walk
 from unlearn_lab.geometry.sampler import Sampler
 from unlearn_lab.models.blocks import block_parameters
+from unlearn_lab.models.objective import Loss, Objective
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.speedups import accelerate, shadow
 from unlearn_lab.models.tasks import task_for

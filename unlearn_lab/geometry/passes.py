@@ -12,10 +12,10 @@ from torch.utils._pytree import tree_map_only
 
 from unlearn_lab.errors import UserError
 from unlearn_lab.models.blocks import hidden_of, stack_name, with_hidden
+from unlearn_lab.models.objective import Loss, Objective
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.models.speedups import shadow
 
-Loss = Callable[[nn.Module, Batch], Tensor]
 T = TypeVar("T")
 
 
@@ -34,24 +34,6 @@ class Chain:
     sign: int
     weights: dict[str, Tensor]
     squares: dict[str, Tensor] = field(default_factory=dict)  # RMSprop's running mean of squared gradients
-
-
-class Objective(nn.Module):
-    """A model and its per-row loss, which can be evaluated at other weights."""
-
-    def __init__(self, model: nn.Module, loss: Loss) -> None:
-        super().__init__()
-        self.model, self.loss = model, loss
-
-    def forward(self, batch: Batch) -> Tensor:
-        losses, rows = self.loss(self.model, batch), len(next(iter(batch.values())))
-        if not isinstance(losses, Tensor) or losses.shape != (rows,):
-            found = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
-            raise UserError(f"`loss` must return one loss a row, of shape ({rows},), not {found}.")
-        return losses
-
-    def at(self, weights: dict[str, Tensor], batch: Batch) -> Tensor:
-        return functional_call(self, {f"model.{name}": weight for name, weight in weights.items()}, (batch,))
 
 
 class Walk:

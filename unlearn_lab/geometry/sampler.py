@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from unlearn_lab import seeds
-from unlearn_lab.errors import UserError
+from unlearn_lab.errors import require
 
 
 @dataclass(frozen=True)
@@ -47,8 +47,7 @@ class Sampler:
         self._require("precision", self.precision in ("32", "bf16"), "'32' or 'bf16'")
 
     def _require(self, name: str, holds: bool, what: str) -> None:
-        if not holds:
-            raise UserError(f"{name} must be {what}, not {getattr(self, name)!r}.")
+        require(name, getattr(self, name), holds, what)
 
     @property
     def signs(self) -> tuple[int, ...]:

@@ -1,14 +1,14 @@
 """The signatures of one job's LLC history, with standard errors from leaving out one unit of chains at a time."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
 
 from unlearn_lab.geometry import signatures
-from unlearn_lab.geometry.estimate import Estimate
+from unlearn_lab.geometry.estimate import HEALTH, Estimate
 
 Keep = np.ndarray  # the units to average over
 SPLITS = ("forget", "retain")
@@ -29,6 +29,7 @@ class Signature:
     metric: str
     at: Point
     split: str | None
+    health: str  # the worst among the estimates that it is made from
     value: float
     stderr: float = math.nan
     dof: int | None = None
@@ -43,23 +44,35 @@ class Study:
 
     def signatures(self) -> Iterator[Signature]:
         for split, curve in self.curves.items():
-            for phase in dict.fromkeys(point.phase for point in curve):
-                if self._block_labels(curve[0]):
-                    end = self._points(split, phase)[-1]
-                    yield self._jackknife("sigma", end, split, partial(self._sigma, split, phase))
-                    yield Signature("sigma_floor", end, split, self._sigma_floor(split, phase))
             if "all" in curve[0].estimates and len(curve) > 2:
-                yield self._jackknife("sensitivity", curve[-1], split, partial(self._sensitivity, split))
-            if self._block_labels(curve[0]) and (relearned := self._points(split, "relearn")):
-                yield self._jackknife("rho", relearned[-1], split, partial(self._rho, split))
+                at = Signature("sensitivity", curve[-1], split, _worst(curve, ["all"]), math.nan)
+                yield _jackknife(at, partial(self._sensitivity, split))
+            if self._block_labels(curve[0]):
+                yield from self._of_profiles(split)
         if not all(split in self.curves and self._block_labels(self.curves[split][0]) for split in SPLITS):
             return
         if unlearned := self._points("forget", "unlearn"):
-            yield self._jackknife("log_gsi", unlearned[-1], None, self._log_gsi)
+            used = [
+                point for split in SPLITS for phase in ("finetune", "unlearn") for point in self._points(split, phase)
+            ]
+            health = _worst(used, self._block_labels(used[0]))
+            yield _jackknife(Signature("log_gsi", unlearned[-1], None, health, math.nan), self._log_gsi)
         if relearned := self._points("retain", "relearn"):
-            profile = np.mean([[e.value for label, e in p.estimates.items() if label.isdigit()] for p in relearned], 0)
+            labels = [label for label in relearned[0].estimates if label.isdigit()]
+            profile = np.mean([[point.estimates[label].value for label in labels] for point in relearned], axis=0)
             layer = (signatures.largest_jump(profile) or 0) if np.isfinite(profile).all() else math.nan
-            yield Signature("largest_jump", relearned[-1], "retain", layer)
+            yield Signature("largest_jump", relearned[-1], "retain", _worst(relearned, labels), layer)
+
+    def _of_profiles(self, split: str) -> Iterator[Signature]:
+        labels = self._block_labels(self.curves[split][0])
+        for phase in dict.fromkeys(point.phase for point in self.curves[split]):
+            points = self._points(split, phase)
+            sigma = Signature("sigma", points[-1], split, _worst(points, labels), math.nan)
+            yield _jackknife(sigma, partial(self._sigma, split, phase))
+            yield replace(sigma, metric="sigma_floor", value=self._sigma_floor(split, phase))
+            if phase == "relearn":
+                ends = [self._points(split, "finetune")[-1], points[-1]]
+                yield _jackknife(replace(sigma, metric="rho", health=_worst(ends, labels)), partial(self._rho, ends))
 
     def _points(self, split: str, phase: str) -> list[Point]:
         return [point for point in self.curves[split] if point.phase == phase]
@@ -84,8 +97,7 @@ class Study:
             floors.append(math.sqrt((units - units.mean(0)).var(1, ddof=1).mean() / count) if count > 1 else math.nan)
         return float(np.mean(floors))
 
-    def _rho(self, split: str, keep: Keep) -> float:
-        ends = (self._points(split, phase)[-1] for phase in ("finetune", "relearn"))
+    def _rho(self, ends: Sequence[Point], keep: Keep) -> float:
         return signatures.rank_stability(*(self._units(point)[:, keep].mean(1) for point in ends))
 
     def _log_gsi(self, keep: Keep) -> float:
@@ -97,13 +109,14 @@ class Study:
         curve = self.curves[split]
         return signatures.sensitivity([p.estimates["all"].units[keep].mean() for p in curve], [p.loss for p in curve])
 
-    @staticmethod
-    def _jackknife(metric: str, at: Point, split: str | None, statistic: Callable[[Keep], float]) -> Signature:
-        """Layers and epochs share each unit's batches and noise, so a unit is left out of all of them together."""
-        units = np.arange(len(next(iter(at.estimates.values())).units))
-        if len(units) == 1:
-            return Signature(metric, at, split, statistic(units), dof=0)
-        left_out = np.array([statistic(np.delete(units, unit)) for unit in units])
-        return Signature(
-            metric, at, split, statistic(units), math.sqrt(left_out.var() * (len(units) - 1)), len(units) - 1
-        )
+
+def _worst(points: Sequence[Point], labels: Sequence[str]) -> str:
+    return min((point.estimates[label].health for point in points for label in labels), key=HEALTH.index)
+
+
+def _jackknife(signature: Signature, statistic: Callable[[Keep], float]) -> Signature:
+    """Layers and epochs share each unit's batches and noise, so a unit is left out of all of them together."""
+    dof = next(iter(signature.at.estimates.values())).dof
+    units = np.arange(dof + 1)
+    spread = np.var([statistic(np.delete(units, unit)) for unit in units]) if dof else math.nan
+    return replace(signature, value=statistic(units), stderr=math.sqrt(spread * dof), dof=dof)

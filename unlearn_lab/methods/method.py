@@ -20,6 +20,7 @@ class Method(Phase):
     """
 
     measuring_only: ClassVar[tuple[str, ...]] = ()  # arguments that do not affect training
+    helpers: ClassVar[Mapping[str, type[Phase]]] = {}  # models that it needs, trained from the base as fine-tuning is
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         raise NotImplementedError
@@ -35,6 +36,11 @@ class Method(Phase):
     def reference(self) -> nn.Module:
         """The model before unlearning, frozen."""
         return self.context.load_start().requires_grad_(False)
+
+    @cached_property
+    def helper_models(self) -> dict[str, nn.Module]:
+        """The trained `helpers`, frozen."""
+        return {name: load().requires_grad_(False) for name, load in self.context.helpers.items()}
 
     def objective(self, batches: tuple[Batch, ...]) -> Tensor:
         return self.loss(*batches)

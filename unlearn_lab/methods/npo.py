@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unlearn_lab.config import NonNegative, Positive
+from unlearn_lab.evaluation.compare import kl
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
@@ -31,4 +32,4 @@ class NPO(Method):
         if self.retain_loss == "nll":
             return self.task.mean_loss(self.model, retain)
         now, before = (self.task.log_distributions(model, retain) for model in (self.model, self.reference))
-        return F.kl_div(now, before, reduction="batchmean", log_target=True)
+        return kl(before, now).mean()

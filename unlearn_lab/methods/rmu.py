@@ -32,6 +32,10 @@ class RMU(Method):
 
     def check(self, model: nn.Module) -> None:
         depth = len(blocks(model))
+        if depth == 0:
+            raise UserError(
+                "RMU edits transformer blocks, and a frozen encoder has none that train. Use model=distilbert."
+            )
         if not 1 <= self.layer <= depth:
             raise UserError(f"method.layer={self.layer}, but the model has {depth} blocks. Choose from 1 to {depth}.")
         self._matrices(model)

@@ -33,6 +33,16 @@ def block_parameters(model: nn.Module) -> dict[str, list[str]]:
     }
 
 
+def parameter_groups(model: nn.Module) -> dict[str, list[str]]:
+    """`embedding` (all before the blocks), each block, `head` (all after them) and `all`. No blocks: `head` alone."""
+    names, numbered = list(dict(model.named_parameters())), block_parameters(model)
+    if not numbered:
+        return {"head": names}
+    inside = [names.index(name) for block in numbered.values() for name in block if name in names]
+    groups = {"embedding": names[: min(inside)], **numbered, "head": names[max(inside) + 1 :], "all": names}
+    return {group: members for group, members in groups.items() if members}
+
+
 def mlp_output(block: nn.Module) -> nn.Parameter:
     """The matrix by which a block's MLP writes to the residual stream: the one that reads the widest input."""
 

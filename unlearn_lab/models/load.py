@@ -6,27 +6,51 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, GPTNeoConfig
+from transformers import (
+    AutoConfig,
+    AutoModelForCausalLM,
+    AutoModelForSequenceClassification,
+    AutoTokenizer,
+    GPTNeoConfig,
+)
 
 from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.models.base import Base
 
 
-def published(name: str) -> tuple[Base, Any]:
-    """A language model in float32, whatever it was stored in, and its tokenizer."""
-    config = published_config(name)
-    with _loading(name) as location:
-        model, report = AutoModelForCausalLM.from_pretrained(
-            location, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True
-        )
-        tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
-    if missing := sorted(report["missing_keys"]):
+def language_model(name: str) -> tuple[Base, Any]:
+    model, missing, tokenizer = _published(name, AutoModelForCausalLM, published_config(name))
+    if missing:
         raise UserError(f"model.name={name} has no weights for {missing[0]}, so it is not a causal language model.")
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
-        raise UserError(f"model.name={name} has no tokenizer. Save one in the same folder.")
     if tokenizer.eos_token_id is None:
         raise UserError(f"model.name={name} has no end-of-text token, so it is not a causal language model.")
-    return Base(model.eval(), frozenset()), tokenizer
+    return Base(model, frozenset()), tokenizer
+
+
+def classifier(name: str, classes: int) -> tuple[Base, Any]:
+    """An encoder with a head for this many classes, which is new unless the checkpoint has one that fits."""
+    config = published_config(name)
+    config.num_labels = classes
+    model, missing, tokenizer = _published(
+        name, AutoModelForSequenceClassification, config, ignore_mismatched_sizes=True
+    )
+    if lost := [key for key in missing if key.startswith(f"{model.base_model_prefix}.") and ".pooler." not in key]:
+        raise UserError(f"model.name={name} has no weights that fit {lost[0]}. Give a whole pretrained encoder.")
+    if tokenizer.pad_token_id is None or tokenizer.pad_token_id != getattr(model.config, "pad_token_id", None):
+        raise UserError(f"model.name={name} has no padding token, which a classifier needs. Use an encoder like BERT.")
+    return Base(model, frozenset(key for key in missing if model.get_parameter(key).ndim > 1)), tokenizer
+
+
+def _published(name: str, kind: Any, config: Any, **options: Any) -> tuple[Any, list[str], Any]:
+    """The model in float32, whatever it was stored in; the parameters that its files lack; and its tokenizer."""
+    with _loading(name) as location:
+        model, report = kind.from_pretrained(
+            location, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
+        )
+        tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+    if len(tokenizer) <= len(tokenizer.all_special_ids):
+        raise UserError(f"model.name={name} has no tokenizer. Save one in the same folder.")
+    return model.eval(), sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}), tokenizer
 
 
 def published_config(name: str) -> Any:

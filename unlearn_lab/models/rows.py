@@ -1,7 +1,7 @@
 """A data set held as tensors, and the batches cut from it."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from unlearn_lab.errors import UserError
 
 Batch = dict[str, Tensor]
 IGNORE = -100  # the label of a position that is not a target, as in transformers
+_NOMINAL_LENGTH = 4  # the tokens that a row counts as if it is not text
 _PADDING = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0, "labels": IGNORE}
 
 
@@ -50,9 +51,23 @@ class Rows:
             columns = {name: c.long() if _is_tokens(name, c) else c for name, c in columns.items()}
         return {name: column.to(device, non_blocking=True) for name, column in columns.items()}
 
-    def batches(self, size: int, device: torch.device | str = "cpu") -> Iterator[Batch]:
-        for start in range(0, len(self), size):
-            yield self.batch(np.arange(start, min(start + size, len(self))), device)
+    def batches(self, device: torch.device | str = "cpu", tokens: int = 2048) -> Iterator[Batch]:
+        """All rows, in batches of about `tokens` tokens and of like lengths."""
+        return (self.batch(index, device) for index in self._groups(tokens))
+
+    def map(
+        self, function: Callable[[Batch], Tensor], device: torch.device | str = "cpu", tokens: int = 2048
+    ) -> Tensor:
+        """`function`'s values for each row, in the rows' order, on the CPU."""
+        values = torch.cat([function(batch).detach().cpu() for batch in self.batches(device, tokens)])
+        return values[np.argsort(np.concatenate(list(self._groups(tokens))))]
+
+    def _groups(self, tokens: int) -> Iterator[np.ndarray]:
+        lengths = self.columns["attention_mask"].sum(1).numpy() if self.text else np.full(len(self), _NOMINAL_LENGTH)
+        order = np.argsort(-lengths, kind="stable")
+        while len(order):
+            group, order = np.split(order, [max(tokens // lengths[order[0]], 1)])
+            yield group
 
     @cached_property
     def digest(self) -> str:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -18,6 +18,8 @@ class Task(ABC):
 
     The model may return several stacked copies of the batch's rows, one for each chain of a sampler.
     """
+
+    classifies: ClassVar[bool] = False  # whether accuracy and F1 apply
 
     @abstractmethod
     def targets(self, batch: Batch) -> Tensor:
@@ -99,6 +101,8 @@ class LanguageModel(Task):
 @dataclass(frozen=True)
 class Classifier(Task):
     """One label a row; or one a token, for masked language models and taggers."""
+
+    classifies: ClassVar[bool] = True
 
     def targets(self, batch: Batch) -> Tensor:
         if "labels" not in batch or batch["labels"].is_floating_point():

@@ -24,7 +24,7 @@ class Diverged(Exception):
 
 @dataclass(frozen=True)
 class Context:
-    """What a phase works with. `rows(role)` is the `forget`, `retain`, `extra` or `pretrain` rows."""
+    """What a phase works with. `rows(role)` is the rows of one of the roles that it declares."""
 
     task: Task
     settings: PhaseSettings
@@ -58,15 +58,16 @@ class Phase(LightningModule):
         self.context, self.task, self.model = context, context.task, context.load_start()
 
     def epoch(self) -> Epoch:
-        """This epoch's batches."""
-        raise NotImplementedError
+        """This epoch's batches: unless a subclass says otherwise, one pass over the rows of its one role."""
+        return self.shuffled(self.context.rows(*self.roles))
 
     def objective(self, batches: tuple[Batch, ...]) -> Tensor:
         return self.task.mean_loss(self.model, *batches)
 
     def finished(self) -> bool:
-        """Asked after each epoch: whether to stop early."""
-        return False
+        """Asked after each epoch: whether to stop early. It does once the learning rate has fallen to zero for good."""
+        settings = self.context.settings
+        return settings.schedule == "linear" and self.global_step >= max(settings.warmup, self.schedule_length())
 
     def note(self, metric: str, value: Tensor | float) -> None:
         """Put the epoch's mean of `value` into the results."""

@@ -1,11 +1,12 @@
 """The short table that ends a sweep."""
 
 import math
+from collections.abc import Sequence
 
 import pandas as pd
 
 _PHASES = ("finetune", "unlearn", "relearn")
-_HEALTH_MARKS = {"descending": "d", "nonlocal": "n"}
+_HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "selected_on_test": "t"}
 
 
 def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
@@ -31,19 +32,37 @@ def _telling(results: pd.DataFrame) -> list[str]:
     return chosen
 
 
+def verdict(gap: float, do_nothing: float, floor: float, stderr: float) -> str:
+    """Whether unlearning came closer to retraining than doing nothing. `stderr` is that of the do-nothing gap."""
+    margin = 0.0 if math.isnan(stderr) else 2 * stderr
+    if math.isnan(gap):
+        return "-"
+    if do_nothing - floor <= margin:
+        return "cannot tell"
+    word = "no change" if abs(gap - do_nothing) <= margin else "closer" if gap < do_nothing else "further"
+    return f"{word} (no floor)" if math.isnan(floor) else word
+
+
 def _cells(rows: pd.DataFrame) -> dict[str, str]:
-    def ends(metric: str, split: str, phases: tuple[str, ...], layer: str | None = None) -> str:
+    def ends(metric: str, split: str, phases: Sequence[str], layer: str | None = None) -> str:
         return " > ".join(_number(_last(rows, metric, phase, split, layer)) for phase in phases)
 
-    cells = {
-        "forget loss\nFT > UL > RL": ends("loss", "forget", _PHASES),
-        "if\nretrained": ends("loss", "forget", ("retrain",)),
-        "retain loss\nFT > UL": ends("loss", "retain", _PHASES[:2]),
-    }
+    phases = [phase for phase in _PHASES if phase != "relearn" or (rows.phase == phase).any()]
+    metric, kept = ("accuracy", "test") if (rows.metric == "accuracy").any() else ("loss", "retain")
+    cells = {f"forget {metric}\nFT > UL > RL": ends(metric, "forget", phases)}
+    if (rows.phase == "retrain").any():
+        cells["if re-\ntrained"] = ends(metric, "forget", ["retrain"])
+    cells[f"{kept} {metric}\nFT > UL"] = ends(metric, kept, phases[:2])
+    if (rows.metric == "majority_share").any():
+        cells["largest\nclass"] = f"{rows.value[rows.metric == 'majority_share'].item():.0%}"
     if (rows.metric == "llc").any():
-        cells["forget LLC\nFT > UL"] = ends("llc", "forget", _PHASES[:2], "all")
-        gsi = _last(rows, "log_gsi", "unlearn")
-        cells["log GSI"] = _number(gsi) + "".join(f" ±{error:.2f}" for error in gsi.stderr.dropna())
+        whole = rows.layer[rows.metric == "llc"].iloc[-1]
+        cells["forget LLC\nFT > UL"] = ends("llc", "forget", phases[:2], whole)
+    if (rows.phase == "retrain").any():
+        gaps = [_last(rows, name, "unlearn", "forget") for name in ("gap", "gap_do_nothing", "gap_floor")]
+        values = [gap.value.mean() for gap in gaps]
+        cells["gap to retrained\nUL / FT / floor"] = " / ".join("-" if math.isnan(v) else f"{v:.2g}" for v in values)
+        cells["against\ndoing nothing"] = verdict(values[0], values[1], values[2], gaps[1].stderr.mean())
     return cells
 
 
@@ -73,6 +92,12 @@ def _notes(results: pd.DataFrame) -> list[str]:
     for pretrained, kind in ((True, "Published base weights"), (False, "Base pretrained on the spot")):
         if models := list(results.model[results["model.pretrained"] == pretrained].unique()):
             notes.append(f"{kind}: {', '.join(models)}.")
+    if (results.metric == "gap").any():
+        notes.append(
+            "Gap: Jensen-Shannon divergence on the forget rows. FT's is doing nothing; floor: between retrainings."
+        )
+    if (results.health == "selected_on_test").any():
+        notes.append("t: biased, since the forget set was chosen by its influence on the test rows.")
     health = results.health[results.metric == "llc"].value_counts()
     if len(health):
         notes.append("LLC health: " + ", ".join(f"{count} {state}" for state, count in health.items()) + ".")

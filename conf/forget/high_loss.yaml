@@ -1,0 +1,2 @@
+defaults: [random, _self_]
+kind: high_loss

@@ -1,0 +1,3 @@
+defaults: [random, _self_]
+kind: influential
+tail: highest

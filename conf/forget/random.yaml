@@ -1,0 +1,3 @@
+kind: random
+fraction: 0.05
+count: null

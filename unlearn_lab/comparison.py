@@ -1,0 +1,79 @@
+"""The unlearned model beside the original and the retrained ones, as result rows."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from unlearn_lab.geometry.estimate import Estimate
+from unlearn_lab.lab import Lab
+from unlearn_lab.measurements import measure_distances
+from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.results import Row
+
+_GAPS = {"js_divergence": "gap", "llc_distance": "llc_gap"}
+Distances = dict[tuple[str, str | None, str | None], tuple[float, float]]  # (metric, split, layer) -> value, stderr
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A measured checkpoint. `at` holds its phase, epoch and repeat; `llc` its estimates by split and layer."""
+
+    at: Row
+    checkpoint: Checkpoint
+    llc: Mapping[str, Mapping[str, Estimate]]
+
+
+class Comparison:
+    """Unlearning has to beat doing nothing, and cannot be told from it inside the floor between retrainings."""
+
+    def __init__(self, lab: Lab, original: Snapshot, retrained: Sequence[Snapshot]) -> None:
+        self.lab, self.original, self.retrained = lab, original, retrained
+        self.do_nothing = [self._between(original, other) for other in retrained]
+        pairs = itertools.combinations(range(len(retrained)), 2)
+        self.floor = {(i, j): self._between(retrained[i], retrained[j]) for i, j in pairs}
+
+    def reference_rows(self) -> Iterator[Row]:
+        """The original against each retraining, and each retraining against the mean of the others."""
+        for i, (other, distances) in enumerate(zip(self.retrained, self.do_nothing, strict=True)):
+            yield from _rows(replace(self.original.at, against="retrained", repeat=other.at.repeat), distances)
+            to_the_rest = _mean([found for pair, found in self.floor.items() if i in pair])
+            yield from _rows(replace(other.at, against="retrained"), to_the_rest)
+
+    def rows(self, changed: Snapshot) -> Iterator[Row]:
+        yield from _rows(replace(changed.at, against="original"), self._between(changed, self.original))
+        to_retrained = [self._between(changed, other) for other in self.retrained]
+        at = replace(changed.at, against="retrained")
+        for other, distances in zip(self.retrained, to_retrained, strict=True):
+            yield from _rows(replace(at, repeat=other.at.repeat), distances)
+        means = {
+            "": _mean(to_retrained),
+            "_do_nothing": _mean(self.do_nothing),
+            "_floor": _mean([*self.floor.values()]),
+        }
+        for suffix, mean in means.items():
+            for (metric, split, layer), found in mean.items():
+                if metric in _GAPS and (metric, split, layer) in means[""]:
+                    yield from _rows(at, {(_GAPS[metric] + suffix, split, layer): found})
+
+    def _between(self, a: Snapshot, b: Snapshot) -> Distances:
+        found = measure_distances(self.lab, a.checkpoint, b.checkpoint)
+        distances: Distances = {("js_divergence", split, None): tuple(pair) for split, pair in found["js"].items()}
+        distances |= {("weight_cosine", None, layer): (value, math.nan) for layer, value in found["cosine"].items()}
+        for split in (split for split in a.llc if split in b.llc):
+            steps = [a.llc[split][layer].value - b.llc[split][layer].value for layer in a.llc[split] if layer != "all"]
+            distances["llc_distance", split, None] = math.sqrt(np.mean(np.square(steps))), math.nan
+        return distances
+
+
+def _mean(many: Sequence[Distances]) -> Distances:
+    """All are measured on the same rows, so their errors are averaged too, and do not shrink."""
+    return {key: tuple(np.mean([one[key] for one in many], axis=0).tolist()) for key in (many[0] if many else ())}
+
+
+def _rows(at: Row, distances: Distances) -> Iterator[Row]:
+    for (metric, split, layer), (value, stderr) in distances.items():
+        health = None if math.isfinite(value) else "diverged"
+        yield replace(at, metric=metric, split=split, layer=layer, value=value, stderr=stderr, health=health)

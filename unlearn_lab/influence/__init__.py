@@ -1,0 +1,1 @@
+"""Influence functions: solvers and scores, in plain PyTorch."""

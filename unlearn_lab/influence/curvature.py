@@ -1,0 +1,102 @@
+"""Gradients and curvature products of a model's mean loss, on flat parameter vectors. No matrix is ever formed."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector
+
+from unlearn_lab.errors import UserError
+from unlearn_lab.models.objective import Objective
+from unlearn_lab.models.rows import Batch, Rows
+
+_TOKENS_AT_ONCE = 1024  # second derivatives keep several copies of a language model's logits
+
+
+class Curvature:
+    def __init__(self, objective: Objective, names: Sequence[str]) -> None:
+        self.objective = objective
+        self.parameters = [objective.model.get_parameter(name).requires_grad_() for name in names]
+        self.device = self.parameters[0].device
+
+    def mean(self, rows: Rows, of_batch: Callable[[Batch], Tensor]) -> Tensor:
+        """The mean over rows of something that `of_batch` sums over a batch."""
+        batches = rows.batches(self.device, _TOKENS_AT_ONCE)
+        total = of_batch(next(batches))
+        for batch in batches:
+            total += of_batch(batch)
+        return total / len(rows)
+
+    def gradient(self, batch: Batch) -> Tensor:
+        return _flat(_grad([self._losses(batch).sum()], self.parameters))
+
+    def hessian(self, vector: Tensor, batch: Batch) -> Tensor:
+        """The Hessian of the batch's summed loss, times `vector`."""
+        gradients = _grad([self._losses(batch).sum()], self.parameters, create_graph=True)
+        return _flat(_grad(gradients, self.parameters, self._split(vector)))
+
+    def gauss_newton(self, vector: Tensor, batch: Batch) -> Tensor:
+        """As `hessian`, with the model's output z taken as linear in the parameters: `J^T (d2 loss / dz2) J vector`.
+
+        What the loss takes from the parameters directly, such as a weight penalty, keeps its own curvature.
+        """
+        outputs: list[Tensor] = []
+        cuts: list[Tensor] = []
+
+        def cut(_module: nn.Module, _inputs: Any, output: Any) -> Any:
+            value = getattr(output, "logits", output)
+            if not (isinstance(value, Tensor) and value.requires_grad):
+                return output
+            outputs.append(value)
+            cuts.append(value.detach().requires_grad_())
+            if value is output:
+                return cuts[-1]
+            output.logits = cuts[-1]
+            return output
+
+        with self.objective.model.register_forward_hook(cut):
+            loss = self._losses(batch).sum()
+        direction, leaves = self._split(vector), [*cuts, *self.parameters]
+        slopes = _grad([loss], leaves, create_graph=True)
+        bent = _grad(slopes, leaves, [*self._along(outputs, direction), *direction])
+        return _flat(_grad(outputs, self.parameters, bent[: len(cuts)])) + _flat(bent[len(cuts) :])
+
+    def slopes(self, rows: Rows, vector: Tensor) -> Tensor:
+        """[rows]: each row's gradient dotted with `vector`, without forming any row's gradient."""
+        direction = self._split(vector)
+        return rows.map(lambda batch: self._along([self._losses(batch)], direction)[0], self.device, _TOKENS_AT_ONCE)
+
+    def _along(self, outputs: Sequence[Tensor], direction: Sequence[Tensor]) -> list[Tensor]:
+        """The forward-mode derivative `J direction`, as the derivative in u of `(J^T u) . direction`."""
+        probes = [torch.zeros_like(output, requires_grad=True) for output in outputs]
+        return _grad(_grad(outputs, self.parameters, probes, create_graph=True), probes, direction)
+
+    def _losses(self, batch: Batch) -> Tensor:
+        losses = self.objective(batch)
+        if not losses.requires_grad:
+            raise UserError(
+                "The loss does not depend on the chosen parameters. It must use the model that it is passed."
+            )
+        return losses
+
+    def _split(self, vector: Tensor) -> list[Tensor]:
+        pieces = vector.split([parameter.numel() for parameter in self.parameters])
+        return [piece.view_as(parameter) for piece, parameter in zip(pieces, self.parameters, strict=True)]
+
+
+def _grad(
+    outputs: Sequence[Tensor], inputs: Sequence[Tensor], upstream: Sequence[Tensor] = (), create_graph: bool = False
+) -> list[Tensor]:
+    """`torch.autograd.grad`, with zeros for whatever is constant."""
+    pairs = zip(outputs, upstream or [torch.ones_like(output) for output in outputs], strict=True)
+    live = [(output, weight) for output, weight in pairs if output.requires_grad]
+    if not (live and inputs):
+        return [torch.zeros_like(tensor) for tensor in inputs]
+    ends, weights = zip(*live, strict=True)
+    found = torch.autograd.grad(ends, inputs, weights, retain_graph=True, create_graph=create_graph, allow_unused=True)
+    return [torch.zeros_like(tensor) if part is None else part for tensor, part in zip(inputs, found, strict=True)]
+
+
+def _flat(tensors: Iterable[Tensor]) -> Tensor:
+    return parameters_to_vector(tensor.contiguous() for tensor in tensors)

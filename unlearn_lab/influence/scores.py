@@ -1,0 +1,131 @@
+"""Influence scores: `grad L(target)^T (H + damping I)^-1 grad L(z) / n`.
+
+That is the predicted rise in the mean target loss if row z is removed from training.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
+
+from unlearn_lab import seeds
+from unlearn_lab.errors import UserError, notify
+from unlearn_lab.influence import solvers
+from unlearn_lab.influence.curvature import Curvature
+from unlearn_lab.influence.settings import Solver
+from unlearn_lab.models.objective import Loss, Objective
+from unlearn_lab.models.rows import Rows
+from unlearn_lab.models.speedups import shadow
+from unlearn_lab.models.tasks import task_for
+
+ROUGH_RESIDUAL = 0.05
+
+
+@dataclass(frozen=True)
+class Influence:
+    scores: np.ndarray
+    residual: float  # |(H + damping I) x - b| / |b| over all training rows; NaN for `identity`, which solves nothing
+
+
+def influence_scores(
+    model: nn.Module,
+    train: Any,
+    target: Any,
+    loss: Loss | None = None,
+    solver: Literal["cg", "lissa", "identity"] = "cg",
+    damping: float = 3e-3,
+    *,
+    parameters: Iterable[str] | None = None,
+    **options: Any,
+) -> np.ndarray:
+    """One score for each row of `train`: positive where removing the row would raise the mean loss on `target`.
+
+    `parameters` are names or patterns such as `classifier.*`; by default, all that require a gradient. `options` are
+    the other fields of `Solver`. A rough solve gives a warning with its residual, and a diverged one an error.
+    """
+    found = influence(model, train, target, Solver(solver, damping, **options), loss, parameters)
+    warn_if_rough(found.residual)
+    return found.scores
+
+
+def warn_if_rough(residual: float) -> None:
+    if residual > ROUGH_RESIDUAL:
+        notify(f"The influence solve stopped at a relative residual of {residual:.2f}, so the scores are approximate.")
+
+
+@torch.inference_mode(False)
+@torch.enable_grad()
+def influence(
+    model: nn.Module,
+    train: Any,
+    target: Any,
+    solver: Solver,
+    loss: Loss | None = None,
+    parameters: Iterable[str] | None = None,
+    progress: solvers.Progress = lambda share: None,
+) -> Influence:
+    names = matching(model, parameters)
+    train, target = (Rows.collect(rows, text=loss is None) for rows in (train, target))
+    model = shadow(model)
+    curvature = Curvature(Objective(model, loss or task_for(model).plain().row_loss), names)
+    with sdpa_kernel(SDPBackend.MATH):  # the fused kernels have no second derivative
+        b = curvature.mean(target, curvature.gradient)
+        if not 0 < b.norm() < math.inf:
+            raise UserError(f"The target's gradient has norm {b.norm():g}, so no row has a defined influence on it.")
+        x, residual = (b, math.nan) if solver.name == "identity" else _solve(curvature, train, b, solver, progress)
+        scores = curvature.slopes(train, x).double().numpy() / len(train)
+    if not np.isfinite(scores).all():
+        raise UserError(f"Training row {np.isfinite(scores).argmin()} has no finite influence score. Check its loss.")
+    return Influence(scores, residual)
+
+
+def matching(model: nn.Module, patterns: Iterable[str] | None) -> list[str]:
+    if patterns is None:
+        names = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
+    else:
+        known, names = list(dict(model.named_parameters())), []
+        for pattern in [patterns] if isinstance(patterns, str) else patterns:
+            if not (found := [name for name in known if fnmatchcase(name, pattern)]):
+                raise UserError(f"No parameter matches {pattern!r}. They run from {known[0]} to {known[-1]}.")
+            names += found
+    if not names:
+        raise UserError("There are no parameters to take the influence over.")
+    return list(dict.fromkeys(names))
+
+
+def _solve(
+    curvature: Curvature, train: Rows, b: Tensor, solver: Solver, progress: solvers.Progress
+) -> tuple[Tensor, float]:
+    matrix = curvature.gauss_newton if solver.name == "cg" else curvature.hessian
+
+    def product(vector: Tensor, rows: Rows = train) -> Tensor:
+        return curvature.mean(rows, partial(matrix, vector)).add_(vector, alpha=solver.damping)
+
+    if solver.name == "cg":
+        x = solvers.conjugate(product, b, solver.tolerance, solver.iterations, progress)
+    else:
+        rng = np.random.default_rng(seeds.derive(solver.seed, "lissa"))
+
+        def sampled(vector: Tensor) -> Tensor:
+            return product(
+                vector, train.take(rng.choice(len(train), min(solver.batch_size, len(train)), replace=False))
+            )
+
+        scale = solver.scale or solvers.safe_scale(sampled, b)
+        if solver.depth is None:
+            depth = math.ceil(min(solvers.MOST_LISSA_STEPS, 500 + 10 * scale / max(solver.damping, 1e-12)))
+            x = solvers.lissa(sampled, b, scale, depth, depth // 2, progress)
+        else:
+            x = solvers.lissa(sampled, b, scale, len(train) if solver.depth == "rows" else solver.depth, 1, progress)
+    residual = float((product(x) - b).norm() / b.norm())
+    if not residual < 1:
+        remedy = "Raise the damping" + (" or the scale." if solver.name == "lissa" else ".")
+        raise UserError(f"The {solver.name} solve diverged: its relative residual is {residual:.3g}. {remedy}")
+    return x, residual

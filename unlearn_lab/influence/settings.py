@@ -1,0 +1,34 @@
+"""The settings of an influence solve."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from unlearn_lab.errors import require
+
+
+@dataclass(frozen=True)
+class Solver:
+    """`cg` reads `tolerance` and `iterations`. `lissa` reads the rest.
+
+    With no `scale`, LiSSA estimates a stable one. With no `depth`, it picks one and averages the later half of its
+    iterates; given a depth (`rows`: as many steps as there are training rows), it returns the last iterate.
+    """
+
+    name: Literal["cg", "lissa", "identity"] = "cg"
+    damping: float = 3e-3
+    tolerance: float = 1e-4
+    iterations: int = 200
+    scale: float | None = None
+    depth: int | Literal["rows"] | None = None
+    batch_size: int = 8
+    seed: int = 0
+
+    def __post_init__(self) -> None:
+        require("solver", self.name, self.name in ("cg", "lissa", "identity"), "'cg', 'lissa' or 'identity'")
+        require("damping", self.damping, 0 <= self.damping < math.inf, "zero or a positive number")
+        require("tolerance", self.tolerance, 0 < self.tolerance < 1, "between 0 and 1")
+        require("scale", self.scale, self.scale is None or 0 < self.scale < math.inf, "a positive number")
+        for name in ("iterations", "batch_size", *(() if self.depth in (None, "rows") else ("depth",))):
+            value = getattr(self, name)
+            require(name, value, isinstance(value, int) and value > 0, "a whole number from 1")

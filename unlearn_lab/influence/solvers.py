@@ -1,0 +1,58 @@
+"""Solving `(H + damping I) x = b` from products with H alone."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from unlearn_lab.errors import UserError
+
+Product = Callable[[Tensor], Tensor]  # includes the damping
+Progress = Callable[[float], None]
+MOST_LISSA_STEPS = 5000  # where the depth is left to the solver
+
+
+def conjugate(product: Product, b: Tensor, tolerance: float, iterations: int, progress: Progress) -> Tensor:
+    """Conjugate gradients in the form that minimises the residual, so that stopping early never makes it worse."""
+    x, residual = torch.zeros_like(b), b.clone()
+    direction, bent_direction, energy = torch.zeros_like(b), torch.zeros_like(b), 1.0
+    for _ in range(iterations):
+        if residual.norm() <= tolerance * b.norm():
+            break
+        bent = product(residual)
+        before, energy = energy, _dot(residual, bent)
+        if not energy > 0:
+            raise UserError("The cg solve diverged: the curvature is not positive. Raise the damping.")
+        direction = residual + energy / before * direction
+        bent_direction = bent + energy / before * bent_direction
+        step = energy / _dot(bent_direction, bent_direction)
+        x += step * direction
+        residual -= step * bent_direction
+        progress(1 / iterations)
+    return x
+
+
+def lissa(sampled: Product, b: Tensor, scale: float, depth: int, averaged: int, progress: Progress) -> Tensor:
+    """`x <- x + (b - sampled(x)) / scale`, each product on a fresh batch. Returns the mean of the last iterates."""
+    x, total = b / scale, torch.zeros_like(b)
+    for step in range(depth):
+        x += (b - sampled(x)) / scale
+        if step >= depth - averaged:
+            total += x
+        if step % 100 == 0 and not torch.isfinite(x).all():
+            return x
+        progress(1 / depth)
+    return total / averaged
+
+
+def safe_scale(sampled: Product, start: Tensor) -> float:
+    """Twice the largest stretch seen in a power iteration on changing batches."""
+    vector, largest = start, 0.0
+    for _ in range(30):
+        vector = sampled(vector / vector.norm())
+        largest = max(largest, float(vector.norm()))
+    return 2 * largest
+
+
+def _dot(a: Tensor, b: Tensor) -> float:
+    return float((a * b).sum(dtype=torch.float64))

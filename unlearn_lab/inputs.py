@@ -1,0 +1,87 @@
+"""A model and its data, loaded and tokenised."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import datasets
+from transformers.utils import logging as transformers_logging
+
+from unlearn_lab.config import DataSettings, ModelSettings
+from unlearn_lab.data import encode
+from unlearn_lab.data.documents import Documents, classes_of, load_documents
+from unlearn_lab.errors import UserError, notify
+from unlearn_lab.models import frozen, load
+from unlearn_lab.models.base import Base
+from unlearn_lab.models.rows import Rows
+from unlearn_lab.models.tasks import Task, task_for
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """With a frozen `encoder`, `base` is the head alone."""
+
+    base: Base
+    encoder: Base | None
+    task: Task
+    documents: Documents
+    classes: list[str] | None
+    tokens: dict[str, Rows]
+
+
+def load_inputs(model: ModelSettings, data: DataSettings, corpus: bool, requested: Sequence[int]) -> Inputs:
+    with _no_download_bars():
+        documents = load_documents(data, pretrain=not model.pretrained, corpus=corpus, requested=requested)
+        classes = classes_of(documents) if model.kind == "classifier" else None
+        base, tokenizer = _base(model, data, documents, classes)
+    positions = getattr(base.template.config, "max_position_embeddings", data.max_length)
+    if data.max_length > positions:
+        raise UserError(f"data.max_length={data.max_length} is over the model's {positions} positions. Lower it.")
+    tokens: dict[str, Rows] = {}
+    for role, rows in documents.items():
+        if corpus or role == "pretrain":
+            tokens |= _packed(role, rows.text.tolist(), tokenizer, data)
+            continue
+        labels = None if classes is None else rows.label.map(classes.index).tolist()
+        tokens[role], cut = encode.separate(rows.text.tolist(), labels, tokenizer, data.max_length)
+        if cut:
+            notify(f"{cut:,} of {len(rows):,} {role} rows are cut to data.max_length={data.max_length} tokens.")
+    encoder, base = frozen.split(base) if model.frozen else (None, base)
+    return Inputs(base, encoder, task_for(base.template), documents, classes, tokens)
+
+
+def _packed(role: str, texts: list[str], tokenizer: Any, data: DataSettings) -> dict[str, Rows]:
+    if len(chunks := encode.packed(texts, tokenizer, data.max_length, data.min_length)):
+        return {role: chunks}
+    problem = f"The {role} text has fewer than data.min_length={data.min_length} tokens"
+    if role in ("pretrain", "retain", "forget"):
+        raise UserError(f"{problem}. Lower that, or add text.")
+    if role != "extra":
+        notify(f"{problem}, so that split is not measured.")
+    return {}
+
+
+def _base(
+    model: ModelSettings, data: DataSettings, documents: Documents, classes: list[str] | None
+) -> tuple[Base, Any]:
+    if model.pretrained:
+        return load.language_model(model.name) if classes is None else load.classifier(model.name, len(classes))
+    tokenizer = encode.train_tokenizer(documents["pretrain"].text.tolist(), model.vocabulary)
+    if model.shape and model.shape.of == model.name:
+        config = load.tinystories_config(model.shape.layers, model.shape.width, model.shape.heads)
+    else:
+        config = load.published_config(model.name)
+    return load.untrained(config, tokenizer, data.max_length), tokenizer
+
+
+@contextmanager
+def _no_download_bars() -> Iterator[None]:
+    libraries = [library for library in (transformers_logging, datasets) if library.is_progress_bar_enabled()]
+    for library in libraries:
+        library.disable_progress_bar()
+    try:
+        yield
+    finally:
+        for library in libraries:
+            library.enable_progress_bar()

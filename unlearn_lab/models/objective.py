@@ -1,0 +1,29 @@
+"""A model together with its per-row loss."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+from torch.func import functional_call
+
+from unlearn_lab.errors import UserError
+from unlearn_lab.models.rows import Batch
+
+Loss = Callable[[nn.Module, Batch], Tensor]
+
+
+class Objective(nn.Module):
+    """A model and its per-row loss, which can be evaluated at other weights."""
+
+    def __init__(self, model: nn.Module, loss: Loss) -> None:
+        super().__init__()
+        self.model, self.loss = model, loss
+
+    def forward(self, batch: Batch) -> Tensor:
+        losses, rows = self.loss(self.model, batch), len(next(iter(batch.values())))
+        if not isinstance(losses, Tensor) or losses.shape != (rows,):
+            found = f"shape {tuple(losses.shape)}" if isinstance(losses, Tensor) else type(losses).__name__
+            raise UserError(f"`loss` must return one loss a row, of shape ({rows},), not {found}.")
+        return losses
+
+    def at(self, weights: dict[str, Tensor], batch: Batch) -> Tensor:
+        return functional_call(self, {f"model.{name}": weight for name, weight in weights.items()}, (batch,))

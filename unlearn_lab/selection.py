@@ -1,0 +1,93 @@
+"""Choosing a forget set among the training rows, as steps of the store."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from unlearn_lab import terminal
+from unlearn_lab.code_digest import code_digest
+from unlearn_lab.data import select
+from unlearn_lab.data.documents import warn_of_overlap
+from unlearn_lab.influence.scores import Influence, influence, warn_if_rough
+from unlearn_lab.lab import LOADING, Lab
+from unlearn_lab.stages import Stage, checkpoint_of
+from unlearn_lab.store import Step, digest, write_json, write_text
+
+
+def selection_step(lab: Lab, original: Stage) -> Step:
+    job, train, count = lab.job, lab.inputs.documents["train"], lab.materials.forget_count
+    kind, tail = job.forget.kind, job.forget.tail
+    labels = train.label.tolist() if kind == "class_matched" else []
+    requested = train.index.get_indexer(lab.materials.requested)
+    parents = {"scores": _scores_step(lab, original)} if kind not in ("random", "ids") else {}
+
+    def compute(folder: Path) -> None:
+        if parents:
+            positions = select.ranked(_read(lab, parents["scores"]).scores, count, tail)
+            positions = select.class_matched(labels, positions, job.seed) if labels else positions
+        else:
+            positions = requested if kind == "ids" else select.at_random(len(train), count, job.seed)
+        write_json(folder / "selection.json", {"positions": positions.tolist()})
+
+    settings: dict[str, Any] = {"kind": kind, "count": count, "tail": tail, "rows": len(train), "seed": job.seed}
+    settings |= {"inputs": digest([labels, requested.tolist()]), "code": code_digest(select.__name__)}
+    return Step("selection", settings, compute, parents)
+
+
+def save_forget_set(lab: Lab, path: Path) -> dict[str, Any]:
+    """Write the chosen rows with their text, labels and scores, and return a description of the set."""
+    assert lab.selection is not None
+    train = lab.inputs.documents["train"]
+    chosen = train.iloc[lab.forgotten].assign(score=None)
+    facts: dict[str, Any] = {"rows": len(chosen), "of": len(train)}
+    if scoring := lab.selection.parents.get("scores"):
+        found = _read(lab, scoring)
+        chosen["score"] = found.scores[lab.forgotten]
+        if not math.isnan(found.residual):
+            facts["influence_residual"] = found.residual
+            warn_if_rough(found.residual)
+    if "label" in train:
+        facts["classes"] = dict(Counter(chosen.label).most_common())
+    warn_of_overlap(chosen, train.drop(chosen.index))
+    records = chosen.reset_index(names="row").to_dict("records")
+    write_text(path, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+    return facts
+
+
+def _scores_step(lab: Lab, original: Stage) -> Step:
+    """A score for every training row under the original model. Forget sets of all sizes share it."""
+    job, task = lab.job, lab.inputs.task
+
+    def by_loss() -> Influence:
+        model = lab.load(checkpoint_of(original))
+        with torch.no_grad():
+            losses = lab.rows("train").map(lambda batch: task.row_loss(model, batch), lab.device)
+        return Influence(losses.double().numpy(), math.nan)
+
+    def by_influence() -> Influence:
+        model = lab.inputs.base.load(checkpoint_of(original), lab.device)
+        rows = lab.rows("train"), lab.rows(job.influence.target)
+        with terminal.progress(f"influence, by {job.influence.solver}", 1) as advance:
+            return influence(model, *rows, job.influence.typed(job.seed), None, job.influence.parameters, advance)
+
+    def step(kind: str, score: Callable[[], Influence], roles: list[str], code: str, settings: dict[str, Any]) -> Step:
+        digests, parents = lab.sources(roles)
+        settings |= {"rows": digests, "code": code_digest(code, *LOADING), "device": lab.device.type}
+        parents |= {"original": original.step}
+        return Step(kind, settings, lambda folder: np.savez(folder / "scores.npz", **vars(score())), parents)
+
+    if job.forget.kind == "high_loss":
+        return step("row_loss", by_loss, ["train"], type(task).__module__, {})
+    settings = job.influence.model_dump() | {"seed": job.seed}
+    return step("influence", by_influence, ["train", job.influence.target], influence.__module__, settings)
+
+
+def _read(lab: Lab, step: Step) -> Influence:
+    with np.load(lab.store.get(step).file("scores.npz")) as stored:
+        return Influence(stored["scores"], float(stored["residual"]))
