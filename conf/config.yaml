@@ -81,6 +81,11 @@ evaluation:
   max_targets: 65536
   max_compared_targets: 8192
 
+calibration:
+  phase: finetune
+  step_sizes: [1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4]
+  localizations: [100, 10000]
+
 hydra:
   output_subdir: null
   run:
@@ -96,6 +101,7 @@ hydra:
         python -m unlearn_lab                                        one demo job
         python -m unlearn_lab -m model=1m,8m,28m method=ga,rmu,npo   a sweep
         python -m unlearn_lab model=pythia-14m data=text data.retain=a.jsonl data.forget=b.txt method=npo
+        python -m unlearn_lab calibrate model=8m                     find the sampler's step size and localization
 
       Choose with GROUP=OPTION:
 

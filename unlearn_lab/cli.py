@@ -49,7 +49,8 @@ def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
 
 
 def _launch(arguments: list[str]) -> int:
-    parsed = parse(arguments)
+    calibrating = arguments[:1] == ["calibrate"]
+    parsed = parse(arguments[calibrating:])
     for_hydra = [*parsed.overrides, *parsed.flags]
     if parsed.help or parsed.hydra_help or parsed.cfg or parsed.info or parsed.shell_completion:
         _hydra_main(lambda config: None, for_hydra)
@@ -60,6 +61,10 @@ def _launch(arguments: list[str]) -> int:
 
     command = uuid.uuid4().hex
     sweep.check(jobs, command)
+    if calibrating:
+        from unlearn_lab.calibrate import calibrate
+
+        return 1 if [job for job in jobs if not calibrate(job, command)] else 0
 
     def task(config: DictConfig) -> None:
         from unlearn_lab.sweep import attempt  # a launcher may run this in another process

@@ -176,6 +176,12 @@ class LLCSettings(Settings):
         return self
 
 
+class CalibrationSettings(Settings):
+    phase: Literal["base", "finetune"]
+    step_sizes: Annotated[tuple[Positive, ...], Field(min_length=1)]
+    localizations: Annotated[tuple[NonNegative, ...], Field(min_length=1)]
+
+
 class TrainerSettings(Settings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
     precision: Literal["auto", "32-true", "bf16-mixed"]
@@ -213,6 +219,7 @@ class Job(Settings):
     retrain: RetrainSettings
     evaluation: EvaluationSettings
     llc: LLCSettings
+    calibration: CalibrationSettings
     trainer: TrainerSettings
     logger: LoggerSettings | None
 

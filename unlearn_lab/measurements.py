@@ -11,6 +11,7 @@ from torch import nn
 
 from unlearn_lab import terminal
 from unlearn_lab.code_digest import code_digest
+from unlearn_lab.config import LLCSettings
 from unlearn_lab.evaluation.compare import js_divergence, weight_cosines
 from unlearn_lab.evaluation.scores import Score, scores
 from unlearn_lab.geometry.estimate import Estimate, load_estimates, save_estimates
@@ -44,16 +45,18 @@ def measure_scores(lab: Lab, subject: Subject, split: str) -> list[Score]:
     return [Score(**score) for score in entry.json("scores.json")]
 
 
-def measure_llc(lab: Lab, subject: Subject, split: str, label: str) -> tuple[dict[str, Estimate], Path]:
+def measure_llc(
+    lab: Lab, subject: Subject, split: str, label: str, settings: LLCSettings, by_block: bool = True
+) -> tuple[dict[str, Estimate], Path]:
     """The LLC of each block and of the whole model, or of a frozen encoder's head, and the file of their traces."""
-    settings, rows = lab.job.llc, lab.rows(split)
+    rows = lab.rows(split)
     sampler = settings.sampler(len(rows) / math.log(len(rows)) if settings.n_beta == "by_size" else settings.n_beta)
     rows = lab.inputs.task.shorten(rows, settings.max_length) if settings.max_length else rows
 
     def compute(folder: Path) -> None:
         with _model(lab, subject) as model, terminal.progress(label, 1) as advance:
-            targets = block_targets(model)
-            targets.append(Target("all" if targets else "head", tuple(dict(model.named_parameters()))))
+            whole = Target("head" if lab.inputs.encoder else "all", tuple(dict(model.named_parameters())))
+            targets = [*block_targets(model), whole] if by_block else [whole]
             estimates = estimate_targets(model, rows, sampler, targets, engine=settings.engine, progress=advance)
         save_estimates(estimates, folder / "traces.npz")
 
@@ -61,6 +64,7 @@ def measure_llc(lab: Lab, subject: Subject, split: str, label: str) -> tuple[dic
     key = {
         "code": code_digest(estimate_targets.__module__, *engine_code),
         "rows": rows.digest,
+        "by_block": by_block,
         "engine": settings.engine,
         "sampler": {name: value for name, value in asdict(sampler).items() if name != "memory_gb"},
     }

@@ -35,16 +35,22 @@ _VERSIONS = (
 )
 
 
-def _pipeline(lab: Lab, record: Recorder) -> str:
-    job, method = lab.job, lab.materials.method
-    finetune, retrain = (FinetuneOnCorpus, RetrainOnCorpus) if job.corpus else (Finetune, Retrain)
-
+def beginning(lab: Lab) -> tuple[Stage | Checkpoint, Stage]:
+    """The base, and the original that is fine-tuned from it. The lab then knows how its forget set is chosen."""
+    job = lab.job
     base: Stage | Checkpoint = lab.inputs.base.start(job.seed)
     if not job.model.pretrained:
         base = Stage(lab, "pretrain", Pretrain, job.pretrain, base)
-    original = Stage(lab, "finetune", finetune, job.finetune, base)
+    original = Stage(lab, "finetune", FinetuneOnCorpus if job.corpus else Finetune, job.finetune, base)
     if not job.corpus:
         lab.selection = selection_step(lab, original)
+    return base, original
+
+
+def _pipeline(lab: Lab, record: Recorder) -> str:
+    job, method, retrain = lab.job, lab.materials.method, RetrainOnCorpus if lab.job.corpus else Retrain
+
+    base, original = beginning(lab)
     retrained = [
         Stage(lab, "retrain", retrain, job.finetune, _with_new_head(lab, base, repeat), repeat=repeat)
         for repeat in range(1, job.retrain.repeats + 1)
@@ -56,7 +62,7 @@ def _pipeline(lab: Lab, record: Recorder) -> str:
     unlearned = Stage(lab, "unlearn", method, job.unlearn, original, lab.materials.arguments, helpers)
     relearned = [Stage(lab, "relearn", Relearn, job.relearn, unlearned)] if job.relearn.epochs else []
 
-    _announce(lab, [base, original, *retrained, *helpers.values(), unlearned, *relearned])
+    announce(lab, [base, original, *retrained, *helpers.values(), unlearned, *relearned])
     if lab.selection:
         record.forget_set()
     record.base(checkpoint_of(base))
@@ -97,7 +103,7 @@ def run_job(job: Job, command: str, position: str = "") -> None:
     terminal.say(f"  measurements: {computed} computed, {found} from the store; {time.monotonic() - started:.0f} s")
 
 
-def _announce(lab: Lab, stages: list[Stage | Checkpoint]) -> None:
+def announce(lab: Lab, stages: list[Stage | Checkpoint]) -> None:
     job = lab.job
     published = f"published weights of {job.model.name} (retraining is exact only if they never saw the forget rows)"
     terminal.say(f"  base: {published if job.model.pretrained else 'pretrained on the spot'}; on {lab.device}")

@@ -98,7 +98,7 @@ class Recorder:
                     rows.append(replace(row, value=score.value, stderr=score.stderr, health=None) if finite else row)
                 if not (sampled and split in SAMPLED):
                     continue
-                estimates, traces = measure_llc(self.lab, subject, split, f"LLC, {label}, {split}")
+                estimates, traces = measure_llc(self.lab, subject, split, f"LLC, {label}, {split}", self.lab.job.llc)
                 self.traces[f"{label}/{end.epoch}/{split}{suffix}"] = traces.relative_to(self.lab.store.root).as_posix()
                 for layer, estimate in estimates.items():
                     rows += _llc_rows(replace(at, split=split, layer=layer), estimate, suffix)

@@ -119,13 +119,11 @@ def _solve(
             )
 
         scale = solver.scale or solvers.safe_scale(sampled, b)
-        if solver.depth is None:
-            depth = math.ceil(min(solvers.MOST_LISSA_STEPS, 500 + 10 * scale / max(solver.damping, 1e-12)))
-            x = solvers.lissa(sampled, b, scale, depth, depth // 2, progress)
-        else:
-            x = solvers.lissa(sampled, b, scale, len(train) if solver.depth == "rows" else solver.depth, 1, progress)
+        enough = math.ceil(min(solvers.MOST_LISSA_STEPS, 500 + 10 * scale / max(solver.damping, 1e-12)))
+        depth = len(train) if solver.depth == "rows" else solver.depth or enough
+        x = solvers.lissa(sampled, b, scale, depth, 1 if solver.scale else math.ceil(depth / 2), progress)
     residual = float((product(x) - b).norm() / b.norm())
     if not residual < 1:
-        remedy = "Raise the damping" + (" or the scale." if solver.name == "lissa" else ".")
+        remedy = "Raise the damping" + (" or the scale, or use cg, which needs no convexity." if solver.name == "lissa" else ".")
         raise UserError(f"The {solver.name} solve diverged: its relative residual is {residual:.3g}. {remedy}")
     return x, residual

@@ -11,8 +11,8 @@ from unlearn_lab.errors import require
 class Solver:
     """`cg` reads `tolerance` and `iterations`. `lissa` reads the rest.
 
-    With no `scale`, LiSSA estimates a stable one. With no `depth`, it picks one and averages the later half of its
-    iterates; given a depth (`rows`: as many steps as there are training rows), it returns the last iterate.
+    Given a `scale`, LiSSA returns its last iterate. Else it estimates a stable one, whose long steps are noisy, and
+    averages the later half of its iterates. `depth="rows"` is a step for each training row; with none it picks one.
     """
 
     name: Literal["cg", "lissa", "identity"] = "cg"

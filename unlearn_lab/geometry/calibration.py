@@ -1,0 +1,40 @@
+"""Choosing a step size and a localization from trials on a grid."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+from unlearn_lab.geometry.estimate import DESCENT_SHARE, HEALTH, Estimate
+
+
+@dataclass(frozen=True)
+class Trial:
+    step_size: float
+    localization: float
+    estimates: Mapping[str, Estimate]  # by split
+
+    @property
+    def state(self) -> str:
+        """The worst health; or `overheated`, where the noise of the batches' gradients raises the loss by itself."""
+        worst = min((estimate.health for estimate in self.estimates.values()), key=HEALTH.index)
+        heated = any(estimate.descent > DESCENT_SHARE * estimate.value for estimate in self.estimates.values())
+        return "overheated" if heated and worst in ("ok", "unconverged") else worst
+
+    @property
+    def healthy(self) -> bool:
+        return self.state in ("ok", "unconverged")
+
+
+def choose(trials: Sequence[Trial]) -> Trial | None:
+    """A healthy trial that keeps clear of instability, since later checkpoints can be sharper than this one.
+
+    Chains that levelled off come first, then the weakest localization, then the longest step.
+    """
+
+    def at_the_edge(trial: Trial) -> bool:
+        longer = [t for t in trials if t.localization == trial.localization and t.step_size > trial.step_size]
+        return not longer or min(longer, key=lambda t: t.step_size).state == "diverged"
+
+    def rank(trial: Trial) -> tuple[bool, bool, float, float]:
+        return at_the_edge(trial), trial.state != "ok", trial.localization, -trial.step_size
+
+    return min((trial for trial in trials if trial.healthy), key=rank, default=None)
