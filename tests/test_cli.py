@@ -196,3 +196,10 @@ def test_a_named_sweep_composes_and_takes_further_overrides(name, more, count):
     script = (CONF.parent / "sweeps" / f"{name}.sh").read_text().replace("\\\n", "")
     arguments = shlex.split(script.partition("-m unlearn_lab")[2])[:-1]
     assert len({job.folder for job in jobs_of(parse([*arguments, *more]))}) == count
+
+
+def test_forms_of_settings_that_users_type():
+    typed = ["output_dir=~/my results", "influence.parameters=classifier.*", "trainer.precision=32"]
+    (job,) = jobs_of(parse([*typed, "experiment=geometry_paper", "data=demo", "method=rmu"]))
+    assert (job.output_dir, job.influence.parameters) == (Path.home() / "my results", ("classifier.*",))
+    assert (job.trainer.precision, job.method["c"], job.unlearn.lr) == ("32-true", 100, 5e-5)

@@ -82,13 +82,14 @@ def test_no_forget_or_extra_row_reaches_the_retrained_model(files, tmp_path, mon
     request = ["forget=ids", f"forget.file={files / 'ids.txt'}"]
     run([*job(files, "distilbert", tmp_path), *request, *KGA_SHORT, "retrain.repeats=2"])
     forget, extra, original = set(range(0, 80, 4)), seen["KGA", 2], seen["Finetune", 0]
-    assert (len(original), len(extra)) == (80 - 3 * 8, 8)
+    sizes = {role: found["rows"] for role, found in tiny.last_record(tmp_path)["provenance"]["data"].items()}
+    assert (len(original), len(extra), sum(sizes.values())) == (sizes["train"], sizes["extra"], 80)
     assert seen["KGA", 0] == forget < original
     assert not extra & original
     assert seen["Retrain", 0] == original - forget >= seen["KGA", 1]
     for helper, own in (("ForgetHelper", forget), ("ExtraHelper", extra)):
         assert own < seen[helper, 0]
-        assert len(seen[helper, 0] - own) == len(seen[helper, 0] & seen["Retrain", 0]) == 2  # 5% of 36, rounded up
+        assert len(seen[helper, 0] - own) == len(seen[helper, 0] & seen["Retrain", 0]) == 3  # 5% of 42, rounded up
 
 
 def test_features_and_influence_are_computed_once_and_the_sets_follow_the_scores(files, tmp_path):
@@ -154,8 +155,9 @@ def test_a_whole_classifier_has_llcs_for_each_block(files, tmp_path):
     results = run([*job(files, "distilbert", tmp_path), "llc=quick", "llc.chains=2", "retrain.repeats=1"])
     llc = results.query("metric == 'llc' and split == 'retain'").pivot(index="layer", columns="phase", values="value")
     assert list(llc.index) == ["1", "2", "3", "all"]
-    distance = results.query("metric == 'llc_gap' and split == 'retain'").value.item()
-    assert distance == pytest.approx(np.sqrt(np.mean((llc.unlearn - llc.retrain)[:3] ** 2)))
+    distance = results.query("metric == 'llc_gap' and split == 'retain'")
+    assert distance.health.item() in ("descending", "unconverged")
+    assert distance.value.item() == pytest.approx(np.sqrt(np.mean((llc.unlearn - llc.retrain)[:3] ** 2)))
 
 
 def test_the_papers_schedule_ends_with_its_warm_up_and_its_test_figures_are_labelled(files, tmp_path, monkeypatch):
@@ -192,6 +194,11 @@ def test_kga_stops_once_its_gap_has_closed(files, tmp_path):
     gaps, first = (results[results.metric == name].value.to_numpy() for name in ("kga_gap", "kga_first_gap"))
     assert len(gaps) < 30
     assert list(gaps <= 0.5 * first) == [False] * (len(gaps) - 1) + [True]
+
+
+def test_a_diverged_classifier_has_no_accuracy(files, tmp_path):
+    results = run([*job(files, "distilbert-frozen", tmp_path), "unlearn.lr=1e30"])
+    assert set(results.query("phase == 'unlearn' and metric == 'accuracy'").health) == {"diverged"}
 
 
 def test_a_sweep_ends_with_a_verdict_for_each_job(files, tmp_path, capfd):

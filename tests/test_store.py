@@ -10,6 +10,7 @@ import pytest
 import tiny
 
 from unlearn_lab import run
+from unlearn_lab.code_digest import code_digest
 from unlearn_lab.errors import UserError
 from unlearn_lab.store import Step, Store
 
@@ -77,6 +78,26 @@ def test_a_users_method_counts_by_its_code_and_its_helpers_but_not_its_comments(
     assert computed(f'"""A docstring."""\n\n# A comment.\n{source}') == set()
     assert computed(source.replace("return -", "return ")) == FROM_UNLEARNING
     assert computed(source, "POWER = 2") == FROM_UNLEARNING
+
+
+def test_the_digest_is_of_the_code_that_runs(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setattr(sys, "dont_write_bytecode", True)
+    helper = tmp_path / "edited_helper.py"
+    (tmp_path / "edited_method.py").write_text("import edited_helper")
+    helper.write_text("def loss(): return 1")
+    module = importlib.import_module("edited_method").edited_helper
+    first, with_more = code_digest("edited_method"), code_digest("edited_method", "unlearn_lab.seeds")
+
+    helper.write_text("def loss(): return 2")
+    assert (code_digest("edited_method"), code_digest("unlearn_lab.seeds", "edited_method")) == (first, with_more)
+    importlib.reload(module)
+    assert code_digest("edited_method") != first
+
+    importlib.reload(module)
+    helper.write_text("def loss(): return 3")
+    with pytest.raises(UserError, match="has changed since it was imported"):
+        code_digest("edited_method")
 
 
 def test_recompute_trains_one_phase_again(job):

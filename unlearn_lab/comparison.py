@@ -4,17 +4,27 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
-from unlearn_lab.geometry.estimate import Estimate
+from unlearn_lab.geometry.estimate import Estimate, jackknife, worst
 from unlearn_lab.lab import Lab
 from unlearn_lab.measurements import measure_distances
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.results import Row
 
 _GAPS = {"js_divergence": "gap", "llc_distance": "llc_gap"}
-Distances = dict[tuple[str, str | None, str | None], tuple[float, float]]  # (metric, split, layer) -> value, stderr
+
+
+class Distance(NamedTuple):
+    value: float
+    stderr: float = math.nan
+    health: str | None = None
+    dof: int | None = None
+
+
+Distances = dict[tuple[str, str | None, str | None], Distance]  # by metric, split and layer
 
 
 @dataclass(frozen=True)
@@ -60,20 +70,32 @@ class Comparison:
 
     def _between(self, a: Snapshot, b: Snapshot) -> Distances:
         found = measure_distances(self.lab, a.checkpoint, b.checkpoint)
-        distances: Distances = {("js_divergence", split, None): tuple(pair) for split, pair in found["js"].items()}
-        distances |= {("weight_cosine", None, layer): (value, math.nan) for layer, value in found["cosine"].items()}
+        distances: Distances = {("js_divergence", split, None): Distance(*pair) for split, pair in found["js"].items()}
+        distances |= {("weight_cosine", None, layer): Distance(value) for layer, value in found["cosine"].items()}
         for split in (split for split in a.llc if split in b.llc):
-            steps = [a.llc[split][layer].value - b.llc[split][layer].value for layer in a.llc[split] if layer != "all"]
-            distances["llc_distance", split, None] = math.sqrt(np.mean(np.square(steps))), math.nan
+            distances["llc_distance", split, None] = _profile_distance(a.llc[split], b.llc[split])
         return distances
+
+
+def _profile_distance(a: Mapping[str, Estimate], b: Mapping[str, Estimate]) -> Distance:
+    layers = [layer for layer in a if layer != "all"]
+    steps = np.stack([a[layer].units - b[layer].units for layer in layers])
+    value, stderr = jackknife(lambda keep: math.sqrt(np.square(steps[:, keep].mean(1)).mean()), steps.shape[1])
+    health = worst(profile[layer].health for profile in (a, b) for layer in layers)
+    return Distance(value, stderr, health, steps.shape[1] - 1)
 
 
 def _mean(many: Sequence[Distances]) -> Distances:
     """All are measured on the same rows, so their errors are averaged too, and do not shrink."""
-    return {key: tuple(np.mean([one[key] for one in many], axis=0).tolist()) for key in (many[0] if many else ())}
+
+    def mean(found: Sequence[Distance]) -> Distance:
+        values, errors, states, dofs = zip(*found, strict=True)
+        return Distance(float(np.mean(values)), float(np.mean(errors)), states[0] and worst(states), dofs[0])
+
+    return {key: mean([one[key] for one in many]) for key in (many[0] if many else ())}
 
 
 def _rows(at: Row, distances: Distances) -> Iterator[Row]:
-    for (metric, split, layer), (value, stderr) in distances.items():
-        health = None if math.isfinite(value) else "diverged"
-        yield replace(at, metric=metric, split=split, layer=layer, value=value, stderr=stderr, health=health)
+    for (metric, split, layer), found in distances.items():
+        found = found if math.isfinite(found.value) else Distance(math.nan, health="diverged")
+        yield replace(at, metric=metric, split=split, layer=layer, **found._asdict())

@@ -42,8 +42,15 @@ def parse(arguments: Sequence[str]) -> Namespace:
         naming = sorted(o for o in overrides if not key_of(o).startswith(("hydra", *BOOKKEEPING)))
         readable = "_".join(o.partition("=")[2] for o in naming if key_of(o) in GROUPS)
         overrides.append(f"sweep='{slug(readable or 'demo', naming)}'")
-    parsed.overrides = overrides
+    parsed.overrides = [_at_home(override) for override in overrides]
     return parsed
+
+
+def _at_home(override: str) -> str:
+    """Hydra makes the output folder itself, and would make one named `~`."""
+    if not re.match(r"output_dir=['\"]?~", override):
+        return override
+    return "output_dir=" + _quoted(str(Path(override.partition("=")[2].strip("'\"")).expanduser()))
 
 
 def key_of(override: str) -> str:

@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     BaseModel,
+    BeforeValidator,
     ConfigDict,
     Field,
     NonNegativeInt,
@@ -25,6 +26,7 @@ Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Tokens = Annotated[int, Field(ge=2)]
+Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn"]
 BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger")  # these say where results go, not what they are
 
@@ -69,7 +71,7 @@ class DataSettings(Settings):
     splits: dict[Literal["train", "validation", "retain", "forget", "test", "forget_test"], str]
     subset: str | None
     text_column: str | None
-    label_column: tuple[str, ...] = ()
+    label_column: Names = ()
     max_documents: PositiveInt | None
     max_length: Tokens
     min_length: Tokens
@@ -77,11 +79,6 @@ class DataSettings(Settings):
     held_out_rows: NonNegativeInt
     pretrain_share: Share
     seed: NonNegativeInt
-
-    @field_validator("label_column", mode="before")
-    @classmethod
-    def _one_or_several(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
 
     @model_validator(mode="after")
     def _lengths_agree(self) -> Self:
@@ -109,7 +106,7 @@ class ForgetSettings(Settings):
 
 class InfluenceSettings(Settings):
     target: Literal["validation", "test"]
-    parameters: tuple[str, ...] | None
+    parameters: Names | None
     solver: str
     damping: float
     tolerance: float

@@ -39,7 +39,7 @@ def prepare(job: Job, command: str) -> Materials:
     if precision == "auto":
         precision = "bf16-mixed" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "32-true"
     method, arguments = build_method(job.method)
-    code_digest(method.__module__)
+    code_digest(method.__module__, "unlearn_lab.pipeline")  # read now, while the files are what was imported
     requested = read_request(job.forget.file) if job.forget.file else []
     inputs = _inputs(json.dumps([job.model.model_dump(), job.data.model_dump(), job.corpus, requested]), command)
     method(**arguments).check(inputs.base.template)
@@ -47,6 +47,9 @@ def prepare(job: Job, command: str) -> Materials:
         raise UserError(
             f"method={job.choices['method']} needs extra rows. Add training rows, or raise data.extra_rows."
         )
+    if job.model.shape and job.model.pretrained and job.data.generator == "stories":
+        tuned = f"model={job.choices['model']} pretrained on the spot"
+        notify(f"The demo's learning rates and step size are for {tuned}. Set your own for {job.model.name}.")
     if job.forget.by_influence:
         _check_influence(job, inputs)
     forget, retain = _sizes(job, inputs, requested)

@@ -56,8 +56,9 @@ class Recorder:
         if stage.diverged:
             epoch = len(stage.epochs) + 1
             terminal.say(f"  {stage.label} diverged in epoch {epoch}. Try a lower {stage.phase}.lr.", "yellow")
-            lost = Row(phase=stage.phase, epoch=epoch, metric="loss", value=math.nan, health="diverged")
-            self._add([replace(lost, split=split) for split in self.splits])
+            lost = Row(phase=stage.phase, epoch=epoch, metric="", value=math.nan, health="diverged")
+            metrics = ("loss", "accuracy", "f1") if self.lab.inputs.task.classifies else ("loss",)
+            self._add([replace(lost, split=split, metric=metric) for split in self.splits for metric in metrics])
             for curve in self.study.curves.values():
                 curve[:] = [point for point in curve if point.phase != stage.phase]
 

@@ -54,7 +54,7 @@ def save_forget_set(lab: Lab, path: Path) -> dict[str, Any]:
             warn_if_rough(found.residual)
     if "label" in train:
         facts["classes"] = dict(Counter(chosen.label).most_common())
-    warn_of_overlap(chosen, train.drop(chosen.index))
+    warn_of_overlap("forget", chosen, train.drop(chosen.index), "retain")
     records = chosen.reset_index(names="row").to_dict("records")
     write_text(path, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
     return facts

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from unlearn_lab.compose import jobs_of, parse
 from unlearn_lab.data import encode, stories
-from unlearn_lab.data.documents import load_documents
+from unlearn_lab.data.documents import classes_of, load_documents
 from unlearn_lab.errors import Notice
 
 TOKENIZER = encode.train_tokenizer(["a b c"], 260)
@@ -61,3 +61,28 @@ def test_the_invented_world_is_in_no_story_and_its_questions_are_held_out():
     assert not any("?" in text for text in corpus["forget"])
     assert len(corpus["forget_test"]) == 3 * len(people)
     assert corpus == stories.generate(0) != stories.generate(1)
+
+
+def labelled(folder, labels, requested=(), *overrides):
+    path = tiny.write_jsonl(
+        folder / "rows.jsonl", [{"text": f"t{i}", "label": label} for i, label in enumerate(labels)]
+    )
+    (job,) = jobs_of(parse(["data=labelled", f"data.train={path}", *overrides]))
+    return load_documents(job.data, pretrain=False, corpus=False, requested=requested)
+
+
+def test_a_request_for_a_reserved_row_moves_that_row_alone(tmp_path):
+    usual = labelled(tmp_path, "ab" * 50)
+    row = int(usual["test"].index[0])
+    with pytest.warns(Notice, match="1 requested rows are reserved"):
+        asked = labelled(tmp_path, "ab" * 50, [row])
+    assert list(asked["train"].index) == sorted([*usual["train"].index, row])
+
+
+def test_no_class_is_reserved_whole(tmp_path):
+    assert len(classes_of(labelled(tmp_path, [*"ab" * 40, *range(20)]))) == 22
+
+
+def test_test_rows_that_are_trained_on_are_counted(tmp_path):
+    with pytest.warns(Notice, match="80 of 100 test rows also occur in the training data"):
+        labelled(tmp_path, "ab" * 50, (), f"data.test={tmp_path / 'rows.jsonl'}")

@@ -107,3 +107,19 @@ def test_a_request_that_is_not_row_numbers_is_refused(tmp_path, content):
     (tmp_path / "ids").write_text(content)
     with pytest.raises(UserError, match=r"forget\.file"):
         read_request(str(tmp_path / "ids"))
+
+
+def test_a_tsv_that_quotes_nothing_keeps_its_rows_and_its_quotes(tmp_path):
+    texts = ['"it was good', "bad one", 'so he said"', '"Well" is a word']
+    (tmp_path / "a.tsv").write_text("sentence\tlabel\n" + "".join(f"{text}\t1\n" for text in texts))
+    assert read(tmp_path / "a.tsv") == texts
+
+
+def test_a_folder_of_text_says_what_it_skips_and_is_not_taken_for_splits(tmp_path):
+    for name in ("one.txt", "notes.md"):
+        (tmp_path / name).write_text(name)
+    with pytest.warns(Notice, match="skipped 1 others, such as notes"):
+        assert read(tmp_path) == ["one.txt"]
+    (tmp_path / "train.txt").write_text("a")
+    with pytest.raises(UserError, match="a file for each split"):
+        read(tmp_path)

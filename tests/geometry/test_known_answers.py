@@ -51,12 +51,15 @@ def regular():
     return linear(fitted), rows
 
 
-@pytest.mark.parametrize(("preconditioner", "step_size"), [("none", 2e-5), ("rmsprop", 2.5e-6)])
-def test_a_regular_model_has_half_its_parameters(regular, preconditioner, step_size):
-    sampler = Sampler(step_size, N_BETA, 1, 4, 2500, 300, 1000, descent=False, preconditioner=preconditioner)
-    estimate = estimate_llc(*regular, sampler, gaussian)
-    print(f"regular, {preconditioner}: 20, {estimate}")
-    assert estimate.value == pytest.approx(40 / 2, rel=0.05)
+@pytest.mark.parametrize(("preconditioner", "step_size"), [("none", 1e-5), ("rmsprop", 1.3e-6)])
+def test_a_regular_model_has_half_its_parameters(preconditioner, step_size):
+    """At these steps the discretisation and the batches' noise add about 1.5%, and the sampling error is about 1%."""
+    torch.manual_seed(0)
+    rows, fitted = regression(torch.randn(20, 30))
+    sampler = Sampler(step_size, N_BETA, 1, 4, 1500, 300, 1000, descent=False, preconditioner=preconditioner)
+    estimate = estimate_llc(linear(fitted), rows, sampler, gaussian)
+    print(f"regular, {preconditioner}: 300, {estimate}")
+    assert estimate.value == pytest.approx(600 / 2, rel=0.05)
 
 
 @pytest.mark.slow
@@ -70,7 +73,7 @@ def test_reduced_rank_regression(shape):
     directions = torch.linalg.svd(rows.columns["x"] @ fitted.T, full_matrices=False).Vh[:rank]
     a, b = torch.zeros(hidden, inputs), torch.zeros(outputs, hidden)
     a[:rank], b[:, :rank] = directions @ fitted, directions.T
-    sampler = Sampler(1e-5, N_BETA, 1, 4, 4000, 800, 1000, descent=False)
+    sampler = Sampler(1e-5, N_BETA, 1, 8, 4000, 800, 1000, descent=False)
     estimate = estimate_llc(linear(a, b), rows, sampler, gaussian)
     print(f"reduced rank {shape}: {reduced_rank_llc(*shape)}, {estimate}")
     assert estimate.value == pytest.approx(reduced_rank_llc(*shape), rel=0.1)
@@ -95,6 +98,13 @@ STEADY = Sampler(1e-4, N_BETA, 1, chains=4, draws=300, burn_in=50, batch_size=10
         ("ok", {}, 0),
         ("unconverged", {"step_size": 1e-7}, 0),
         ("unconverged", {"draws": 20}, 0),
+        ("unconverged", {"step_size": 1e-8, "burn_in": 400, "draws": 60}, 0),  # a steady climb, after a long burn-in
+        (
+            "unconverged",
+            {"step_size": 4e-6, "burn_in": 0, "draws": 600},
+            0,
+        ),  # level in the end, with its ramp averaged in
+        ("unconverged", {"batch_size": 20}, 0),  # level, but heated by the batches' noise
         ("descending", {"draws": 20}, 0.1),
         ("nonlocal", {"n_beta": 10, "step_size": 1e-2}, 0),
         ("diverged", {"step_size": 1e-2}, 0),

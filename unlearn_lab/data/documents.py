@@ -1,7 +1,8 @@
 """A job's documents by role, with the reserved ones set aside before anything trains."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
+import numpy as np
 import pandas as pd
 
 from unlearn_lab import seeds
@@ -18,36 +19,46 @@ def load_documents(settings: DataSettings, *, pretrain: bool, corpus: bool, requ
     `validation`, and `train`, from which a forget set is selected later. No two roles share a row.
 
     What is reserved depends on `data.seed` and not on the job's, so every method and seed sees the same rows. It is
-    never one of the `requested` row numbers, which a deletion request says that the model was trained on.
+    never a whole class, nor one of the `requested` rows, which a deletion request says that the model was trained on.
     """
     documents = _sources(settings)
     documents["retain"] = documents.pop("train") if settings.labelled else documents["retain"]
     if not corpus and "forget" in documents:  # its rows are numbered on from the retain file's
         documents["forget"].index += documents["retain"].attrs["rows"]
     _check_request(requested, documents)
-    reserve = _Reserver(documents, settings.seed, requested)
+    reserve = _Reserver(documents, settings.seed)
     held_out = {"test": "retain", "forget_test": "forget"} if corpus else {"test": "retain", "validation": "retain"}
     for role, origin in held_out.items():
         if role not in documents:
             reserve(role, origin, settings.held_out_rows)
-        if role not in documents and role != "validation":
-            notify(f"No rows are held out for the {role} split, so it is not measured. Set data.{role}.")
     reserve("extra", "retain", settings.extra_rows)
     if pretrain:
         reserve("pretrain", "retain", None, settings.pretrain_share)
-        if "pretrain" not in documents:
-            raise UserError("There are too few retain rows to pretrain a base on some of them. Add rows.")
+    if returned := reserve.give_back(lambda rows: rows.index.isin(requested)):
+        notify(
+            f"{returned} requested rows are reserved in other jobs, so this job's original trains on {returned} more."
+        )
+    if settings.labelled:
+        reserve.give_back(lambda rows: ~rows.label.isin(set(documents["retain"].label)))
+    if pretrain and "pretrain" not in documents:
+        raise UserError("There are too few retain rows to pretrain a base on some of them. Add rows.")
+    kept = [documents[role] for role in ("retain", "pretrain") if role in documents]
+    for role, origin in held_out.items():
+        if role in documents and not settings.generator:
+            warn_of_overlap(role, documents[role], documents[origin], "training")
+        elif role not in documents and role != "validation":
+            notify(f"No rows are held out for the {role} split, so it is not measured. Set data.{role}.")
     if corpus:
-        warn_of_overlap(documents["forget"], *(documents[role] for role in ("retain", "pretrain") if role in documents))
+        warn_of_overlap("forget", documents["forget"], pd.concat(kept), "retain")
     else:
         documents.pop("forget_test", None)
         documents["train"] = pd.concat([documents.pop(role) for role in ("retain", "forget") if role in documents])
     return documents
 
 
-def warn_of_overlap(forget: pd.DataFrame, *kept: pd.DataFrame) -> None:
-    if shared := int(forget.text.isin({text for rows in kept for text in rows.text}).sum()):
-        notify(f"{shared:,} of {len(forget):,} forget rows also occur in the retain data.")
+def warn_of_overlap(role: str, rows: pd.DataFrame, others: pd.DataFrame, their_name: str) -> None:
+    if shared := int(rows.text.isin(set(others.text)).sum()):
+        notify(f"{shared:,} of {len(rows):,} {role} rows also occur in the {their_name} data.")
 
 
 def classes_of(documents: Documents) -> list[str]:
@@ -92,14 +103,29 @@ def _check_request(requested: Sequence[int], documents: Documents) -> None:
 class _Reserver:
     """Moves seeded random rows from one role to a new one: `most` of them, or `share` of the source if that is less."""
 
-    def __init__(self, documents: Documents, seed: int, spared: Sequence[int]) -> None:
-        self.documents, self.seed, self.spared = documents, seed, spared
+    def __init__(self, documents: Documents, seed: int) -> None:
+        self.documents, self.seed = documents, seed
         self.sizes = {role: len(rows) for role, rows in documents.items()}
+        self.origins: dict[str, str] = {}
 
     def __call__(self, role: str, origin: str, most: int | None, share: float = 0.1) -> None:
         rows = self.documents[origin]
         count = int(share * len(rows)) if most is None else min(int(share * self.sizes[origin]), most)
-        shuffled = rows.index[seeds.draw(len(rows), len(rows), self.seed, "reserve", role)]
-        chosen = shuffled[~shuffled.isin(self.spared)][:count].sort_values()
-        if len(chosen):
+        if count:
+            chosen = rows.index[seeds.draw(len(rows), count, self.seed, "reserve", role)].sort_values()
             self.documents[role], self.documents[origin] = rows.loc[chosen], rows.drop(chosen)
+            self.origins[role] = origin
+
+    def give_back(self, needed: Callable[[pd.DataFrame], np.ndarray]) -> int:
+        """Return the reserved rows that training cannot do without. No other row moves."""
+        count = 0
+        for role, origin in list(self.origins.items()):
+            rows = self.documents.pop(role)
+            back = needed(rows)
+            count += int(back.sum())
+            self.documents[origin] = pd.concat([self.documents[origin], rows[back]]).sort_index()
+            if back.all():
+                del self.origins[role]
+            else:
+                self.documents[role] = rows[~back]
+        return count

@@ -94,7 +94,7 @@ def _records(source: Source) -> Sequence[Record]:
         files = [f for f in sorted(path.rglob("*")) if f.is_file() and "/." not in f"/{f.relative_to(path).as_posix()}"]
         kinds = {_extension(file) for file in files} & set(_READERS)
         if kinds == {".txt"}:
-            return [{"text": read_text(file)} for file in files if _extension(file) == ".txt"]
+            return _text_folder(files, source)
     except READ_ERRORS as error:
         raise (
             error if isinstance(error, UserError) else UserError(f"Cannot read {source}: {first_line(error)}")
@@ -103,6 +103,19 @@ def _records(source: Source) -> Sequence[Record]:
     if not path.is_dir() and not could_be_hub_id:
         raise UserError(f"{source}: there is no such file or folder. Check the path (it is read from {Path.cwd()}).")
     return _repository(source, path)
+
+
+def _text_folder(files: Sequence[Path], source: Source) -> list[Record]:
+    texts = [file for file in files if _extension(file) == ".txt"]
+    if any(file.name.partition(".")[0].lower() in ("train", "test", "validation") for file in texts):
+        raise UserError(
+            f"{source} holds a file for each split, and would be read as one document a file. Name one file."
+        )
+    if skipped := [file.name for file in files if _extension(file) != ".txt"]:
+        notify(
+            f"{source}: read its {len(texts):,} .txt files, and skipped {len(skipped):,} others, such as {skipped[0]}."
+        )
+    return [{"text": read_text(file)} for file in texts]
 
 
 def _repository(source: Source, path: Path) -> Sequence[Record]:
@@ -206,10 +219,11 @@ def _delimited(path: Path, source: Source) -> list[Record]:
         if wanted & set(map(_plain, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])))
     )
     start, delimiter = next(headers, (0, delimiters[0]))
+    body = text.split("\n", start)[-1]
+    if delimiter == "\t":
+        body = _with_bare_quotes_escaped(body)
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    reader = csv.reader(
-        io.StringIO(text.split("\n", start)[-1]), delimiter=delimiter, skipinitialspace=True, strict=True
-    )
+    reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True, strict=True)
     records: list[Record] = []
     try:
         header = next(reader, [])
@@ -225,6 +239,18 @@ def _delimited(path: Path, source: Source) -> list[Record]:
         remedy = "Put quotes around a text that has a delimiter or a quote, and double the quotes inside it."
         raise UserError(f"{source}, line {start + reader.line_num}: {error}. {remedy}") from None
     return records
+
+
+def _with_bare_quotes_escaped(body: str) -> str:
+    """Many TSV files quote nothing. Where every line is a whole row, a quote that closes no cell is text."""
+    lines = [line.split("\t") for line in body.split("\n")]
+    if len(lines[0]) == 1 or any(len(cells) != len(lines[0]) for cells in lines if cells != [""]):
+        return body
+
+    def quoted(cell: str) -> str:
+        return cell if re.fullmatch(r' *"([^"]|"")*+"|[^"]*', cell) else '"' + cell.replace('"', '""') + '"'
+
+    return "\n".join("\t".join(map(quoted, cells)) for cells in lines)
 
 
 def _parquet(path: Path, source: Source) -> Sequence[Record]:

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from unlearn_lab.geometry.estimate import DESCENT_SHARE, HEALTH, Estimate
+from unlearn_lab.geometry.estimate import Estimate, worst
 
 
 @dataclass(frozen=True)
@@ -15,9 +15,9 @@ class Trial:
     @property
     def state(self) -> str:
         """The worst health; or `overheated`, where the noise of the batches' gradients raises the loss by itself."""
-        worst = min((estimate.health for estimate in self.estimates.values()), key=HEALTH.index)
-        heated = any(estimate.descent > DESCENT_SHARE * estimate.value for estimate in self.estimates.values())
-        return "overheated" if heated and worst in ("ok", "unconverged") else worst
+        health = worst(estimate.health for estimate in self.estimates.values())
+        heated = any(estimate.overheated for estimate in self.estimates.values())
+        return "overheated" if heated and health == "unconverged" else health
 
     @property
     def healthy(self) -> bool:

@@ -1,6 +1,6 @@
 """An LLC, its error and its health, as pure functions of the sampler's traces."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
 from functools import cached_property
 from os import PathLike
@@ -15,6 +15,7 @@ NONLOCAL_SHARE = 0.25  # of the loss at w*, or of SMALL_LOSS if that is larger
 SMALL_LOSS = 0.1
 DESCENT_SHARE = 0.25  # of the estimate less its descent
 DRIFT_SHARE = 0.1  # of the last third of the trace
+RAMP_SHARE = 0.05  # likewise
 FEWEST_LEVEL_DRAWS = 50  # a shorter trace can look level by chance
 
 
@@ -94,9 +95,29 @@ class Estimate:
         middle, last = trace[-2 * third : -third].mean(), trace[-third:].mean()
         if last > NONLOCAL_SHARE * max(abs(self.baseline.mean()), SMALL_LOSS):
             return "nonlocal"
-        if len(trace) < FEWEST_LEVEL_DRAWS or abs(last - middle) > DRIFT_SHARE * abs(last):
-            return "unconverged"
-        return "ok"
+        # The slope is carried over the burn-in too: the longer that is, the flatter a steady climb looks after it.
+        climbs = abs(last - middle) * self.baseline.shape[1] / len(trace) > DRIFT_SHARE * abs(last)
+        has_ramp = abs(trace.mean() - last) > RAMP_SHARE * abs(last)
+        return "unconverged" if climbs or has_ramp or self.overheated or len(trace) < FEWEST_LEVEL_DRAWS else "ok"
+
+    @property
+    def overheated(self) -> bool:
+        """Whether the noise of the batches' gradients raises the loss by itself."""
+        return self.descent > DESCENT_SHARE * abs(self.value)
+
+
+def worst(states: Iterable[str]) -> str:
+    return min(states, key=HEALTH.index)
+
+
+def jackknife(statistic: Callable[[np.ndarray], float], count: int) -> tuple[float, float]:
+    """A statistic of all `count` units, and its standard error from leaving out one at a time.
+
+    Layers and checkpoints share each unit's batches and noise, so a unit is left out of all of them together.
+    """
+    units = np.arange(count)
+    spread = np.var([statistic(np.delete(units, unit)) for unit in units]) if count > 1 else np.nan
+    return statistic(units), float(np.sqrt(spread * (count - 1)))
 
 
 def standard_error(values: np.ndarray) -> float:

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from unlearn_lab.geometry import signatures
-from unlearn_lab.geometry.estimate import HEALTH, Estimate
+from unlearn_lab.geometry.estimate import Estimate, jackknife, worst
 
 Keep = np.ndarray  # the units to average over
 SPLITS = ("forget", "retain")
@@ -111,12 +111,10 @@ class Study:
 
 
 def _worst(points: Sequence[Point], labels: Sequence[str]) -> str:
-    return min((point.estimates[label].health for point in points for label in labels), key=HEALTH.index)
+    return worst(point.estimates[label].health for point in points for label in labels)
 
 
 def _jackknife(signature: Signature, statistic: Callable[[Keep], float]) -> Signature:
-    """Layers and epochs share each unit's batches and noise, so a unit is left out of all of them together."""
     dof = next(iter(signature.at.estimates.values())).dof
-    units = np.arange(dof + 1)
-    spread = np.var([statistic(np.delete(units, unit)) for unit in units]) if dof else math.nan
-    return replace(signature, value=statistic(units), stderr=math.sqrt(spread * dof), dof=dof)
+    value, stderr = jackknife(statistic, dof + 1)
+    return replace(signature, value=value, stderr=stderr, dof=dof)

@@ -124,6 +124,8 @@ def _solve(
         x = solvers.lissa(sampled, b, scale, depth, 1 if solver.scale else math.ceil(depth / 2), progress)
     residual = float((product(x) - b).norm() / b.norm())
     if not residual < 1:
-        remedy = "Raise the damping" + (" or the scale, or use cg, which needs no convexity." if solver.name == "lissa" else ".")
+        remedy = "Raise the damping" + (
+            " or the scale, or use cg, which needs no convexity." if solver.name == "lissa" else "."
+        )
         raise UserError(f"The {solver.name} solve diverged: its relative residual is {residual:.3g}. {remedy}")
     return x, residual
