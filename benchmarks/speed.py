@@ -31,15 +31,12 @@ def ours(shape, tokens, sampler):
 
 
 def theirs(shape, tokens, sampler):
+    """Its chains run one after another and cost the same, so one is timed for each block."""
     model, rows = tinystories(shape, 32, tokens)
-    ticks = []
+    ticks, ordered = [], [rows[i] for i in sampler.batches(len(rows))[0].flat]
     for target in block_targets(model):
-        for unit in sampler.batches(len(rows)):
-            for _ in sampler.signs:
-                devinterp_chain(
-                    model, [rows[i] for i in unit.flat], target.names, sampler, lambda **_: ticks.append(now())
-                )
-    return np.diff(np.reshape(ticks, (-1, sampler.draws))).mean(1).sum()
+        devinterp_chain(model, ordered, target.names, sampler, lambda **_: ticks.append(now()))
+    return sampler.chains * np.diff(np.reshape(ticks, (-1, sampler.draws))).mean(1).sum()
 
 
 def our_flops(shape, tokens, sampler):
@@ -65,7 +62,7 @@ def matmul_rate():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
-    parser.add_argument("--draws", type=int, default=3)
+    parser.add_argument("--draws", type=int, default=2, help="of which the first is not timed")
     options = parser.parse_args()
     rate = matmul_rate()
     print(f"{hardware()}; matrix products at {rate / 1e9:.0f} GFLOP/s\n")

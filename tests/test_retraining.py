@@ -204,9 +204,9 @@ def test_a_diverged_classifier_has_no_accuracy(files, tmp_path):
 def test_a_sweep_ends_with_a_verdict_for_each_job(files, tmp_path, capfd):
     sweep = ["-m", "method=ga,npo", "forget=random,high_loss", "retrain.repeats=2"]
     assert tiny.command(*job(files, "distilbert-frozen", tmp_path), *sweep) == 0
-    lines = [line for line in capfd.readouterr().out.splitlines() if line.startswith("distilbert-frozen")]
-    assert [line.split()[1:3] for line in lines] == [[m, f] for m in ("ga", "npo") for f in ("random", "high_loss")]
-    assert all(line.rstrip().endswith(("closer", "further", "no change", "cannot tell")) for line in lines)
+    lines = [line for line in capfd.readouterr().out.splitlines() if line.startswith(("ga ", "npo "))]
+    assert [line.split()[:2] for line in lines] == [[m, f] for m in ("ga", "npo") for f in ("random", "high_loss")]
+    assert all(line.rstrip(" )").endswith(("closer", "further", "no change", "cannot tell")) for line in lines)
 
 
 @pytest.mark.parametrize(

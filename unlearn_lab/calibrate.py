@@ -42,7 +42,7 @@ def calibrate(job: Job, command: str) -> bool:
     _print(trials)
     terminal.say(f"Traces and estimates: {folder / 'calibration.png'}")
     if best is None:
-        remedy = "Try shorter steps, a lower llc.n_beta, a larger llc.batch_size, or a checkpoint nearer a minimum."
+        remedy = "For descent, try a lower llc.n_beta, a larger forget set or more fine-tuning; else shorter steps."
         terminal.say(f"No setting was healthy. {remedy}", "red")
     else:
         terminal.say(f"Use: llc.step_size={best.step_size:g} llc.localization={best.localization:g}", "bold")

@@ -24,6 +24,7 @@ from unlearn_lab.errors import UserError, first_line
 
 _PACKAGE = Path(__file__).resolve().parent
 CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / "conf"  # a wheel, or a checkout
+OmegaConf.register_new_resolver("tenth", lambda value: float(f"{float(value) / 10:.12g}"), replace=True)
 GROUPS = ("model", "data", "forget", "method", "llc", "trainer", "logger", "experiment")
 
 

@@ -5,7 +5,7 @@ model:
   kind: classifier
   name: distilbert/distilbert-base-uncased
   frozen: true
-  step_size: 1e-5
+  step_size: 1e-4
   rmu_layer: 3
 finetune: {lr: 3e-4, schedule: linear, weight_decay: 0, clip: 1.0}
 unlearn: {lr: 5e-5}

@@ -1,3 +1,3 @@
 name: EleutherAI/pythia-14m
-step_size: 1e-8
+step_size: 1e-7
 rmu_layer: 3

@@ -53,7 +53,7 @@ def regular():
 
 @pytest.mark.parametrize(("preconditioner", "step_size"), [("none", 1e-5), ("rmsprop", 1.3e-6)])
 def test_a_regular_model_has_half_its_parameters(preconditioner, step_size):
-    """At these steps the discretisation and the batches' noise add about 1.5%, and the sampling error is about 1%."""
+    """The discretisation and the batches' noise add a few percent, and the sampling error is about 1%."""
     torch.manual_seed(0)
     rows, fitted = regression(torch.randn(20, 30))
     sampler = Sampler(step_size, N_BETA, 1, 4, 1500, 300, 1000, descent=False, preconditioner=preconditioner)
@@ -73,7 +73,8 @@ def test_reduced_rank_regression(shape):
     directions = torch.linalg.svd(rows.columns["x"] @ fitted.T, full_matrices=False).Vh[:rank]
     a, b = torch.zeros(hidden, inputs), torch.zeros(outputs, hidden)
     a[:rank], b[:, :rank] = directions @ fitted, directions.T
-    sampler = Sampler(1e-5, N_BETA, 1, 8, 4000, 800, 1000, descent=False)
+    # The spare units spread by diffusion, far more slowly than the rest relaxes: hence the long burn-in.
+    sampler = Sampler(3e-5, N_BETA, 1, 8, 3000, 1500, 2000, descent=False)
     estimate = estimate_llc(linear(a, b), rows, sampler, gaussian)
     print(f"reduced rank {shape}: {reduced_rank_llc(*shape)}, {estimate}")
     assert estimate.value == pytest.approx(reduced_rank_llc(*shape), rel=0.1)

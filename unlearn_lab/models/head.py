@@ -4,6 +4,7 @@ With hidden states h as queries and the output matrix W as keys and values,
 `log p(y) = h . W[y] - logsumexp(h W^T)` and its gradient in h is `W[y] - softmax(h W^T) W`.
 """
 
+import math
 from collections.abc import Iterator
 from typing import Any
 
@@ -59,7 +60,7 @@ class _LogSumExp(torch.autograd.Function):
                 logits = kernels.linear(weight[words], hidden[rows]).to(lse.dtype)
                 logits = _capped(logits if bias is None else logits + bias[words, None], ctx.cap)
                 steepness = _cap_slope(logits, ctx.cap)
-                share = logits.sub_(lse[rows]).exp_()
+                share = _exp_(logits.sub_(lse[rows]))
                 share = share if steepness is None else share.mul_(steepness)
                 d_weight[words] += kernels.linear(share.to(hidden.dtype), scaled.T)
                 if d_bias is not None:
@@ -83,7 +84,7 @@ def _attend_in_tiles(
             steepness = _cap_slope(logits, cap)
             before, peak = peak, torch.maximum(peak, logits.amax(1, keepdim=True))
             rescale = (before - peak).exp_()
-            share = logits.sub_(peak).exp_()
+            share = _exp_(logits.sub_(peak))
             total = torch.addcmul(share.sum(1, keepdim=True), total, rescale)
             if wants_slope:
                 share = share if steepness is None else share.mul_(steepness)
@@ -96,6 +97,10 @@ def _attend_in_tiles(
 def _spans(length: int, like: Tensor) -> Iterator[slice]:
     side = 1024 if like.device.type == "cpu" else 8192  # a tile that stays in a CPU's cache, or fills a GPU
     return (slice(start, start + side) for start in range(0, length, side))
+
+
+def _exp_(x: Tensor) -> Tensor:
+    return x.mul_(math.log2(math.e)).exp2_()  # on a CPU `exp` goes to MKL, which can be several times slower
 
 
 def _capped(logits: Tensor, cap: float | None) -> Tensor:

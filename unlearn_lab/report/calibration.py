@@ -35,10 +35,10 @@ def plot_calibration(table: pd.DataFrame, path: Path) -> None:
             overview.errorbar(
                 rows.step_size, rows.value, rows.stderr, mfc="white", label=f"localization {localization:g}", **look
             )
-            overview.plot(rows.step_size[rows.healthy], rows.value[rows.healthy], linestyle="", **look)
+            overview.plot(rows.step_size[rows.healthy], rows.value[rows.healthy], linestyle="", zorder=3, **look)
             overview.plot(rows.step_size[rows.chosen], rows.value[rows.chosen], "ko", mfc="none", markersize=15)
         overview.set(title=f"{split}: LLC and standard error", xlabel="step size", xscale="log")
-    axes[0, -1].legend(fontsize="small")
+    axes[0, -1].legend(fontsize="small", loc="upper left")
     figure.legend(*axes[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=min(len(steps), 6))
     figure.suptitle("Solid and filled: healthy on every split. Thick and ringed: the choice.", fontsize="medium")
     figure.savefig(path, dpi=130)

@@ -13,7 +13,7 @@ def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
     """The table's columns, a job to a row, and the notes under it."""
     jobs = [rows for _, rows in results.groupby("job", sort=False)]
     columns = {name: [str(rows[name].iloc[0]) for rows in jobs] for name in _telling(results)}
-    cells = [_cells(rows) for rows in jobs]
+    cells = [_cells(rows, bool((results.phase == "relearn").any())) for rows in jobs]
     for header in dict.fromkeys(header for row in cells for header in row):
         columns[header] = [row.get(header, "-") for row in cells]
     if (results.status != "finished").any():
@@ -22,11 +22,11 @@ def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
 
 
 def _telling(results: pd.DataFrame) -> list[str]:
-    """The model, the method, and as few other settings as tell the jobs apart."""
+    """The method, and as few other settings as tell the jobs apart."""
     jobs = results.drop_duplicates("job").astype(str)
     others = list(jobs.columns[jobs.columns.get_loc("status") + 1 :])
-    chosen = ["model", "method"]
-    for name in ("data", "forget", "seed", *sorted(others, key=lambda name: "." in name)):
+    chosen = ["method"]
+    for name in ("model", "data", "forget", "seed", *sorted(others, key=lambda name: "." in name)):
         if len(jobs.drop_duplicates([*chosen, name])) > len(jobs.drop_duplicates(chosen)):
             chosen.append(name)
     return chosen
@@ -37,19 +37,20 @@ def verdict(gap: float, do_nothing: float, floor: float, stderr: float) -> str:
     margin = 0.0 if math.isnan(stderr) else 2 * stderr
     if math.isnan(gap):
         return "-"
-    if do_nothing - floor <= margin:
-        return "cannot tell"
+    if do_nothing - floor <= max(margin, floor):  # the floor rests on few retrainings, and is itself that uncertain
+        return "cannot tell (but further)" if gap > 2 * max(do_nothing, floor) + margin else "cannot tell"
     word = "no change" if abs(gap - do_nothing) <= margin else "closer" if gap < do_nothing else "further"
     return f"{word} (no floor)" if math.isnan(floor) else word
 
 
-def _cells(rows: pd.DataFrame) -> dict[str, str]:
+def _cells(rows: pd.DataFrame, relearned: bool) -> dict[str, str]:
     def ends(metric: str, split: str, phases: Sequence[str], layer: str | None = None) -> str:
         return " > ".join(_number(_last(rows, metric, phase, split, layer)) for phase in phases)
 
-    phases = [phase for phase in _PHASES if phase != "relearn" or (rows.phase == phase).any()]
+    phases = _PHASES[: 2 + relearned]
     metric, kept = ("accuracy", "test") if (rows.metric == "accuracy").any() else ("loss", "retain")
-    cells = {f"forget {metric}\nFT > UL > RL": ends(metric, "forget", phases)}
+    header = " > ".join(("FT", "UL", "RL")[: 2 + relearned])
+    cells = {f"forget {metric}\n{header}": ends(metric, "forget", phases)}
     if (rows.phase == "retrain").any():
         cells["if re-\ntrained"] = ends(metric, "forget", ["retrain"])
     cells[f"{kept} {metric}\nFT > UL"] = ends(metric, kept, phases[:2])
@@ -83,7 +84,8 @@ def _number(rows: pd.DataFrame) -> str:
     value = rows.value.mean()
     if math.isnan(value):
         return "-"
-    text = f"{value:.2f}" if 0.1 <= abs(value) < 10 else f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
+    plain = 0.1 <= abs(value) < 10 or (rows.metric == "accuracy").all()
+    text = f"{value:.2f}" if plain else f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
     return text + "".join(_HEALTH_MARKS.get(health, "") for health in rows.health.dropna().unique())
 
 
@@ -92,6 +94,8 @@ def _notes(results: pd.DataFrame) -> list[str]:
     for pretrained, kind in ((True, "Published base weights"), (False, "Base pretrained on the spot")):
         if models := list(results.model[results["model.pretrained"] == pretrained].unique()):
             notes.append(f"{kind}: {', '.join(models)}.")
+    if (results.metric == "majority_share").any():
+        notes.append("Largest class: its share of the forget set.")
     if (results.metric == "gap").any():
         notes.append(
             "Gap: Jensen-Shannon divergence on the forget rows. FT's is doing nothing; floor: between retrainings."
