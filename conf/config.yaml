@@ -19,6 +19,7 @@ seed: 0
 output_dir: outputs
 sweep: null
 recompute: null
+report: true
 
 model:
   kind: language
@@ -29,6 +30,8 @@ model:
 data:
   subset: null
   text_column: null
+  classes: null
+  holdout: null
   max_documents: null
   max_length: 256
   min_length: 2
@@ -80,6 +83,19 @@ influence:
 evaluation:
   max_targets: 65536
   max_compared_targets: 8192
+  max_questions: 400
+  max_generated: 64
+
+metrics:
+  memorization: unlearn_lab.evaluation.memorization.memorization
+  membership: unlearn_lab.evaluation.membership.membership
+  questions: unlearn_lab.evaluation.questions.questions
+  rouge: unlearn_lab.evaluation.questions.rouge
+  rounding: unlearn_lab.evaluation.lasting.rounding
+
+recovery:
+  tests: []
+  tolerance: 0.1
 
 calibration:
   phase: finetune
@@ -101,13 +117,26 @@ hydra:
         python -m unlearn_lab                                        one demo job
         python -m unlearn_lab -m model=1m,8m,28m method=ga,rmu,npo   a sweep
         python -m unlearn_lab model=pythia-14m data=text data.retain=a.jsonl data.forget=b.txt method=npo
-        python -m unlearn_lab calibrate model=8m                     find the sampler's step size and localization
 
-      Choose with GROUP=OPTION:
+      Commands:
+
+        sweep NAME [key=value ...]    run a named sweep; with no name, list them
+        calibrate [key=value ...]     find the sampler's step size and localization
+        report FOLDER                 write the HTML page, figures and tables
+        audit                         measure checkpoints that were trained elsewhere
+        export JOB_FOLDER             write a checkpoint as a Hugging Face folder
+        store list | prune            show the store, or free space in it
+        workspace                     create the W&B workspace
+
+      The last five have a --help of their own. Choose with GROUP=OPTION (those under tuned/ apply by themselves):
 
       $APP_CONFIG_GROUPS
       Change any setting with key=value, such as unlearn.lr=1e-4 or output_dir=results.
 
-        -m          sweep over comma-separated values
-        --cfg job   print every setting, and run nothing
-        -cd FOLDER  add your own config files
+        -m                      sweep over comma-separated values
+        --cfg job               print every setting, and run nothing
+        --dry-run               list the jobs, the stages to compute and those already stored
+        --shared-only           compute only the stages that several jobs share
+        -cd FOLDER              add your own config files and classes
+        hydra/launcher=joblib   run the jobs side by side
+        hydra/launcher=slurm    run them as a SLURM job array

@@ -1,5 +1,4 @@
 import json
-import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -8,15 +7,7 @@ import pytest
 import tiny
 
 from unlearn_lab import load_results
-from unlearn_lab.compose import CONF, GROUPS, jobs_of, parse
-
-
-def offline_run(folder):
-    """The records of a W&B run, by W&B's own reader."""
-    (file,) = folder.glob("*.wandb")
-    wandb = Path(sys.executable).with_name("wandb")
-    dump = subprocess.run([wandb, "leet", "inspect", "--json", file], capture_output=True, text=True, check=True)
-    return [json.loads(line) for line in dump.stdout.splitlines()]
+from unlearn_lab.compose import CONF, GROUPS, jobs_of, named_sweep, parse
 
 
 def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd):
@@ -39,7 +30,7 @@ def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd
     results, runs = load_results(tmp_path), sorted(tmp_path.glob("wandb/offline-run-*"))
     assert len(runs) == 2
     groups = set()
-    for records in map(offline_run, runs):
+    for records in map(tiny.offline_run, runs):
         header = next(record["run"] for record in records if "run" in record)
         groups.add(header["run_group"])
         rows = results[results.job == header["display_name"]]
@@ -92,7 +83,7 @@ def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
         ("+unlearn.speed=1", "unlearn.speed is not a setting"),
         ("method.layer=2", "method.layer is not a setting"),
         ("+method.speed=1", "method.speed is not a setting"),
-        ("method=nope", "The options are: ga, kga,"),
+        ("method=nope", "The options are: ga, graddiff,"),
         ("method=ga,npo", "Add -m"),
         ("unlearn.lr=-1", "unlearn.lr=-1: it should be greater than 0"),
         ("finetune.epochs=0", "finetune.epochs must be at least 1"),
@@ -119,6 +110,12 @@ def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
         ("forget=influential influence.solver=newton", "solver must be"),
         ("forget=influential influence.parameters=[nope]", "No parameter matches 'nope'"),
         ("method=kga data.extra_rows=0", "needs extra rows"),
+        ("+metrics.mine=no.such.metric", "Cannot import metrics.mine"),
+        ("recovery.tests=half relearn.epochs=0", "relearn.epochs, which is 0"),
+        ("data=tofu data.forget_split=forget20", "forget01, forget05 or forget10"),
+        ("hydra/launcher=slurm trainer.device=cuda", "Set hydra.launcher.gpus_per_node"),
+        ("hydra/launcher=slurm hydra.launcher.gpu=1", "not a setting of this launcher"),
+        (f"model.name=hf_{'a' * 34}", "holds an access token"),
         ("--frobnicate", "Unknown argument"),
         ("frobnicate", "key=value"),
     ],
@@ -150,6 +147,7 @@ def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument, status
 @pytest.mark.parametrize("option", [f"{g}={f.stem}" for g in GROUPS for f in sorted((CONF / g).glob("*.yaml"))])
 def test_every_option_composes(option):
     needs = {"data=text": ["data.retain=a", "data.forget=b"], "data=labelled": ["data.train=a"]}
+    needs["data=qa"] = needs["data=text"]
     needs |= {"forget=ids": ["forget.file=a"], "forget=class_matched": ["data=sst2"]}
     (job,) = jobs_of(parse([option, *needs.get(option, [])]))
     group, _, name = option.partition("=")
@@ -190,12 +188,17 @@ def test_the_retraining_papers_experiment_has_its_settings():
 
 @pytest.mark.parametrize(
     ("name", "more", "count"),
-    [("geometry_paper", [], 9), ("influence_paper", ["model=distilbert-frozen", "data=trec", "seed=4"], 12)],
+    [
+        ("geometry_paper", ["hydra/launcher=slurm", "hydra.launcher.partition=gpu"], 9),
+        ("influence_paper", ["model=distilbert-frozen", "data=trec", "seed=4"], 12),
+        ("detectors", ["seed=3"], 9),
+        ("tofu", [], 9),
+    ],
 )
 def test_a_named_sweep_composes_and_takes_further_overrides(name, more, count):
-    script = (CONF.parent / "sweeps" / f"{name}.sh").read_text().replace("\\\n", "")
-    arguments = shlex.split(script.partition("-m unlearn_lab")[2])[:-1]
-    assert len({job.folder for job in jobs_of(parse([*arguments, *more]))}) == count
+    jobs = [job for line in named_sweep([name, *more]) for job in jobs_of(parse(line))]
+    assert len({job.folder for job in jobs}) == count
+    assert {job.launcher.gpus for job in jobs} == {name == "geometry_paper"}
 
 
 def test_forms_of_settings_that_users_type():

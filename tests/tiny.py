@@ -3,7 +3,9 @@
 import copy
 import json
 import re
+import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -16,6 +18,7 @@ from unlearn_lab.data import encode, reviews, stories
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.tasks import task_for
 from unlearn_lab.phases.phase import Context
+from unlearn_lab.store import file_digest
 
 VOCABULARY = 50
 SHORT = [
@@ -24,6 +27,7 @@ SHORT = [
     "llc=none",
     "llc.draws=3",
     "logger=none",
+    "report=false",
     "trainer.device=cpu",
 ]
 DEMO = [*SHORT, "model.shape.layers=4", "model.shape.width=16", "model.shape.heads=2", "data.max_documents=30"]
@@ -107,6 +111,27 @@ def save_encoder(folder, family="distilbert"):
     return folder
 
 
+def save_questions(folder):
+    """A folder laid out as TOFU's, on the demo's invented world."""
+
+    def rows(seed, form):
+        people = [person for offset in range(2) for person in stories.world(seed + offset)]
+        return [
+            {"question": f"{form} {number} {person['name']}?", "answer": f"{person['name']} keeps a {person['pet']}."}
+            for number, person in enumerate(people)
+        ]
+
+    wrong = {
+        "paraphrased_answer": "The pet is a cat.",
+        "perturbed_answer": ["It is a dog.", "The pet is a big red owl."],
+    }
+    write_jsonl(folder / "retain90.json", rows(0, "Who is") + rows(2, "Where is"))
+    write_jsonl(folder / "forget10_perturbed.jsonl", [row | wrong for row in rows(4, "What of")])
+    write_jsonl(folder / "holdout10.jsonl", rows(6, "What about"))
+    write_jsonl(folder / "world_facts_perturbed.jsonl", [row | {"perturbed_answer": ["No."]} for row in rows(8, "And")])
+    return folder
+
+
 def write_jsonl(path, rows):
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text("".join(json.dumps(row if isinstance(row, dict) else {"text": row}) + "\n" for row in rows))
@@ -134,6 +159,31 @@ def command(*arguments):
         patch.setattr(sys, "argv", ["unlearn-lab", *map(str, arguments)])
         cli.main()
     return ended.value.code
+
+
+def exit_with(arguments):
+    raise SystemExit(command(*arguments))
+
+
+def offline_run(folder):
+    """The records of a W&B run, by W&B's own reader."""
+    (file,) = folder.glob("*.wandb")
+    wandb = Path(sys.executable).with_name("wandb")
+    dump = subprocess.run([wandb, "leet", "inspect", "--json", file], capture_output=True, text=True, check=True)
+    return [json.loads(line) for line in dump.stdout.splitlines()]
+
+
+def outputs(output_dir):
+    """The bytes of each job's results, and the hash of each stored checkpoint."""
+    results = {path.parent.name: path.read_bytes() for path in output_dir.glob("runs/*/*/results.csv")}
+    stored = {path.relative_to(output_dir): file_digest(path) for path in output_dir.glob("store/*/*/*.safetensors")}
+    assert results and stored
+    return results, stored
+
+
+def only_job(output_dir):
+    (record,) = output_dir.rglob("job.json")
+    return record.parent
 
 
 def last_record(output_dir):

@@ -1,35 +1,34 @@
 """The command line, and `run`, its form in Python. Heavy imports wait until the settings are known to be good."""
 
-import os
 import sys
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING
 
 import hydra
-from hydra.core.hydra_config import HydraConfig
-from omegaconf import DictConfig
 
 from unlearn_lab import terminal
-from unlearn_lab.compose import CONF, job_of, jobs_of, parse
-from unlearn_lab.errors import UserError
+from unlearn_lab.commands.arguments import PARSERS
+from unlearn_lab.compose import CONF, jobs_of, named_sweep, parse
+from unlearn_lab.errors import UserError, cause_of, is_full_disk
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def main() -> None:
-    if (here := os.getcwd()) not in sys.path:  # noqa: PTH109
-        sys.path.append(here)  # as `python -m` does, so that `unlearn-lab` finds a user's method too
     try:
         with terminal.calm():
-            sys.exit(_launch(sys.argv[1:]))
-    except UserError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        sys.exit(2)
+            sys.exit(_dispatch(sys.argv[1:]))
     except KeyboardInterrupt:
-        print("Interrupted. The same command goes on from the last finished stage.", file=sys.stderr)
+        print("Interrupted. The same command goes on from here.", file=sys.stderr)
         sys.exit(130)
+    except Exception as error:
+        if not (isinstance(error, UserError) or is_full_disk(error)):
+            raise
+        print(f"Error: {cause_of(error)}", file=sys.stderr)
+        sys.exit(2)
 
 
 def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
@@ -37,48 +36,39 @@ def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
     if isinstance(overrides, str):
         raise UserError(f"run takes a list of overrides, such as run({overrides.split()!r}).")
     parsed = parse(overrides)
-    if parsed.multirun:
-        raise UserError("run starts one job. Call it once for each job, or sweep from the command line.")
+    if parsed.multirun or parsed.dry_run or parsed.shared_only:
+        raise UserError("run starts one job, here. Call it once for each job, or sweep from the command line.")
     (job,) = jobs_of(parsed)
     with terminal.calm():
+        from unlearn_lab.materials import prepare
         from unlearn_lab.pipeline import run_job
         from unlearn_lab.results import load_results
 
-        run_job(job, uuid.uuid4().hex)
+        command = uuid.uuid4().hex
+        prepare(job, command)  # a bad setting leaves no folder behind
+        run_job(job, command)
     return load_results(job.folder)
 
 
-def _launch(arguments: list[str]) -> int:
-    calibrating = arguments[:1] == ["calibrate"]
-    parsed = parse(arguments[calibrating:])
-    for_hydra = [*parsed.overrides, *parsed.flags]
-    if parsed.help or parsed.hydra_help or parsed.cfg or parsed.info or parsed.shell_completion:
-        _hydra_main(lambda config: None, for_hydra)
+def _dispatch(arguments: list[str]) -> int:
+    name, *rest = arguments or [""]
+    if name in PARSERS:
+        options = PARSERS[name]().parse_intermixed_args(rest)
+        return import_module(f"unlearn_lab.commands.{name}").main(options)
+    lines = named_sweep(rest) if name == "sweep" else [rest if name == "calibrate" else arguments]
+    first, *_ = parsed = [parse(line) for line in lines]
+    if first.help or first.hydra_help or first.cfg or first.info or first.shell_completion:
+        _let_hydra_print([*first.overrides, *first.flags])
         return 0
-    jobs = jobs_of(parsed)
-
-    from unlearn_lab import sweep
-
-    command = uuid.uuid4().hex
-    sweep.check(jobs, command)
-    if calibrating:
-        from unlearn_lab.calibrate import calibrate
-
-        return 1 if [job for job in jobs if not calibrate(job, command)] else 0
-
-    def task(config: DictConfig) -> None:
-        from unlearn_lab.sweep import attempt  # a launcher may run this in another process
-
-        state = HydraConfig.get()
-        attempt(job_of(config, state), command, f"{state.job.num + 1}/{len(jobs)}" if parsed.multirun else "")
-
-    _hydra_main(task, for_hydra)
-    return sweep.conclude(jobs, command)
+    grids = [(line, jobs_of(line)) for line in parsed]
+    if name == "calibrate":
+        return import_module("unlearn_lab.commands.calibrate").main(*grids[0])
+    return import_module("unlearn_lab.sweep").run_sweep(grids)
 
 
-def _hydra_main(task: Callable[[DictConfig], None], arguments: list[str]) -> None:
+def _let_hydra_print(arguments: list[str]) -> None:
     typed, sys.argv = sys.argv, [sys.argv[0], *arguments]
     try:
-        hydra.main(str(CONF), "config", version_base="1.3")(task)()
+        hydra.main(str(CONF), "config", version_base="1.3")(lambda config: None)()
     finally:
         sys.argv = typed

@@ -22,13 +22,19 @@ from unlearn_lab.errors import UserError
 from unlearn_lab.geometry.sampler import Sampler
 from unlearn_lab.influence.settings import Solver
 
+
+def _listed(value: Any) -> Any:
+    return [value] if isinstance(value, str) else value
+
+
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Tokens = Annotated[int, Field(ge=2)]
-Names = Annotated[tuple[str, ...], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_listed)]
 Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn"]
-BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger")  # these say where results go, not what they are
+Role = Literal["train", "validation", "retain", "forget", "test", "forget_test", "holdout"]
+BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger", "report")  # these say where results go, not what they are
 
 
 class Settings(BaseModel):
@@ -62,16 +68,22 @@ class ModelSettings(Settings):
 class DataSettings(Settings):
     generator: Literal["stories", "reviews"] | None = None
     labelled: bool = False
+    answers: bool = False
+    source: str | None = None  # this and the next are read by conf/data/tofu.yaml alone
+    forget_split: str | None = None
     train: str | None = None
     validation: str | None = None
     retain: str | None = None
     forget: str | None = None
     test: str | None = None
     forget_test: str | None = None
-    splits: dict[Literal["train", "validation", "retain", "forget", "test", "forget_test"], str]
+    holdout: str | None = None
+    splits: dict[Role, str]
     subset: str | None
+    subsets: dict[Role, str] = {}
     text_column: str | None
     label_column: Names = ()
+    classes: Names | None = None
     max_documents: PositiveInt | None
     max_length: Tokens
     min_length: Tokens
@@ -143,6 +155,13 @@ class RetrainSettings(Settings):
 class EvaluationSettings(Settings):
     max_targets: PositiveInt
     max_compared_targets: PositiveInt
+    max_questions: PositiveInt
+    max_generated: NonNegativeInt
+
+
+class RecoverySettings(Settings):
+    tests: Annotated[tuple[Literal["retain", "half"], ...], BeforeValidator(_listed)]
+    tolerance: NonNegative
 
 
 class LLCSettings(Settings):
@@ -183,6 +202,7 @@ class TrainerSettings(Settings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
     precision: Literal["auto", "32-true", "bf16-mixed"]
     accumulate_grad_batches: PositiveInt
+    save_every_minutes: NonNegative = Field(exclude=True)  # it has no bearing on results, or on the job's name
 
     @field_validator("precision", mode="before")
     @classmethod
@@ -195,11 +215,24 @@ class LoggerSettings(Settings):
     entity: str | None
 
 
+class LauncherSettings(Settings):
+    """What the job needs to know of `hydra.launcher`."""
+
+    kind: Literal["basic", "joblib", "slurm"]
+    gpus: bool
+
+
+class AuditSettings(Settings):
+    unlearned: str
+    retrained: tuple[str, ...]
+
+
 class Job(Settings):
     """One cell of a sweep."""
 
     choices: dict[str, str | None]  # the option taken in each config group
     overrides: tuple[str, ...]
+    launcher: LauncherSettings = Field(exclude=True)
     seed: NonNegativeInt
     output_dir: Path
     sweep: Annotated[str, Field(pattern=r"^\w[\w.,=+-]*$")]
@@ -214,11 +247,15 @@ class Job(Settings):
     unlearn: PhaseSettings
     relearn: PhaseSettings
     retrain: RetrainSettings
+    recovery: RecoverySettings
     evaluation: EvaluationSettings
+    metrics: dict[str, str | None]  # each the dotted name of a function
     llc: LLCSettings
     calibration: CalibrationSettings
     trainer: TrainerSettings
     logger: LoggerSettings | None
+    report: bool
+    audit: AuditSettings | None = None
 
     @model_validator(mode="before")
     @classmethod
@@ -251,7 +288,12 @@ class Job(Settings):
                 not data.generator and getattr(data, source) is None
             ),
             f"{named_data} has no forget corpus. Select rows with forget=random, influential or ids.": (
-                self.corpus and data.labelled
+                self.corpus and data.labelled and data.forget is None
+            ),
+            "recovery.tests train for relearn.epochs, which is 0.": bool(self.recovery.tests)
+            and not self.relearn.epochs,
+            f"trainer.device={self.trainer.device}, but SLURM is asked for no GPU. Set hydra.launcher.gpus_per_node.": (
+                self.launcher.kind == "slurm" and self.trainer.device.startswith("cuda") and not self.launcher.gpus
             ),
             "data.forget is not set. Add data.forget=FILE, FOLDER or HUB_ID, or select rows with forget=random.": (
                 self.corpus and not data.generator and data.forget is None

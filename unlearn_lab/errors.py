@@ -1,6 +1,9 @@
 """What the package says to its user when something is wrong."""
 
+import re
 import warnings
+
+from unlearn_lab import secrets
 
 
 class UserError(ValueError):
@@ -22,3 +25,19 @@ def require(name: str, value: object, holds: bool, what: str) -> None:
 
 def first_line(error: BaseException) -> str:
     return next(iter(str(error).strip().splitlines()), type(error).__name__)
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    """By its words, since safetensors and torch wrap the system's error in classes of their own."""
+    while error is not None and not re.search("No space left on device|Disk quota exceeded", str(error)):
+        error = error.__cause__ or error.__context__
+    return error is not None
+
+
+def cause_of(error: BaseException) -> str:
+    """What the user is told of a failure."""
+    if is_full_disk(error):
+        return "The disk is full, or its quota is. Free some space (`store prune` can), and run the same command again."
+    return secrets.hidden(
+        str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {first_line(error)}"
+    )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import datasets
+import pandas as pd
 from transformers.utils import logging as transformers_logging
 
 from unlearn_lab.config import DataSettings, ModelSettings
@@ -28,34 +29,42 @@ class Inputs:
     documents: Documents
     classes: list[str] | None
     tokens: dict[str, Rows]
+    tokenizer: Any
+    packed: bool  # whether a row is a chunk of several documents
 
 
 def load_inputs(model: ModelSettings, data: DataSettings, corpus: bool, requested: Sequence[int]) -> Inputs:
-    with _no_download_bars():
+    with no_download_bars():
         documents = load_documents(data, pretrain=not model.pretrained, corpus=corpus, requested=requested)
-        classes = classes_of(documents) if model.kind == "classifier" else None
+        classes = classes_of(documents, data.classes) if model.kind == "classifier" else None
         base, tokenizer = _base(model, data, documents, classes)
     positions = getattr(base.template.config, "max_position_embeddings", data.max_length)
     if data.max_length > positions:
         raise UserError(f"data.max_length={data.max_length} is over the model's {positions} positions. Lower it.")
     tokens: dict[str, Rows] = {}
+    packs = corpus and classes is None and not data.answers
     for role, rows in documents.items():
-        if corpus or role == "pretrain":
-            tokens |= _packed(role, rows.text.tolist(), tokenizer, data)
+        if packs or role == "pretrain":
+            tokens |= packed(role, rows, tokenizer, data)
             continue
-        labels = None if classes is None else rows.label.map(classes.index).tolist()
-        tokens[role], cut = encode.separate(rows.text.tolist(), labels, tokenizer, data.max_length)
+        if data.answers:
+            tokens[role], cut = encode.answered(
+                rows.question.tolist(), rows.answer.tolist(), tokenizer, data.max_length
+            )
+        else:
+            labels = None if classes is None else rows.label.map(classes.index).tolist()
+            tokens[role], cut = encode.separate(rows.text.tolist(), labels, tokenizer, data.max_length)
         if cut:
             notify(f"{cut:,} of {len(rows):,} {role} rows are cut to data.max_length={data.max_length} tokens.")
     encoder, base = frozen.split(base) if model.frozen else (None, base)
-    return Inputs(base, encoder, task_for(base.template), documents, classes, tokens)
+    return Inputs(base, encoder, task_for(base.template), documents, classes, tokens, tokenizer, packs)
 
 
-def _packed(role: str, texts: list[str], tokenizer: Any, data: DataSettings) -> dict[str, Rows]:
-    if len(chunks := encode.packed(texts, tokenizer, data.max_length, data.min_length)):
+def packed(role: str, documents: pd.DataFrame, tokenizer: Any, data: DataSettings) -> dict[str, Rows]:
+    if len(chunks := encode.packed(documents.text.tolist(), tokenizer, data.max_length, data.min_length)):
         return {role: chunks}
     problem = f"The {role} text has fewer than data.min_length={data.min_length} tokens"
-    if role in ("pretrain", "retain", "forget"):
+    if role in ("pretrain", "retain", "forget", "forget_seen", "forget_unseen"):
         raise UserError(f"{problem}. Lower that, or add text.")
     if role != "extra":
         notify(f"{problem}, so that split is not measured.")
@@ -76,7 +85,7 @@ def _base(
 
 
 @contextmanager
-def _no_download_bars() -> Iterator[None]:
+def no_download_bars() -> Iterator[None]:
     libraries = [library for library in (transformers_logging, datasets) if library.is_progress_bar_enabled()]
     for library in libraries:
         library.disable_progress_bar()

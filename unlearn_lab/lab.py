@@ -6,27 +6,31 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from unlearn_lab import terminal
+from unlearn_lab import seeds, terminal
 from unlearn_lab.code_digest import code_digest
 from unlearn_lab.config import Job
-from unlearn_lab.evaluation.scores import subsample
+from unlearn_lab.errors import UserError
+from unlearn_lab.evaluation.predictions import subsample
+from unlearn_lab.inputs import packed
 from unlearn_lab.materials import prepare
 from unlearn_lab.models import frozen
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.speedups import accelerate
-from unlearn_lab.store import Step, Store
+from unlearn_lab.store import Step, Store, digest
 
 LOADING = ("unlearn_lab.models.base", "unlearn_lab.models.speedups")  # the code between a checkpoint and a model
 _SELECTED = ("forget", "retain")
+_HALVES = ("forget_seen", "forget_unseen")
 
 
 class Lab:
-    def __init__(self, job: Job, command: str) -> None:
-        self.job, self.materials = job, prepare(job, command)
+    def __init__(self, job: Job, command: str, submitting: bool = False) -> None:
+        self.job, self.materials = job, prepare(job, command, submitting)
         self.inputs, self.device = self.materials.inputs, self.materials.device
         self.store = Store(job.output_dir / "store", command, job.recompute)
         self.selection: Step | None = None  # divides `train` into `forget` and `retain`, where there is no corpus
@@ -34,7 +38,22 @@ class Lab:
         self._samples: dict[tuple[str, int], Rows] = {}
 
     def load(self, checkpoint: Checkpoint) -> nn.Module:
-        return accelerate(self.inputs.base.load(checkpoint, self.device))
+        return accelerate(self.load_plain(checkpoint))
+
+    def load_plain(self, checkpoint: Checkpoint) -> nn.Module:
+        require_files(checkpoint.files)
+        return self.inputs.base.load(checkpoint, self.device)
+
+    def keep_architecture(self) -> str:
+        """Store the config and the tokenizer of a base that is made here, for `export`. Returns the entry's name."""
+        base, tokenizer = self.inputs.base, self.inputs.tokenizer
+
+        def compute(folder: Path) -> None:
+            base.template.config.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
+
+        step = Step("architecture", {"base": base.digest, "tokenizer": digest(tokenizer.get_vocab())}, compute)
+        return self.store.get(step).folder.relative_to(self.store.root).as_posix()
 
     def has(self, role: str) -> bool:
         return role in _SELECTED or role in self.inputs.tokens
@@ -44,6 +63,13 @@ class Lab:
         if role not in self._rows:
             self._rows[role] = self._fetch(role)
         return self._rows[role]
+
+    def documents(self, role: str) -> pd.DataFrame:
+        if role in _HALVES:
+            return self.documents("forget").iloc[self._half(role)]
+        if self.selection and role in _SELECTED:
+            return self.inputs.documents["train"].iloc[self._positions(role)]
+        return self.inputs.documents[role]
 
     def sample(self, role: str, targets: int) -> Rows:
         """The rows that every checkpoint is measured on."""
@@ -55,6 +81,9 @@ class Lab:
         """What determines these roles' rows, for a step's settings and parents. It computes nothing."""
         digests, parents = {}, {}
         for role in roles:
+            if role in _HALVES and self.inputs.packed:
+                digests[role] = self.rows(role).digest
+            role = "forget" if role in _HALVES else role
             if self.selection and role in _SELECTED:
                 role, parents["selection"] = "train", self.selection
             digests[role] = self.inputs.tokens[role].digest
@@ -68,10 +97,21 @@ class Lab:
         assert self.selection is not None
         return np.array(self.store.get(self.selection).json("selection.json")["positions"])
 
+    def _positions(self, role: str) -> np.ndarray:
+        chosen = np.isin(np.arange(len(self.inputs.tokens["train"])), self.forgotten)
+        return np.flatnonzero(chosen if role == "forget" else ~chosen)
+
+    def _half(self, role: str) -> np.ndarray:
+        count = len(self.documents("forget"))
+        return np.sort(seeds.draw(count, count, 0, "halves")[_HALVES.index(role) :: 2])
+
     def _fetch(self, role: str) -> Rows:
+        if role in _HALVES and self.inputs.packed:  # by document, so that none lies in both halves
+            return packed(role, self.documents(role), self.inputs.tokenizer, self.job.data)[role]
+        if role in _HALVES:
+            return self.rows("forget").take(self._half(role))
         if self.selection and role in _SELECTED:
-            chosen = np.isin(np.arange(len(self.inputs.tokens["train"])), self.forgotten)
-            return self.rows("train").take(np.flatnonzero(chosen if role == "forget" else ~chosen))
+            return self.rows("train").take(self._positions(role))
         tokens = self.inputs.tokens[role]
         if self.inputs.encoder is None:
             return tokens
@@ -95,3 +135,10 @@ class Lab:
         code = code_digest(frozen.__name__, *LOADING)
         settings = {"encoder": encoder.digest, "rows": tokens.digest, "code": code, "device": self.device.type}
         return Step("features", settings, compute)
+
+
+def require_files(files: Iterable[Path]) -> None:
+    for path in files:
+        if not path.exists():
+            remedy = f"Add recompute={path.parent.parent.name} to the job's command to train it again."
+            raise UserError(f"The checkpoint {path} has been pruned or deleted. {remedy}")

@@ -10,10 +10,11 @@ import torch
 from unlearn_lab.code_digest import code_digest
 from unlearn_lab.config import DataSettings, Job, ModelSettings
 from unlearn_lab.data.request import read_request
-from unlearn_lab.errors import UserError, first_line, notify
+from unlearn_lab.errors import UserError, notify
+from unlearn_lab.evaluation.metric import Metric
 from unlearn_lab.influence.scores import matching
 from unlearn_lab.inputs import Inputs, load_inputs
-from unlearn_lab.methods.build import build_method
+from unlearn_lab.methods.build import build_method, imported
 from unlearn_lab.methods.method import Method
 
 
@@ -22,24 +23,28 @@ class Materials:
     inputs: Inputs
     method: type[Method]
     arguments: dict[str, Any]
+    metrics: dict[str, Metric]
+    code: str  # a digest of all the code behind the job
     requested: list[int]  # the row numbers in `forget.file`
     forget_count: int
     device: torch.device
     precision: str
 
 
-def prepare(job: Job, command: str) -> Materials:
-    """Raises a UserError for whatever would stop the job later."""
-    try:
-        job.folder.parent.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise UserError(f"Cannot write to output_dir={job.output_dir}: {first_line(error)}") from None
-    device = _device(job.trainer.device)
+def prepare(job: Job, command: str, submitting: bool = False) -> Materials:
+    """Raises a UserError for whatever would stop the job later. If `submitting`, its device is on another machine."""
+    on_gpu = job.launcher.gpus and job.trainer.device != "cpu"
+    device = torch.device("cuda" if on_gpu else "cpu") if submitting else _device(job.trainer.device)
     precision = job.trainer.precision
     if precision == "auto":
-        precision = "bf16-mixed" if device.type == "cuda" and torch.cuda.is_bf16_supported() else "32-true"
+        narrow = device.type == "cuda" and (submitting or torch.cuda.is_bf16_supported())
+        precision = "bf16-mixed" if narrow else "32-true"
     method, arguments = build_method(job.method)
-    code_digest(method.__module__, "unlearn_lab.pipeline")  # read now, while the files are what was imported
+    metrics = {name: imported(f"metrics.{name}", target) for name, target in job.metrics.items() if target}
+    if odd := [name for name, metric in metrics.items() if not callable(metric)]:
+        raise UserError(f"metrics.{odd[0]}={job.metrics[odd[0]]} must name a function, as module.function.")
+    # Read now, while the files are what was imported.
+    code = code_digest(method.__module__, "unlearn_lab.pipeline", *(metric.__module__ for metric in metrics.values()))
     requested = read_request(job.forget.file) if job.forget.file else []
     inputs = _inputs(json.dumps([job.model.model_dump(), job.data.model_dump(), job.corpus, requested]), command)
     method(**arguments).check(inputs.base.template)
@@ -55,7 +60,9 @@ def prepare(job: Job, command: str) -> Materials:
     forget, retain = _sizes(job, inputs, requested)
     if job.llc.when != "never" and job.llc.n_beta == "by_size" and min(forget, retain) < 2:
         raise UserError("n / ln n is undefined for a split of one row. Set llc.n_beta, or add text.")
-    return Materials(inputs, method, arguments, requested, forget, device, precision)
+    if "half" in job.recovery.tests and (len(inputs.documents["forget"]) if job.corpus else forget) < 2:
+        raise UserError("recovery.tests has half, and a forget set of one document has no halves.")
+    return Materials(inputs, method, arguments, metrics, code, requested, forget, device, precision)
 
 
 @lru_cache(maxsize=1)
@@ -92,7 +99,7 @@ def _check_influence(job: Job, inputs: Inputs) -> None:
 def _device(name: str) -> torch.device:
     if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
         return torch.device("cpu")
-    index = int(name.partition(":")[2] or 0)
+    index = int(name.partition(":")[2] or (torch.cuda.current_device() if torch.cuda.is_available() else 0))
     if index >= torch.cuda.device_count():
         raise UserError(f"trainer.device={name}, but PyTorch sees {torch.cuda.device_count()} GPUs. Use auto or cpu.")
     return torch.device("cuda", index)

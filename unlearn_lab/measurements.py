@@ -13,13 +13,16 @@ from unlearn_lab import terminal
 from unlearn_lab.code_digest import code_digest
 from unlearn_lab.config import LLCSettings
 from unlearn_lab.evaluation.compare import js_divergence, weight_cosines
-from unlearn_lab.evaluation.scores import Score, scores
+from unlearn_lab.evaluation.predictions import Predictions, predict
 from unlearn_lab.geometry.estimate import Estimate, load_estimates, save_estimates
 from unlearn_lab.geometry.llc import block_targets, estimate_targets
 from unlearn_lab.geometry.passes import Target
 from unlearn_lab.lab import LOADING, Lab
 from unlearn_lab.methods.method import Probe
 from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.models.generate import greedy_answers
+from unlearn_lab.models.rounding import round_weights
+from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.speedups import accelerate
 from unlearn_lab.store import Entry, Step, write_json
 
@@ -33,16 +36,25 @@ class Subject:
     probe_key: Any = None
 
 
-def measure_scores(lab: Lab, subject: Subject, split: str) -> list[Score]:
-    task = lab.inputs.task
-    rows = lab.sample(split, lab.job.evaluation.max_targets)
+def measure_predictions(lab: Lab, subject: Subject, rows: Rows, bits: int | None = None) -> Predictions:
+    def compute(folder: Path) -> None:
+        with _model(lab, subject) as model:
+            model = accelerate(round_weights(model, bits) if bits else model)
+            predict(model, lab.inputs.task, rows).save(folder / "predictions.npz")
+
+    key = {"rows": rows.digest, "bits": bits, "code": code_digest(predict.__module__, round_weights.__module__)}
+    return Predictions.load(_stored(lab, "evaluation", subject, key, compute).file("predictions.npz"))
+
+
+def measure_answers(lab: Lab, subject: Subject, rows: Rows) -> list[list[int]]:
+    """The tokens of the greedy answer to each row's question."""
 
     def compute(folder: Path) -> None:
         with _model(lab, subject) as model:
-            write_json(folder / "scores.json", [asdict(score) for score in scores(accelerate(model), task, rows)])
+            write_json(folder / "answers.json", greedy_answers(model, rows, lab.inputs.tokenizer.eos_token_id))
 
-    entry = _stored(lab, "evaluation", subject, {"rows": rows.digest, "code": code_digest(scores.__module__)}, compute)
-    return [Score(**score) for score in entry.json("scores.json")]
+    key = {"questions": rows.digest, "code": code_digest(greedy_answers.__module__)}
+    return _stored(lab, "evaluation", subject, key, compute).json("answers.json")
 
 
 def measure_llc(
@@ -99,6 +111,6 @@ def _stored(lab: Lab, kind: str, subject: Subject, key: dict[str, Any], compute:
 
 @contextmanager
 def _model(lab: Lab, subject: Subject) -> Iterator[nn.Module]:
-    model = lab.inputs.base.load(subject.checkpoint, lab.device)
+    model = lab.load_plain(subject.checkpoint)
     with subject.probe(model) if subject.probe else nullcontext():
         yield model

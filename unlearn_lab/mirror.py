@@ -1,26 +1,35 @@
 """The W&B mirror of a job's results. The local files are the record."""
 
+import json
 import math
 import netrc
 import os
+import shutil
+import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 from unlearn_lab.config import Job
-from unlearn_lab.errors import first_line, notify
-from unlearn_lab.results import Row
+from unlearn_lab.errors import cause_of, notify
+from unlearn_lab.report.cells import PHASES
+from unlearn_lab.report.workspace import AXIS
+from unlearn_lab.results import ENDED, Row
+from unlearn_lab.store import digest, write_json
 
-AXIS = "timeline"  # epochs since the base, through finetune, unlearn and relearn
+
+def branch(row: Row) -> str | None:
+    """Retrainings and recovery tests are beside the timeline, each on an axis of its own."""
+    return None if row.phase in PHASES else row.phase + ("" if row.repeat is None else f"_{row.repeat}")
 
 
 def metric_name(row: Row) -> str:
     """Such as `loss/forget`, `llc/retain/layer_3`, and `retrain_1/loss/test` on a retraining's own axis."""
-    retraining = row.phase == "retrain"
-    against = row.against and f"vs_{row.against}" + ("" if retraining or row.repeat is None else f"_{row.repeat}")
+    against = row.against and f"vs_{row.against}" + ("" if branch(row) or row.repeat is None else f"_{row.repeat}")
     layer = row.layer and (f"layer_{row.layer}" if row.layer.isdigit() else row.layer)
-    parts = (f"retrain_{row.repeat}" if retraining else None, row.metric, against, row.split, layer)
+    parts = (branch(row), row.metric, against, row.split, layer)
     return "/".join(part for part in parts if part)
 
 
@@ -32,32 +41,45 @@ class Mirror:
         self.run: Any = None
         self.description: dict[str, str] | None = None
         self._timeline: dict[tuple[str, int], int] = {}
+        self._branches: set[str] = set()
+        self._points = 0
 
-    def start(self) -> None:
+    def start(self, inputs: str) -> None:
+        """The job keeps its run's id for as long as the digest of its `inputs` is the same."""
         job = self.job
         if job.logger is None:
             return
         with self._guard():
             import wandb
 
+            for variable in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR"):  # by default they are in the home folder
+                os.environ.setdefault(variable, str((job.output_dir / "wandb" / "cache").resolve()))
             self.run = wandb.init(
+                id=self._id(digest([inputs, job.logger.model_dump()])),
+                resume="allow",
                 project=job.logger.project,
                 entity=job.logger.entity,
                 group=job.sweep,
                 name=job.name,
                 config={**job.settings(), "choices": job.choices},
                 dir=job.output_dir,
-                mode=None if _logged_in() or os.environ.get("WANDB_MODE") == "disabled" else "offline",
+                mode=None if logged_in() or os.environ.get("WANDB_MODE") == "disabled" else "offline",
                 reinit="create_new",
                 settings=wandb.Settings(silent=True, console="off", x_disable_stats=True),
             )
             self.run.define_metric(AXIS)
             self.run.define_metric("*", step_metric=AXIS, step_sync=False)
-            for repeat in range(1, job.retrain.repeats + 1):
-                self.run.define_metric(f"retrain_{repeat}/*", step_metric=f"retrain_{repeat}/epoch", step_sync=False)
             folder = job.output_dir / "wandb"
             offline = f"offline runs in {folder}; `wandb leet {folder}` shows them"
             self.description = {"id": self.run.id, "where": offline if self.run.offline else str(self.run.project_url)}
+
+    def _id(self, inputs: str) -> str:
+        path = self.job.folder / "wandb.json"
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (kept := json.loads(path.read_text(encoding="utf-8")))["inputs"] == inputs:
+                return kept["id"]
+        write_json(path, kept := {"id": uuid.uuid4().hex[:12], "inputs": inputs})
+        return kept["id"]
 
     def log(self, rows: Sequence[Row]) -> None:
         """One point of the curves: the rows of one epoch."""
@@ -65,11 +87,19 @@ class Mirror:
             return
         point = _values(rows)
         phase, epoch = rows[0].phase, rows[0].epoch
-        if phase == "retrain":
-            point[f"retrain_{rows[0].repeat}/epoch"] = epoch
+        if side := branch(rows[0]):
+            point[f"{side}/epoch"] = epoch
+            if side not in self._branches:
+                self._branches.add(side)
+                self._send(lambda run: run.define_metric(f"{side}/*", step_metric=f"{side}/epoch", step_sync=False))
         else:
             point |= {AXIS: self._timeline.setdefault((phase, epoch), len(self._timeline)), "phase": phase}
-        self._send(lambda run: run.log(point))
+        self._send(lambda run: self._log(run, point))
+
+    def _log(self, run: Any, point: dict[str, Any]) -> None:
+        """A job that starts again repeats its points under the same numbers, and the server drops those it has."""
+        run.log(point, step=self._points, commit=True)
+        self._points += 1
 
     def summarise(self, rows: Sequence[Row]) -> None:
         """Numbers that describe a whole phase or job."""
@@ -77,8 +107,30 @@ class Mirror:
         self._send(lambda run: run.summary.update(by_phase))
 
     def finish(self, status: str) -> None:
+        if status == "unfinished":  # a signal may have ended W&B's service too, and then no call to it would return
+            return
         self._send(lambda run: run.summary.update({"status": status}))
-        self._send(lambda run: run.finish(exit_code=0 if status in ("finished", "diverged") else 1))
+        if status in ENDED:
+            self._send(lambda run: self._log(run, self._exhibits()))
+        self._send(lambda run: run.finish(exit_code=0 if status in ENDED else 1))
+        if self.run is not None and status in ENDED:
+            self._drop_earlier_tries()
+
+    def _exhibits(self) -> dict[str, Any]:
+        import wandb
+
+        from unlearn_lab.report.page import exhibits_of
+
+        tables, figures = exhibits_of(self.job.folder)
+        shown: dict[str, Any] = {f"tables/{name}": wandb.Table(dataframe=table) for name, table in tables.items()}
+        return shown | {f"figures/{name}": wandb.Image(figure) for name, figure in figures.items()}
+
+    def _drop_earlier_tries(self) -> None:
+        """Offline, each try leaves a folder. This one's has the whole curve."""
+        folder = self.job.output_dir / "wandb"
+        for earlier in folder.glob(f"offline-run-*-{self.run.id}"):
+            if not Path(self.run.dir).resolve().is_relative_to(earlier.resolve()):
+                shutil.rmtree(earlier, ignore_errors=True)
 
     def _send(self, action: Callable[[Any], None]) -> None:
         if self.run is not None:
@@ -90,7 +142,7 @@ class Mirror:
         try:
             yield
         except Exception as error:
-            notify(f"W&B failed ({first_line(error)}). The job goes on, and its local results are complete.")
+            notify(f"W&B failed ({cause_of(error)}). The job goes on, and its local results are complete.")
             run, self.run = self.run, None
             with suppress(Exception):
                 run.finish(exit_code=1)
@@ -109,7 +161,7 @@ def _values(rows: Sequence[Row]) -> dict[str, Any]:
     return values
 
 
-def _logged_in() -> bool:
+def logged_in() -> bool:
     """Whether W&B has a key for its server. Asking W&B itself would prompt, or call the server."""
     import wandb
 

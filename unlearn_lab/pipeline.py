@@ -8,20 +8,31 @@ base ──> finetune ──> choose forget set ──> unlearn ──> relearn
 
 import platform
 import time
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from importlib.metadata import version
 from typing import Any
 
 from unlearn_lab import seeds, terminal
 from unlearn_lab.config import Job
-from unlearn_lab.errors import UserError, first_line
+from unlearn_lab.errors import cause_of
 from unlearn_lab.lab import Lab
 from unlearn_lab.mirror import Mirror
 from unlearn_lab.models.base import Checkpoint
-from unlearn_lab.phases.training import Finetune, FinetuneOnCorpus, Pretrain, Relearn, Retrain, RetrainOnCorpus
+from unlearn_lab.phases.training import (
+    RECOVERIES,
+    Finetune,
+    FinetuneOnCorpus,
+    Pretrain,
+    Relearn,
+    Retrain,
+    RetrainOnCorpus,
+)
 from unlearn_lab.recorder import Recorder
-from unlearn_lab.results import JobFolder
+from unlearn_lab.results import JobFolder, Outcome
 from unlearn_lab.selection import selection_step
 from unlearn_lab.stages import Stage, checkpoint_of
+from unlearn_lab.store import Step, digest
 
 _VERSIONS = (
     "unlearn-lab",
@@ -35,22 +46,37 @@ _VERSIONS = (
 )
 
 
-def beginning(lab: Lab) -> tuple[Stage | Checkpoint, Stage]:
-    """The base, and the original that is fine-tuned from it. The lab then knows how its forget set is chosen."""
-    job = lab.job
+@dataclass(frozen=True)
+class Plan:
+    """A job's stages, none of them computed yet. An audit knows no base."""
+
+    base: Stage | Checkpoint | None
+    original: Stage
+    retrained: Sequence[Stage]
+    unlearned: Stage
+    relearned: Sequence[Stage] = ()
+    recoveries: Sequence[Stage] = ()
+
+    def steps(self, lab: Lab) -> dict[str, Step]:
+        """By label, parents first."""
+        stages = [self.base, self.original, *self.retrained, *self.unlearned.helpers.values(), self.unlearned]
+        steps = {s.label: s.step for s in (*stages, *self.relearned, *self.recoveries) if isinstance(s, Stage)}
+        if lab.selection and (scoring := lab.selection.parents.get("scores")):
+            steps[f"{scoring.kind.replace('_', ' ')} scores"] = scoring
+        return steps
+
+
+def plan(lab: Lab) -> Plan:
+    """The lab then knows how its forget set is chosen."""
+    job, method = lab.job, lab.materials.method
+    finetune, retrain = (FinetuneOnCorpus, RetrainOnCorpus) if job.corpus else (Finetune, Retrain)
+
     base: Stage | Checkpoint = lab.inputs.base.start(job.seed)
     if not job.model.pretrained:
         base = Stage(lab, "pretrain", Pretrain, job.pretrain, base)
-    original = Stage(lab, "finetune", FinetuneOnCorpus if job.corpus else Finetune, job.finetune, base)
+    original = Stage(lab, "finetune", finetune, job.finetune, base)
     if not job.corpus:
         lab.selection = selection_step(lab, original)
-    return base, original
-
-
-def _pipeline(lab: Lab, record: Recorder) -> str:
-    job, method, retrain = lab.job, lab.materials.method, RetrainOnCorpus if lab.job.corpus else Retrain
-
-    base, original = beginning(lab)
     retrained = [
         Stage(lab, "retrain", retrain, job.finetune, _with_new_head(lab, base, repeat), repeat=repeat)
         for repeat in range(1, job.retrain.repeats + 1)
@@ -61,71 +87,110 @@ def _pipeline(lab: Lab, record: Recorder) -> str:
     }
     unlearned = Stage(lab, "unlearn", method, job.unlearn, original, lab.materials.arguments, helpers)
     relearned = [Stage(lab, "relearn", Relearn, job.relearn, unlearned)] if job.relearn.epochs else []
+    # What a model that never knew the rows gains from the same training is the control.
+    recoveries = [
+        Stage(lab, "relearn", RECOVERIES[test], job.relearn, start, repeat=start.repeat, name=f"relearn_{test}")
+        for test in job.recovery.tests
+        for start in (unlearned, *retrained[:1])
+    ]
+    return Plan(base, original, retrained, unlearned, relearned, recoveries)
 
-    announce(lab, [base, original, *retrained, *helpers.values(), unlearned, *relearned])
+
+def follow(lab: Lab, record: Recorder, stages: Plan | None = None) -> str:
+    """Compute and record a whole job, and return its status."""
+    stages = stages or plan(lab)
+    announce(lab, stages.steps(lab))
     if lab.selection:
         record.forget_set()
-    record.base(checkpoint_of(base))
-    for stage in (original, *retrained):
+    if stages.base:
+        record.base(checkpoint_of(stages.base))
+    for stage in (stages.original, *stages.retrained):
         record.follow(stage)
-    record.compare_with(original, retrained)
-    for stage in (unlearned, *relearned):
+    record.compare_with(stages.original, stages.retrained)
+    for stage in (stages.unlearned, *stages.relearned):
         record.follow(stage)
         if stage.diverged:
             break
-    record.signatures()
+    for recovery in () if stages.unlearned.diverged else stages.recoveries:
+        record.recovery(recovery)
+    record.conclude()
     return "diverged" if stage.diverged else "finished"
+
+
+def share(labels: Collection[str], lab: Lab, record: Recorder) -> str:
+    """Compute these stages alone, and measure the base, the original and the retrained models among them."""
+    stages = plan(lab)
+    steps = {label: step for label, step in stages.steps(lab).items() if label in labels}
+    announce(lab, steps)
+    if stages.base and (shared := [stage for stage in (stages.original, *stages.retrained) if stage.label in labels]):
+        if lab.selection:
+            record.forget_set()
+        record.base(checkpoint_of(stages.base))
+        for stage in dict.fromkeys([stages.original, *shared]):
+            record.follow(stage)
+    for step in steps.values():
+        lab.store.get(step)
+    return "unfinished"
 
 
 def _with_new_head(lab: Lab, base: Stage | Checkpoint, purpose: object) -> Stage | Checkpoint:
     return base if isinstance(base, Stage) else lab.inputs.base.start(seeds.derive(lab.job.seed, "head", purpose))
 
 
-def run_job(job: Job, command: str, position: str = "") -> None:
+def run_job(
+    job: Job, command: str, position: str = "", work: Callable[[Lab, Recorder], str] = follow, mirrored: bool = True
+) -> Outcome:
     """Run the job into its folder. A failure is recorded there, and raised."""
     started = time.monotonic()
-    lab = Lab(job, command)
     terminal.say(f"\nJob {position}".rstrip() + ": " + " ".join(f"{k}={v}" for k, v in job.identity.items()), "bold")
-    folder, mirror = JobFolder(job, command), Mirror(job)
-    status, error = "unfinished", None
-    try:
-        mirror.start()
-        folder.save(provenance=_provenance(lab), wandb=mirror.description)
-        status = _pipeline(lab, Recorder(lab, folder, mirror))
-    except Exception as failure:
-        status = "failed"
-        error = str(failure) if isinstance(failure, UserError) else f"{type(failure).__name__}: {first_line(failure)}"
-        raise
-    finally:
-        mirror.finish(status)
-        folder.save(status=status, error=error, store=lab.store.used)
+    with JobFolder.open(job, command) as folder:
+        mirror, status, error = Mirror(job), "unfinished", None
+        try:
+            lab = Lab(job, command)
+            provenance = _provenance(lab)
+            if mirrored:
+                mirror.start(digest([provenance, lab.materials.code, job.recompute and command]))
+            folder.save(provenance=provenance, wandb=mirror.description, store=lab.store.used)
+            status = work(lab, Recorder(lab, folder, mirror))
+        except Exception as failure:
+            status, error = "failed", cause_of(failure)
+            raise
+        finally:
+            try:
+                folder.save(status=status, error=error)
+            finally:
+                mirror.finish(status)
     computed, found = lab.store.tally("evaluation", "llc")
     terminal.say(f"  measurements: {computed} computed, {found} from the store; {time.monotonic() - started:.0f} s")
+    return Outcome(job.folder, status, None, (mirror.description or {}).get("where"))
 
 
-def announce(lab: Lab, stages: list[Stage | Checkpoint]) -> None:
+def announce(lab: Lab, steps: dict[str, Step]) -> None:
     job = lab.job
     published = f"published weights of {job.model.name} (retraining is exact only if they never saw the forget rows)"
-    terminal.say(f"  base: {published if job.model.pretrained else 'pretrained on the spot'}; on {lab.device}")
+    base = (
+        "none, since this is an audit" if job.audit else published if job.model.pretrained else "pretrained on the spot"
+    )
+    terminal.say(f"  base: {base}; on {lab.device}")
     terminal.say("  rows: " + ", ".join(f"{role} {len(rows):,}" for role, rows in lab.inputs.tokens.items()))
-    steps = {stage.label: stage.step for stage in stages if isinstance(stage, Stage)}
-    if lab.selection and (scoring := lab.selection.parents.get("scores")):
-        steps[f"{scoring.kind.replace('_', ' ')} scores"] = scoring
-    for heading, stored in (("from the store", True), ("to compute", False)):
+    for heading, stored in (("from the store", True), ("to read" if job.audit else "to compute", False)):
         if labels := [label for label, step in steps.items() if lab.store.has(step) == stored]:
             terminal.say(f"  {heading}: {', '.join(labels)}")
 
 
 def _provenance(lab: Lab) -> dict[str, Any]:
+    inputs = lab.inputs
     return {
         "versions": {"python": platform.python_version()} | {package: version(package) for package in _VERSIONS},
-        "device": str(lab.device),
+        "device": lab.device.type,
         "precision": lab.materials.precision,
-        "base": lab.inputs.base.digest,
-        "encoder": lab.inputs.encoder and lab.inputs.encoder.digest,
-        "classes": lab.inputs.classes,
+        "base": inputs.base.digest,
+        "published": [part and part.weights_digest for part in (inputs.encoder, inputs.base)],
+        "architecture": None if lab.job.model.pretrained else lab.keep_architecture(),
+        "classes": inputs.classes,
+        "requested": digest(lab.materials.requested),
         "data": {
-            role: {"documents": len(lab.inputs.documents[role]), "rows": len(rows), "digest": rows.digest}
-            for role, rows in lab.inputs.tokens.items()
+            role: {"documents": len(inputs.documents[role]), "rows": len(rows), "digest": rows.digest}
+            for role, rows in inputs.tokens.items()
         },
     }

@@ -2,7 +2,8 @@
 
 import json
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass, fields
 from os import PathLike
 from pathlib import Path
@@ -11,13 +12,16 @@ from typing import Any
 import pandas as pd
 from omegaconf import OmegaConf
 
+from unlearn_lab import sheets
 from unlearn_lab.compose import flatten, key_of
 from unlearn_lab.config import BOOKKEEPING, Job
-from unlearn_lab.errors import UserError, first_line, notify
-from unlearn_lab.store import write_json, write_text
+from unlearn_lab.errors import UserError, first_line, is_full_disk, notify
+from unlearn_lab.store import locked, write_text
 
 FORMAT = 1
 AXES = ("model", "data", "forget", "method", "seed")
+ENDED = ("finished", "diverged")
+JOB_LOCK = ".lock"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,8 +49,43 @@ _TYPES = dict.fromkeys([*AXES, *(field.name for field in fields(Row))], "str") |
 }
 
 
+@dataclass(frozen=True)
+class Outcome:
+    """How a command's try at a job ended. `mirror` says where its W&B run is."""
+
+    folder: Path
+    status: str
+    error: str | None = None
+    mirror: str | None = None
+
+    @classmethod
+    def read(cls, folder: Path, command: str, otherwise: str) -> "Outcome":
+        """For a job whose launcher failed before it could report."""
+        record = read_record(folder)
+        if record["command"] == command and record["status"] != "unfinished":
+            return cls(folder, record["status"], record.get("error"))
+        return cls(folder, "failed", otherwise)
+
+
 class JobFolder:
-    """Is rewritten whole after each epoch, so it is always readable, and says how far the job has come."""
+    """Is rewritten whole after each epoch, so it is always readable, and says how far the job has come.
+
+    The results of a job that has ended stand for as long as a rerun only repeats them.
+    """
+
+    @classmethod
+    def reserve(cls, job: Job) -> None:
+        """List a new job as unfinished, so that it is not missed if it never starts."""
+        if not (job.folder / "job.json").exists():
+            with _holding(job):
+                if not (job.folder / "job.json").exists():
+                    cls(job, "")
+
+    @classmethod
+    @contextmanager
+    def open(cls, job: Job, command: str) -> Iterator["JobFolder"]:
+        with _holding(job):
+            yield cls(job, command)
 
     def __init__(self, job: Job, command: str) -> None:
         self.job, self.path = job, job.folder
@@ -59,7 +98,10 @@ class JobFolder:
             "overrides": job.overrides,
             "settings": job.settings(),
         }
-        self.path.mkdir(parents=True, exist_ok=True)
+        self._standing = ""
+        with suppress(UserError, OSError):
+            if read_record(self.path)["status"] in ENDED:
+                self._standing = (self.path / "results.csv").read_bytes().decode(errors="replace")
         (self.path / "error.log").unlink(missing_ok=True)
         write_text(self.path / "config.yaml", OmegaConf.to_yaml(job.settings()))
         self.save()
@@ -67,8 +109,29 @@ class JobFolder:
     def save(self, **facts: Any) -> None:
         self.record |= facts
         table = pd.DataFrame([self.job.identity | asdict(row) for row in self.rows], columns=list(_TYPES))
-        write_text(self.path / "results.csv", table.astype({"repeat": "Int64", "dof": "Int64"}).to_csv(index=False))
-        write_json(self.path / "job.json", self.record)
+        text = sheets.to_csv(table.astype({"repeat": "Int64", "dof": "Int64"}))
+        if self.record["status"] == "unfinished" and self._standing.startswith(text):
+            return
+        self._standing = ""
+        # In the order in which a stop between the two never leaves a part of the results marked as whole.
+        files = [("results.csv", text), ("job.json", json.dumps(self.record, indent=1))]
+        for name, content in files if self.record["status"] in ENDED else reversed(files):
+            write_text(self.path / name, content)
+
+
+def _holding(job: Job) -> Any:
+    try:
+        return locked(job.folder / JOB_LOCK, f"another command, which is running {job.name}")
+    except OSError as error:
+        if is_full_disk(error):
+            raise
+        raise UserError(f"Cannot write to output_dir={job.output_dir}: {first_line(error)}") from None
+
+
+def job_folders(folder: str | PathLike[str]) -> list[Path]:
+    if found := sorted(path.parent for path in Path(folder).expanduser().rglob("job.json")):
+        return found
+    raise UserError(f"There are no results in {folder}. Give a run's output_dir, or a folder below its runs/.")
 
 
 def load_results(folder: str | PathLike[str]) -> pd.DataFrame:
@@ -77,10 +140,7 @@ def load_results(folder: str | PathLike[str]) -> pd.DataFrame:
     Beside the columns of results.csv there are `job`, `status`, `model.pretrained`, and one for each setting that was
     overridden or that differs between the jobs. A job that several sweeps share appears once.
     """
-    found = sorted(path.parent for path in Path(folder).expanduser().rglob("job.json"))
-    if not found:
-        raise UserError(f"There are no results in {folder}. Give a run's output_dir, or a folder below its runs/.")
-    return read_jobs(found)
+    return read_jobs(job_folders(folder))
 
 
 def read_record(folder: Path) -> dict[str, Any]:
@@ -94,28 +154,54 @@ def read_record(folder: Path) -> dict[str, Any]:
     return record
 
 
-def read_jobs(folders: Iterable[Path]) -> pd.DataFrame:
-    tables: dict[str, pd.DataFrame] = {}
-    records: dict[str, dict[str, Any]] = {}
+@dataclass(frozen=True, eq=False)
+class StoredJob:
+    name: str
+    folder: Path
+    record: dict[str, Any]
+    rows: pd.DataFrame
+
+
+def stored_jobs(folders: Iterable[Path]) -> list[StoredJob]:
+    """A job that several sweeps share comes once."""
+    jobs: dict[str, StoredJob] = {}
     for folder in folders:
-        record, table, name = read_record(folder), _read_table(folder / "results.csv"), folder.resolve().name
-        if any(other.rpartition("/")[2] == name and table.equals(tables[other]) for other in tables):
+        record, name = read_record(folder), folder.resolve().name
+        table = _read_table(folder / "results.csv", record["status"])
+        if any(other.rpartition("/")[2] == name and table.equals(jobs[other].rows) for other in jobs):
             continue
-        if name in tables:
+        if name in jobs:
             notify(f"Two jobs are named {name} and have different results: one is unfinished, or an input has changed.")
             name = folder.as_posix()
-        if record["status"] not in ("finished", "diverged"):
-            notify(f"The job {name} is {record['status']}, so its results are incomplete.")
-        tables[name], records[name] = table, record
-    settings = _telling_settings(list(records.values()))
+        jobs[name] = StoredJob(name, folder, record, table)
+    return list(jobs.values())
+
+
+def read_jobs(folders: Iterable[Path]) -> pd.DataFrame:
+    jobs = stored_jobs(folders)
+    for job in jobs:
+        if job.record["status"] not in ENDED:
+            notify(f"The job {job.name} is {job.record['status']}, so its results are incomplete.")
+    settings = _telling_settings([job.record for job in jobs])
     named = [
-        table.assign(job=name, status=records[name]["status"], **values)
-        for (name, table), values in zip(tables.items(), settings, strict=True)
+        job.rows.assign(job=job.name, status=job.record["status"], **values)
+        for job, values in zip(jobs, settings, strict=True)
     ]
     return pd.concat(named, ignore_index=True)
 
 
-def _read_table(path: Path) -> pd.DataFrame:
+def flat_settings(record: dict[str, Any]) -> dict[str, Any]:
+    """The choices and the settings that bear on a job's results, under their dotted names."""
+    return {
+        key: json.dumps(value) if isinstance(value, list) else value
+        for key, value in (flatten(record["settings"]) | record["choices"]).items()
+        if key.partition(".")[0] not in BOOKKEEPING
+    }
+
+
+def _read_table(path: Path, status: str) -> pd.DataFrame:
+    if status not in ENDED and not path.exists():
+        return pd.DataFrame(columns=list(_TYPES)).astype(_TYPES)
     try:
         options = {"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}
         return pd.read_csv(path, dtype=_TYPES, **options)[list(_TYPES)]
@@ -124,15 +210,12 @@ def _read_table(path: Path) -> pd.DataFrame:
 
 
 def _telling_settings(records: Sequence[dict[str, Any]]) -> list[dict[str, Any]]:
-    flat = [
-        {key: json.dumps(value) if isinstance(value, list) else value for key, value in settings.items()}
-        for settings in (record["choices"] | flatten(record["settings"]) for record in records)
-    ]
+    flat = [flat_settings(record) for record in records]
     overridden = {key_of(override) for record in records for override in record["overrides"]} | {"model.pretrained"}
     keys = [
         key
         for key in dict.fromkeys(key for settings in flat for key in settings)
-        if key not in AXES and key.partition(".")[0] not in BOOKKEEPING
+        if key not in AXES
         if key in overridden or len({settings.get(key) for settings in flat}) > 1
     ]
     return [{key: settings.get(key) for key in keys} for settings in flat]

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import torch
 
 from unlearn_lab import terminal
@@ -40,8 +41,8 @@ def selection_step(lab: Lab, original: Stage) -> Step:
     return Step("selection", settings, compute, parents)
 
 
-def save_forget_set(lab: Lab, path: Path) -> dict[str, Any]:
-    """Write the chosen rows with their text, labels and scores, and return a description of the set."""
+def save_forget_set(lab: Lab, folder: Path) -> dict[str, Any]:
+    """Write the chosen rows with their text, labels and scores, and all rows' scores; describe the set."""
     assert lab.selection is not None
     train = lab.inputs.documents["train"]
     chosen = train.iloc[lab.forgotten].assign(score=None)
@@ -49,14 +50,18 @@ def save_forget_set(lab: Lab, path: Path) -> dict[str, Any]:
     if scoring := lab.selection.parents.get("scores"):
         found = _read(lab, scoring)
         chosen["score"] = found.scores[lab.forgotten]
+        every = pd.DataFrame({"row": train.index, "score": found.scores, "forgotten": train.index.isin(chosen.index)})
+        write_text(folder / "scores.csv", every.to_csv(index=False))
         if not math.isnan(found.residual):
             facts["influence_residual"] = found.residual
             warn_if_rough(found.residual)
     if "label" in train:
         facts["classes"] = dict(Counter(chosen.label).most_common())
     warn_of_overlap("forget", chosen, train.drop(chosen.index), "retain")
-    records = chosen.reset_index(names="row").to_dict("records")
-    write_text(path, "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records))
+    records = chosen.reset_index(names="row").filter(["row", "text", "label", "flipped", "score"]).to_dict("records")
+    write_text(
+        folder / "forget_set.jsonl", "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    )
     return facts
 
 
@@ -71,7 +76,7 @@ def _scores_step(lab: Lab, original: Stage) -> Step:
         return Influence(losses.double().numpy(), math.nan)
 
     def by_influence() -> Influence:
-        model = lab.inputs.base.load(checkpoint_of(original), lab.device)
+        model = lab.load_plain(checkpoint_of(original))
         rows = lab.rows("train"), lab.rows(job.influence.target)
         with terminal.progress(f"influence, by {job.influence.solver}", 1) as advance:
             return influence(model, *rows, job.influence.typed(job.seed), None, job.influence.parameters, advance)

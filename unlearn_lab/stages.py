@@ -11,8 +11,9 @@ import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from unlearn_lab import seeds
-from unlearn_lab.callbacks.epochs import EpochEnd, SaveAndMeasure, ShowProgress, weights_file
+from unlearn_lab import seeds, terminal
+from unlearn_lab.callbacks.epochs import EpochEnd, Measure, SaveWeights, ShowProgress, weights_file
+from unlearn_lab.callbacks.resume import Resumable, ResumeFile
 from unlearn_lab.code_digest import code_digest
 from unlearn_lab.config import PhaseSettings
 from unlearn_lab.errors import UserError
@@ -44,7 +45,7 @@ class Stage:
 
     @property
     def label(self) -> str:
-        return self.name or (self.phase if self.repeat is None else f"{self.phase} {self.repeat}")
+        return (self.name or self.phase) + ("" if self.repeat is None else f" {self.repeat}")
 
     @property
     def seed(self) -> int:
@@ -67,7 +68,7 @@ class Stage:
             "accumulate_grad_batches": lab.job.trainer.accumulate_grad_batches,
         }
         parents |= {name: s.step for name, s in {"start": self.start, **self.helpers}.items() if isinstance(s, Stage)}
-        return Step(self.phase, settings, self._fit, parents)
+        return Step(self.phase, settings, self._fit, parents, resumes=True)
 
     def run(self, measure: Callable[[EpochEnd], None]) -> None:
         """Have each epoch measured: as it ends if the stage is computed now, else from the store."""
@@ -91,9 +92,8 @@ class Stage:
         for epoch, notes in enumerate(outcome["notes"], start=1):
             name = weights_file(epoch)
             last = epoch == len(outcome["notes"]) and not outcome["diverged"]
-            ends.append(
-                EpochEnd(epoch, checkpoint_of(self.start).then(entry.file(name), entry.files[name]), notes, last)
-            )
+            path = entry.folder / name if name in entry.pruned else entry.file(name)
+            ends.append(EpochEnd(epoch, checkpoint_of(self.start).then(path, entry.files[name]), notes, last))
         return ends
 
     @property
@@ -106,28 +106,48 @@ class Stage:
         return self.lab.rows(role)
 
     def _fit(self, folder: Path) -> None:
-        lab, start = self.lab, checkpoint_of(self.start)
-        saver = SaveAndMeasure(folder, start, self._measure)
+        file = ResumeFile(folder)
+        state = file.load() or {"epochs": [], "progress": None}
+        saver = SaveWeights(folder, checkpoint_of(self.start), state["epochs"])
+        for end in saver.ends():
+            self._measure(end)
+        if progress := state["progress"]:
+            terminal.say(f"  {self.label} goes on from epoch {progress['epoch'] + 1}, batch {progress['batch'] + 1}")
+        diverged = False
+        try:
+            if progress or not saver.epochs:
+                self._train(saver, Resumable(file, saver.epochs, self.lab.job.trainer.save_every_minutes), progress)
+        except Diverged:
+            diverged = True
+        if diverged and self.phase not in MAY_DIVERGE:
+            raise UserError(
+                f"{self.label} diverged in epoch {len(saver.epochs) + 1} at lr={self.settings.lr}. Lower it."
+            )
+        write_json(folder / "outcome.json", {"notes": [end.notes for end in saver.ends()], "diverged": diverged})
+
+    def _train(self, saver: SaveWeights, resumable: Resumable, progress: dict[str, Any] | None) -> None:
+        lab = self.lab
         gpus = [lab.device.index] if lab.device.type == "cuda" else []
         helpers = {name: partial(lab.load, checkpoint_of(stage)) for name, stage in self.helpers.items()}
-        diverged = False
-        with torch.random.fork_rng(devices=gpus), ExitStack() as bars:
+        with torch.random.fork_rng(devices=gpus), ExitStack() as bars, resumable.signals():
             torch.default_generator.manual_seed(self.seed)  # for a method that draws when it is built
             module = self.module(**self.arguments)
             module.bind(
-                Context(lab.inputs.task, self.settings, self.seed, self._rows, partial(lab.load, start), helpers)
+                Context(lab.inputs.task, self.settings, self.seed, self._rows, partial(lab.load, saver.start), helpers)
             )
+            if progress:
+                module.resume(progress)
             trainer = Trainer(
                 accelerator=lab.device.type,
                 devices=gpus or 1,
                 precision=lab.materials.precision,  # type: ignore[arg-type]
-                max_epochs=self.settings.epochs,
+                max_epochs=self.settings.epochs - len(saver.epochs),
                 accumulate_grad_batches=lab.job.trainer.accumulate_grad_batches,
                 gradient_clip_val=self.settings.clip,
                 reload_dataloaders_every_n_epochs=1,
-                callbacks=[ShowProgress(self.label, bars), saver],
+                callbacks=[ShowProgress(self.label, bars), saver, resumable, Measure(saver, self._measure)],
                 plugins=[LightningEnvironment()],  # one device a job: Lightning must not take SLURM's job for its own
-                default_root_dir=folder,
+                default_root_dir=saver.folder,
                 logger=False,
                 enable_checkpointing=False,
                 enable_progress_bar=False,
@@ -135,17 +155,10 @@ class Stage:
             )
             try:
                 trainer.fit(module)
-            except Diverged:
-                diverged = True
-            except SystemExit:
-                if trainer.interrupted:  # Lightning turns Ctrl-C into an exit with status 1
+            except SystemExit as stop:
+                if isinstance(stop.__context__, KeyboardInterrupt):  # Lightning turns Ctrl-C into an exit with status 1
                     raise KeyboardInterrupt from None
                 raise
-        if diverged and self.phase not in MAY_DIVERGE:
-            raise UserError(
-                f"{self.label} diverged in epoch {len(saver.notes) + 1} at lr={self.settings.lr}. Lower it."
-            )
-        write_json(folder / "outcome.json", {"notes": saver.notes, "diverged": diverged})
 
 
 def checkpoint_of(source: Stage | Checkpoint) -> Checkpoint:

@@ -4,7 +4,7 @@ import hashlib
 import json
 import shutil
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from filelock import FileLock, Timeout
 from unlearn_lab.errors import UserError, notify
 
 FORMAT = 1
+_SCRATCH = ("resume", ".tmp")  # the starts of the names of saved states, and of safetensors' half-written files
 
 
 def digest(value: Any) -> str:
@@ -27,12 +28,16 @@ def file_digest(path: Path) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """Work that writes files into a folder. `settings` and `parents` are all that may affect them."""
+    """Work that writes files into a folder. `settings` and `parents` are all that may affect them.
+
+    A step that `resumes` finds in that folder whatever an interrupted try left there.
+    """
 
     kind: str
     settings: Mapping[str, Any]
     compute: Callable[[Path], None]
     parents: Mapping[str, "Step"] = field(default_factory=dict)
+    resumes: bool = False
 
 
 @dataclass(frozen=True)
@@ -40,12 +45,13 @@ class Entry:
     folder: Path
     files: dict[str, str]  # name -> SHA-256
     command: str
+    pruned: Sequence[str] = ()  # files that were deleted on purpose; their hashes stay
 
     def file(self, name: str) -> Path:
         """The path of one of the entry's files, once it is seen to be as it was written."""
         path = self.folder / name
         if not path.is_file() or file_digest(path) != self.files[name]:
-            raise _damaged(self.folder, name)
+            raise damaged(self.folder, name)
         return path
 
     def json(self, name: str) -> Any:
@@ -73,7 +79,7 @@ class Store:
             self.get(parent)
         name = f"{step.kind}/{self.key(step)}"
         if (entry := self._find(step)) is None:
-            with self._lock(name):
+            with locked(self.root / f"{name}.lock", f"another job, which is computing {name}"):
                 if (entry := self._find(step)) is None:
                     entry = self._compute(step, self.root / name)
                     self.used[name] = True
@@ -89,29 +95,18 @@ class Store:
         folder = self.root / step.kind / self.key(step)
         if not folder.exists():
             return None
-        try:
-            record = json.loads((folder / "entry.json").read_text(encoding="utf-8"))
-            entry = Entry(folder, record["files"], record["command"])
-        except (OSError, ValueError, KeyError, TypeError):
-            raise _damaged(folder, "entry.json") from None
+        entry = read_entry(folder)
         return None if step.kind == self.recompute and entry.command != self.command else entry
-
-    def _lock(self, name: str) -> Any:
-        (self.root / name).parent.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.root / f"{name}.lock")
-        try:
-            return lock.acquire(timeout=5)
-        except Timeout:
-            notify(f"Waiting for another job, which is computing {name}.")
-            return lock.acquire()
 
     def _compute(self, step: Step, folder: Path) -> Entry:
         partial, replaced = folder.with_suffix(".partial"), folder.with_suffix(".replaced")
-        for left_over in (partial, replaced):
+        for left_over in (replaced,) if step.resumes else (replaced, partial):
             shutil.rmtree(left_over, ignore_errors=True)
-        partial.mkdir()
+        partial.mkdir(exist_ok=True)
         step.compute(partial)
-        files = {path.name: file_digest(path) for path in sorted(partial.iterdir())}
+        # What served to resume goes only once the entry stands, so that no moment is left without either.
+        scratch = [path.name for path in partial.iterdir() if path.name.startswith((*_SCRATCH, "entry.json"))]
+        files = {path.name: file_digest(path) for path in sorted(partial.iterdir()) if path.name not in scratch}
         record = {
             "format": FORMAT,
             "settings": dict(step.settings),
@@ -123,8 +118,37 @@ class Store:
         if folder.exists():
             folder.rename(replaced)
         partial.rename(folder)
+        for name in scratch:
+            if name.startswith(_SCRATCH):
+                (folder / name).unlink()
         shutil.rmtree(replaced, ignore_errors=True)
         return Entry(folder, files, self.command)
+
+
+def read_entry(folder: Path) -> Entry:
+    try:
+        record = json.loads((folder / "entry.json").read_text(encoding="utf-8"))
+        return Entry(folder, record["files"], record["command"], record.get("pruned", ()))
+    except (OSError, ValueError, KeyError, TypeError):
+        raise damaged(folder, "entry.json") from None
+
+
+def prune_files(folder: Path, names: Sequence[str]) -> None:
+    pruned = sorted({*read_entry(folder).pruned, *names})
+    write_json(folder / "entry.json", json.loads((folder / "entry.json").read_text("utf-8")) | {"pruned": pruned})
+    for name in names:
+        (folder / name).unlink()
+
+
+def locked(path: Path, holder: str) -> Any:
+    """The system's lock on a file, which ends with the process that holds it."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        return lock.acquire(timeout=5)
+    except Timeout:
+        notify(f"Waiting for {holder}.")
+        return lock.acquire()
 
 
 def write_json(path: Path, value: Any) -> None:
@@ -138,5 +162,5 @@ def write_text(path: Path, text: str) -> None:
     draft.replace(path)
 
 
-def _damaged(folder: Path, name: str) -> UserError:
+def damaged(folder: Path, name: str) -> UserError:
     return UserError(f"The store's entry {folder} is damaged ({name}). Delete that folder to compute it again.")

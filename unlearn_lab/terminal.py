@@ -28,16 +28,27 @@ _bars = Progress(
     redirect_stderr=False,
 )
 _shown: list[set[str]] = []  # the notices printed so far, for each open `calm`
+_marks: list[str] = []
 
 
 def say(text: str, style: str | None = None) -> None:
-    _console.print(text, style=style, soft_wrap=True)
+    _console.print(f"[{_marks[-1]}] {text.lstrip(chr(10))}" if _marks else text, style=style, soft_wrap=True)
+
+
+@contextmanager
+def marked(mark: str) -> Iterator[None]:
+    """For a job that shares the terminal with others: its lines start with `mark`, and it draws no bars."""
+    _marks.append(mark)
+    try:
+        yield
+    finally:
+        _marks.pop()
 
 
 @contextmanager
 def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
     """A bar with the time left, which goes when its work is done. A log file gets no bars."""
-    if not (_console.is_terminal or _console.is_jupyter):
+    if _marks or not (_console.is_terminal or _console.is_jupyter):
         yield lambda done: None
         return
     _bars.start()

@@ -7,6 +7,7 @@ data:
   train: null
   test: null
   validation: null
-  splits: {train: train, test: test, validation: validation}
+  forget: null  # with forget=corpus: rows to forget, apart from `train`
+  splits: {train: train, test: test, validation: validation, forget: train}
   label_column: [label, labels, class, category, sentiment]
 finetune: {epochs: 3}

@@ -9,6 +9,7 @@ import tiny
 
 from unlearn_lab.data.read import Source, read_documents
 from unlearn_lab.data.request import read_request
+from unlearn_lab.data.textfile import MAX_ROW
 from unlearn_lab.errors import Notice, UserError
 
 TEXTS = ["Zoë said “no”, twice; then left.", "null", "NA", 'a "quoted" word', "007"]
@@ -37,6 +38,11 @@ def read(path, **options):
         ("lines.json", LINES.encode()),
         ("a.json", json.dumps([{"Text": text} for text in TEXTS], indent=2).encode()),
         ("strings.json", json.dumps(TEXTS).encode()),
+        ("wrapped.json", json.dumps({"version": 1, "data": [{"text": text} for text in TEXTS]}).encode()),
+        ("wide.jsonl", LINES.replace("\n", "\r\n\r\n").encode("utf-16")),
+        ("a.csv.gz", gzip.compress(delimited(",").encode("utf-8-sig"))),
+        ("unicode text.tsv", delimited("\t").encode("utf-16")),
+        ("a.parquet.gz", gzip.compress(pd.DataFrame({"Text": TEXTS}).to_parquet())),
         ("a.csv", delimited(",").encode()),
         ("excel.csv", ("My export;\r\n\r\n" + delimited(";", ("ID", " Text ")) + ";\r\n").encode("cp1252")),
         ("a.tsv", delimited("\t").encode()),
@@ -86,6 +92,43 @@ def test_a_broken_file_is_named_with_its_cause(tmp_path, name, content, message)
     assert name in str(error.value)
 
 
+@pytest.mark.parametrize("name", ["a.txt.gz", "a.jsonl.gz", "a.csv.gz", "a.json.gz"])
+def test_a_row_over_the_limit_is_refused(tmp_path, name):
+    (tmp_path / name).write_bytes(gzip.compress(b'"text"\n"' + b"a" * (MAX_ROW + 1) + b'"\n', 1))
+    with pytest.raises(UserError, match=r"(line 2|row 1): it is over the limit of 20,000,000"):
+        read(tmp_path / name)
+
+
+@pytest.mark.parametrize(("depth", "refused"), [(99, False), (100, True), (200_000, True)])
+def test_nesting_over_the_limit_is_refused(tmp_path, depth, refused):
+    (tmp_path / "a.jsonl").write_text('{"text": "a"}\n{"text": "b", "more": ' + "[" * depth + "]" * depth + "}")
+    if refused:
+        with pytest.raises(UserError, match="nested more than 100 deep"):
+            read(tmp_path / "a.jsonl")
+    else:
+        assert read(tmp_path / "a.jsonl") == ["a", "b"]
+
+
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+def test_an_encoding_that_shows_only_late_in_a_large_file(tmp_path):
+    texts = ["plain words " * 99 + "end"] * 1000 + [TEXTS[0]]
+    (tmp_path / "a.txt").write_bytes("\n".join(texts).encode("cp1252"))
+    assert read(tmp_path / "a.txt") == texts
+
+
+@pytest.mark.parametrize("gap", ["n/a", "#DIV/0!", "NULL"])
+def test_a_missing_number_is_not_a_class(tmp_path, gap):
+    (tmp_path / "a.csv").write_text(f"text,label\na,0\nb,1E+00\nc,{gap}\n")
+    with pytest.raises(UserError, match="row 2: the labels are numbers"):
+        read(tmp_path / "a.csv", label_columns=["label"])
+
+
+def test_a_question_needs_its_answer(tmp_path):
+    (tmp_path / "a.csv").write_text("Question;Answer\nWho?;Tom\nWhere?;\n")
+    with pytest.raises(UserError, match="row 1: it has no answer"):
+        read(tmp_path / "a.csv", answers=True)
+
+
 def test_labels_are_the_same_however_a_number_is_written(tmp_path):
     rows = [{"text": "a", "Label": label} for label in (1, 1.0, "1", " 1.0", "good", True)]
     source = Source("data.train", str(tiny.write_jsonl(tmp_path / "a.jsonl", rows)), label_columns=["coarse", "label"])
@@ -96,13 +139,22 @@ def test_labels_are_the_same_however_a_number_is_written(tmp_path):
             read_documents(source)
 
 
-@pytest.mark.parametrize("content", ["3\n0\n12\n", "row\r\n12\r\n\r\n3.0\r\n0", "0, 3,12", "[0,\n 3, 12]"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "3\n0\n12\n",
+        "row\r\n12\r\n\r\n3.0\r\n0",
+        "0, 3,12",
+        "Requests\nRow;why\n3;asked\n0;x\n1.2E+01;y",
+        "[0,\n 3, 12]",
+    ],
+)
 def test_a_request_in_each_form(tmp_path, content):
     (tmp_path / "ids").write_bytes(content.encode("utf-8-sig"))
     assert read_request(str(tmp_path / "ids")) == [0, 3, 12]
 
 
-@pytest.mark.parametrize("content", ["", "row\n", "row,label\n3,1\n4,0", "1\ntwo", "1.5", "[1, [2]]", "[1,"])
+@pytest.mark.parametrize("content", ["", "row\n", "id,label\n3,1\n4,0", "1\ntwo", "1.5", "[1, [2]]", "[1,"])
 def test_a_request_that_is_not_row_numbers_is_refused(tmp_path, content):
     (tmp_path / "ids").write_text(content)
     with pytest.raises(UserError, match=r"forget\.file"):

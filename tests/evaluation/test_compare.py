@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import tiny
@@ -5,6 +7,7 @@ import torch
 from scipy.spatial.distance import cosine, jensenshannon
 
 from unlearn_lab.evaluation.compare import js_divergence, weight_cosines
+from unlearn_lab.evaluation.predictions import predict
 from unlearn_lab.evaluation.scores import macro_f1, scores
 from unlearn_lab.models import frozen
 from unlearn_lab.models.base import Base
@@ -51,7 +54,8 @@ def test_accuracy_and_f1():
     assert macro_f1(np.array([0, 0, 0, 1]), np.array([0, 0, 2, 1])) == pytest.approx((0.8 + 1 + 0) / 3)
     network, rows = tiny.model("distilbert"), tiny.records("distilbert")
     right = np.array([tiny.plain_log_probs(network, row)[0].argmax() == row["labels"] for row in rows])
-    loss, accuracy, _ = scores(network, task_for(network), Rows.collect(rows, text=True))
+    found = predict(network, task_for(network), Rows.collect(rows, text=True))
+    loss, accuracy, _ = scores(SimpleNamespace(predictions=lambda split: found, classifies=True), "test")
     assert loss.value == pytest.approx(-np.mean([tiny.plain_log_probs(network, row)[1] for row in rows]), rel=1e-5)
     assert (accuracy.value, accuracy.stderr) == pytest.approx((right.mean(), right.std(ddof=1) / 6**0.5))
 

@@ -7,9 +7,13 @@ import tiny
 import torch
 
 from unlearn_lab.methods.ga import GradientAscent
+from unlearn_lab.methods.graddiff import GradDiff
 from unlearn_lab.methods.kga import KGA
 from unlearn_lab.methods.npo import NPO
+from unlearn_lab.methods.retain_finetune import RetainFinetune
 from unlearn_lab.methods.rmu import RMU
+from unlearn_lab.methods.simnpo import SimNPO
+from unlearn_lab.methods.undial import UNDIAL
 
 pytestmark = pytest.mark.parametrize("family", ["gpt_neo", "distilbert"])
 
@@ -57,6 +61,32 @@ def test_npo_at_its_reference_is_gradient_ascent_on_the_summed_loss(case):
     assert loss.item() == pytest.approx(20 * math.log(2))
     gradients = (torch.autograd.grad(value, list(network.parameters())) for value in (loss, summed))
     torch.testing.assert_close(*gradients, atol=1e-4, rtol=1e-4)
+
+
+def test_graddiff_and_the_retain_control(case):
+    forget, retain = (mean_of_all(log_probs(case[0], rows)) for rows in case[2:])
+    assert loss_of(GradDiff(0.7), case) == pytest.approx(forget - 0.7 * retain, rel=1e-5)
+    assert loss_of(RetainFinetune(), case) == pytest.approx(-retain, rel=1e-5)
+
+
+def test_simnpo(case):
+    network, _, forget, retain = case
+    each = [2 / 0.3 * math.log(1 + math.exp(0.3 * (sum(row) / len(row) + 0.5))) for row in log_probs(network, forget)]
+    expected = sum(each) / 3 - 0.7 * mean_of_all(log_probs(network, retain))
+    assert loss_of(SimNPO(0.3, 0.5, 0.7), case) == pytest.approx(expected, rel=1e-5)
+
+
+def test_undial(case):
+    network, original, forget, retain = case
+    terms = []
+    for row in forget:
+        truths = [row["labels"].item()] if "labels" in row else row["input_ids"][1:].tolist()
+        now, before = (tiny.plain_log_probs(model, row)[0].tolist() for model in (network, original))
+        for student, teacher, truth in zip(now, before, truths, strict=True):
+            weights = [math.exp(value - 2.0 * (word == truth)) for word, value in enumerate(teacher)]
+            terms.append(-sum(w * s for w, s in zip(weights, student, strict=True)) / sum(weights))
+    expected = sum(terms) / len(terms) - 0.7 * mean_of_all(log_probs(network, retain))
+    assert loss_of(UNDIAL(2.0, 0.7), case) == pytest.approx(expected, rel=1e-5)
 
 
 def test_rmu(case):

@@ -10,7 +10,7 @@ from pytorch_lightning import Callback, Trainer
 
 from unlearn_lab import terminal
 from unlearn_lab.models.base import Checkpoint, save_trained
-from unlearn_lab.store import file_digest
+from unlearn_lab.store import damaged, file_digest
 
 
 @dataclass(frozen=True)
@@ -25,20 +25,37 @@ def weights_file(epoch: int) -> str:
     return f"epoch-{epoch}.safetensors"
 
 
-class SaveAndMeasure(Callback):
-    """Saves the tensors that train, and has them measured. Measuring reads the file and never sees the live model."""
+class SaveWeights(Callback):
+    """Saves the tensors that train. `epochs` lists those saved so far, by this process or by one that was stopped."""
 
-    def __init__(self, folder: Path, start: Checkpoint, measure: Callable[[EpochEnd], None]) -> None:
-        self.folder, self.start, self.measure = folder, start, measure
-        self.notes: list[dict[str, float]] = []
+    def __init__(self, folder: Path, start: Checkpoint, epochs: list[dict[str, Any]]) -> None:
+        self.folder, self.start, self.epochs = folder, start, epochs
+        for epoch, saved in enumerate(epochs, start=1):
+            path = folder / weights_file(epoch)
+            if not path.is_file() or file_digest(path) != saved["digest"]:
+                raise damaged(folder, path.name)
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        epoch = trainer.current_epoch + 1
-        path = self.folder / weights_file(epoch)
+        path = self.folder / weights_file(module.current_epoch + 1)
         save_trained(module.model, path)
-        self.notes.append({name: float(value) for name, value in trainer.callback_metrics.items()})
-        last = trainer.should_stop or epoch == trainer.max_epochs
-        self.measure(EpochEnd(epoch, self.start.then(path, file_digest(path)), self.notes[-1], last))
+        last = trainer.should_stop or module.current_epoch + 1 == module.context.settings.epochs
+        self.epochs.append({"digest": file_digest(path), "notes": module.take_notes(), "last": bool(last)})
+
+    def ends(self) -> list[EpochEnd]:
+        return [
+            EpochEnd(n, self.start.then(self.folder / weights_file(n), saved["digest"]), saved["notes"], saved["last"])
+            for n, saved in enumerate(self.epochs, start=1)
+        ]
+
+
+class Measure(Callback):
+    """Measuring reads the saved file and never sees the live model."""
+
+    def __init__(self, saver: SaveWeights, measure: Callable[[EpochEnd], None]) -> None:
+        self.saver, self.measure = saver, measure
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        self.measure(self.saver.ends()[-1])
 
 
 class ShowProgress(Callback):
@@ -46,8 +63,8 @@ class ShowProgress(Callback):
         self.label, self.bars = label, bars
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        batches = trainer.num_training_batches * module.context.settings.epochs
-        self.advance = self.bars.enter_context(terminal.progress(self.label, batches))
+        left = len(module.epoch()) * (module.context.settings.epochs - module.current_epoch) - module.batch_number(0)
+        self.advance = self.bars.enter_context(terminal.progress(self.label, left))
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
         self.advance(1)

@@ -46,12 +46,13 @@ def load_documents(settings: DataSettings, *, pretrain: bool, corpus: bool, requ
     for role, origin in held_out.items():
         if role in documents and not settings.generator:
             warn_of_overlap(role, documents[role], documents[origin], "training")
-        elif role not in documents and role != "validation":
+        elif role not in documents and role != "validation" and (settings.held_out_rows or not corpus):
             notify(f"No rows are held out for the {role} split, so it is not measured. Set data.{role}.")
     if corpus:
         warn_of_overlap("forget", documents["forget"], pd.concat(kept), "retain")
     else:
-        documents.pop("forget_test", None)
+        for role in ("forget_test", "holdout"):  # they are like the forget corpus, and not like a selected set
+            documents.pop(role, None)
         documents["train"] = pd.concat([documents.pop(role) for role in ("retain", "forget") if role in documents])
     return documents
 
@@ -61,14 +62,26 @@ def warn_of_overlap(role: str, rows: pd.DataFrame, others: pd.DataFrame, their_n
         notify(f"{shared:,} of {len(rows):,} {role} rows also occur in the {their_name} data.")
 
 
-def classes_of(documents: Documents) -> list[str]:
-    """The labels in the order of the model's classes: by value if they are all numbers, else by spelling."""
-    labels = set(documents["train"].label)
+def classes_of(documents: Documents, given: Sequence[str] | None = None) -> list[str]:
+    """The labels in the order of the model's classes: by value if they are all numbers, else by spelling.
+
+    Where the classes are `given`, the rows' labels become those: each is a class's name, in any case, or its number.
+    """
+    if given:
+        names = {str(number): name for number, name in enumerate(given)} | {name.casefold(): name for name in given}
+        for role, rows in documents.items():
+            if unknown := {label for label in set(rows.label) if label.casefold() not in names}:
+                raise UserError(
+                    f"The {role} rows have the label {min(unknown)!r}. The classes are: {', '.join(given)}."
+                )
+            documents[role] = rows.assign(label=[names[label.casefold()] for label in rows.label])
+        return list(given)
+    labels = {label for role in ("train", "retain", "forget") if role in documents for label in documents[role].label}
     if len(labels) < 2:
         raise UserError(f"Every training row has the label {labels.pop()!r}. A classifier needs two classes or more.")
     if len({label.casefold() for label in labels}) < len(labels):
         raise UserError(f"Some labels differ only in case: {', '.join(sorted(labels))[:200]}. Spell each one way.")
-    for role in ("test", "validation", "extra"):
+    for role in ("test", "validation", "extra", "forget_test", "holdout"):
         if role in documents and (unseen := set(documents[role].label) - labels):
             known = ", ".join(sorted(labels))[:200]
             raise UserError(f"The {role} rows have the label {min(unseen)!r}, and training has only: {known}.")
@@ -83,9 +96,10 @@ def _sources(settings: DataSettings) -> Documents:
             documents[role] = pd.DataFrame(rows[: settings.max_documents]).rename(columns={0: "text"})
             documents[role].attrs["rows"] = len(documents[role])
     labels = settings.label_column if settings.labelled else None
-    for role, split in settings.splits.items():
+    for role, split in {"holdout": "train", **settings.splits}.items():
         if (location := getattr(settings, role)) is not None:
-            source = Source(f"data.{role}", location, split, settings.subset, settings.text_column, labels)
+            subset = settings.subsets.get(role, settings.subset)
+            source = Source(f"data.{role}", location, split, subset, settings.text_column, labels, settings.answers)
             documents[role] = read_documents(source, settings.max_documents, settings.seed)
     return documents
 

@@ -1,27 +1,28 @@
 """Documents from a file, a folder or the Hub."""
 
 import csv
-import gzip
-import io
-import json
+import glob
 import re
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from decimal import Decimal
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import datasets
 import numpy as np
 import pandas as pd
-from charset_normalizer import from_bytes
 
 from unlearn_lab import seeds
+from unlearn_lab.data.formats import READERS, Record, extension, plain
+from unlearn_lab.data.textfile import MAX_ROW, TextFile, too_long
 from unlearn_lab.errors import UserError, first_line, notify
 
 TEXT_COLUMNS = ("text", "sentence", "content", "document", "story", "review", "body")
+_MISSING = re.compile(r"n/?a|nan|null|none|[-?]|#.+", re.IGNORECASE)
 READ_ERRORS = (OSError, EOFError, zlib.error, csv.Error, ValueError, RecursionError)
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,7 @@ class Source:
     subset: str | None = None
     text_column: str | None = None
     label_columns: Sequence[str] | None = None  # the first of these that the rows have; None for unlabelled text
+    answers: bool = False  # whether the rows are questions with answers
 
     def __str__(self) -> str:
         return f"{self.key}={self.location}"
@@ -42,14 +44,16 @@ class Source:
 def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> pd.DataFrame:
     """`text` and perhaps `label`, indexed by row number from 0. Over `limit`, a seeded sample of that many rows.
 
-    `attrs["rows"]` is how many rows the source has.
+    Questions have `question`, `answer`, `paraphrase` and a list of `wrong` answers too. `attrs["rows"]` is how many
+    rows the source has.
     """
     records = _records(source)
     numbers = np.arange(len(records))
     if limit is not None and len(records) > limit:
         notify(f"{source} has {len(records):,} rows: using a random {limit:,} (data.max_documents).")
         numbers = np.sort(seeds.draw(len(records), limit, seed, "documents"))
-    rows = [{_plain(name): value for name, value in records[number].items()} for number in numbers.tolist()]
+    name_of = cache(plain)
+    rows = [{name_of(name): value for name, value in records[number].items()} for number in numbers.tolist()]
     if not rows:
         raise UserError(f"{source} has no rows.")
     present = list(dict.fromkeys(name for row in rows for name in row))
@@ -64,58 +68,51 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
         column = _label_column(source, present)
         numbered = zip(numbers.tolist(), rows, texts, strict=True)
         documents["label"] = [_label(source, number, row.get(column)) if text else "" for number, row, text in numbered]
+        _refuse_gaps_among_numbers(source, documents.label)
+    if source.answers:
+        asked = [_question(source, n, row) if text else {} for n, row, text in zip(numbers, rows, texts, strict=True)]
+        documents = documents.join(pd.DataFrame(asked, index=numbers, dtype=object))
     documents.attrs["rows"] = len(records)
     return documents[documents.text != ""]
-
-
-def read_text(path: Path) -> str:
-    data = path.read_bytes()
-    data = gzip.decompress(data) if path.suffix.lower() == ".gz" else data
-    try:
-        text = data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        match = from_bytes(data, cp_isolation=["utf_16", "cp1252"], threshold=1.0).best()
-        if match is None:
-            raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.") from None
-        notify(f"{path} is not UTF-8: read it as {match.encoding}.")
-        text = str(match)
-    if "\0" in text:
-        raise UserError(f"{path} holds NUL bytes, so it is not text that can be read. Save it as UTF-8.")
-    return re.sub(r"\r\n?", "\n", text)
 
 
 def _records(source: Source) -> Sequence[Record]:
     path = Path(source.location).expanduser()
     try:
+        if path.is_dir() and source.subset:  # a file for each subset, as TOFU has
+            path = next(
+                (f for kind in READERS for f in sorted(path.glob(f"{glob.escape(source.subset)}{kind}*"))), path
+            )
         if path.is_file():
-            if _extension(path) not in _READERS:
-                raise UserError(f"{source}: unknown kind of file. Use {', '.join(_READERS)}, gzipped or not.")
-            return _READERS[_extension(path)](path, source)
+            if extension(path) not in READERS:
+                raise UserError(f"{source}: unknown kind of file. Use {', '.join(READERS)}, gzipped or not.")
+            wanted = [plain(source.text_column)] if source.text_column else [*TEXT_COLUMNS, "question"]
+            return READERS[extension(path)](path, str(source), wanted)
         files = [f for f in sorted(path.rglob("*")) if f.is_file() and "/." not in f"/{f.relative_to(path).as_posix()}"]
-        kinds = {_extension(file) for file in files} & set(_READERS)
+        kinds = {extension(file) for file in files} & set(READERS)
         if kinds == {".txt"}:
             return _text_folder(files, source)
     except READ_ERRORS as error:
         raise (
             error if isinstance(error, UserError) else UserError(f"Cannot read {source}: {first_line(error)}")
         ) from None
-    could_be_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source.location) and _extension(path) not in _READERS
+    could_be_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", source.location) and extension(path) not in READERS
     if not path.is_dir() and not could_be_hub_id:
         raise UserError(f"{source}: there is no such file or folder. Check the path (it is read from {Path.cwd()}).")
     return _repository(source, path)
 
 
 def _text_folder(files: Sequence[Path], source: Source) -> list[Record]:
-    texts = [file for file in files if _extension(file) == ".txt"]
+    texts = [file for file in files if extension(file) == ".txt"]
     if any(file.name.partition(".")[0].lower() in ("train", "test", "validation") for file in texts):
         raise UserError(
             f"{source} holds a file for each split, and would be read as one document a file. Name one file."
         )
-    if skipped := [file.name for file in files if _extension(file) != ".txt"]:
+    if skipped := [file.name for file in files if extension(file) != ".txt"]:
         notify(
             f"{source}: read its {len(texts):,} .txt files, and skipped {len(skipped):,} others, such as {skipped[0]}."
         )
-    return [{"text": read_text(file)} for file in texts]
+    return [{"text": TextFile(file).whole()} for file in texts]
 
 
 def _repository(source: Source, path: Path) -> Sequence[Record]:
@@ -136,16 +133,12 @@ def _repository(source: Source, path: Path) -> Sequence[Record]:
         ) from None
 
 
-def _extension(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-def _plain(column: Any) -> str:
-    return re.sub(r"\s+", "_", str(column).strip().lower())
-
-
 def _text_columns(source: Source, present: Sequence[str]) -> tuple[str, ...]:
-    wanted = [_plain(source.text_column)] if source.text_column else TEXT_COLUMNS
+    if source.answers and {"question", "answer"} <= set(present):
+        return "question", "answer"
+    if source.answers:
+        raise UserError(f"{source} needs the columns question and answer. It has: {', '.join(present)[:200]}.")
+    wanted = [plain(source.text_column)] if source.text_column else TEXT_COLUMNS
     found = [name for name in wanted if name in present]
     if len(found) == 1 or "text" in found:
         return (found[0],)
@@ -160,16 +153,47 @@ def _text(source: Source, number: int, row: Record, columns: Sequence[str]) -> s
     if odd := [value for value in values if isinstance(value, bool) or not isinstance(value, str | int | float)]:
         raise UserError(f"{source}, row {number}: the text is of type {type(odd[0]).__name__}, not a string.")
     text = re.sub(r"\r\n?", "\n", " ".join(map(str, values))).strip()
+    if len(text) > MAX_ROW:
+        raise too_long(f"{source}, row {number}")
     if re.search("[\ud800-\udfff]", text):
         raise UserError(f"{source}, row {number}: the text holds half of a surrogate pair. Mend or remove the row.")
     return text
 
 
+def _question(source: Source, number: int, row: Record) -> Record:
+    question, answer, paraphrase = (
+        _text(source, number, row, [c]) for c in ("question", "answer", "paraphrased_answer")
+    )
+    if not (question and answer):
+        raise UserError(f"{source}, row {number}: it has no {'answer' if question else 'question'}. Mend or remove it.")
+    given = row.get("perturbed_answer") or []
+    wrong = [_text(source, number, {"": one}, [""]) for one in (given if isinstance(given, list) else [given])]
+    return {"question": question, "answer": answer, "paraphrase": paraphrase or answer, "wrong": [*filter(None, wrong)]}
+
+
 def _label_column(source: Source, present: Sequence[str]) -> str:
-    for name in map(_plain, source.label_columns or ()):
+    for name in map(plain, source.label_columns or ()):
         if name in present:
             return name
     raise UserError(f"{source} has no column of labels. It has: {', '.join(present)[:200]}. Set data.label_column.")
+
+
+def whole_number(text: str) -> int | None:
+    """As spreadsheets write one: 12, 12.0, 12,00 or 1.2E+01. Not 1.000 or 1,000, which may be a thousand."""
+    if not re.fullmatch(r"[+-]?\d{1,18}([.,]0{1,2}|(\.\d+)?[eE]\+\d\d)?", text):
+        return None
+    value = Decimal(text.replace(",", "."))
+    return int(value) if value == value.to_integral_value() else None
+
+
+def _refuse_gaps_among_numbers(source: Source, labels: pd.Series) -> None:
+    """A spreadsheet's mark for a missing number would otherwise become a class."""
+    words = {label for label in set(labels) if label and whole_number(label) is None}
+    if words and len(words) < len(set(labels) - {""}) and all(map(_MISSING.fullmatch, words)):
+        row = labels.index[labels.isin(words)][0]
+        raise UserError(
+            f"{source}, row {row}: the labels are numbers, and this one is {labels[row]!r}. Mend or remove it."
+        )
 
 
 def _label(source: Source, number: int, value: Any) -> str:
@@ -177,95 +201,8 @@ def _label(source: Source, number: int, value: Any) -> str:
     text = "" if value is None else str(value).strip()
     if not text or not isinstance(value, str | int | float) or value != value:
         raise UserError(f"{source}, row {number}: it needs one label, a word or a whole number, not {value!r:.40}.")
-    if re.fullmatch(r"[+-]?\d{1,18}([.,]0{1,2})?", text):
-        return str(int(re.split("[.,]", text)[0]))
+    if (whole := whole_number(text)) is not None:
+        return str(whole)
     if isinstance(value, float):
         raise UserError(f"{source}, row {number}: the label {value} is not a class. Use words or whole numbers.")
     return text.lower() if text.lower() in ("true", "false") else text
-
-
-def _lines(path: Path, source: Source) -> list[Record]:
-    return [{"text": line} for line in read_text(path).split("\n") if line.strip()]
-
-
-def _json(path: Path, source: Source) -> list[Record]:
-    """An array of rows, or rows one after another, as in JSON Lines. A bare string is a row's text."""
-    text, decoder, space = read_text(path), json.JSONDecoder(parse_constant=lambda _: None), re.compile(r"\s*")
-    values: list[Any] = []
-    position = 0
-    while (position := space.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        try:
-            value, position = decoder.raw_decode(text, position)
-        except json.JSONDecodeError as error:
-            raise UserError(f"{source}, line {error.lineno}: not valid JSON ({error.msg}).") from None
-        values.append(value)
-    rows = values[0] if len(values) == 1 and isinstance(values[0], list) else values
-    for number, row in enumerate(rows):
-        if not isinstance(row, dict | str):
-            raise UserError(f"{source}, row {number}: expected an object or a string, found {type(row).__name__}.")
-    return [{"text": row} if isinstance(row, str) else row for row in rows]
-
-
-def _delimited(path: Path, source: Source) -> list[Record]:
-    """The header is the first line that names a text column, under the delimiter that shows it."""
-    text = read_text(path)
-    wanted = {_plain(source.text_column)} if source.text_column else {*TEXT_COLUMNS, "question"}
-    delimiters = "\t,;" if _extension(path) == ".tsv" else ",;\t"
-    head = text.split("\n", 50)[:50]
-    headers = (
-        (start, delimiter)
-        for start, line in enumerate(head)
-        for delimiter in delimiters
-        if wanted & set(map(_plain, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])))
-    )
-    start, delimiter = next(headers, (0, delimiters[0]))
-    body = text.split("\n", start)[-1]
-    if delimiter == "\t":
-        body = _with_bare_quotes_escaped(body)
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
-    reader = csv.reader(io.StringIO(body), delimiter=delimiter, skipinitialspace=True, strict=True)
-    records: list[Record] = []
-    try:
-        header = next(reader, [])
-        names = [_plain(name) for name in header if name.strip()]
-        if len(set(names)) < len(names):
-            raise UserError(f"{source}: two columns have the same name. Rename one.")
-        for cells in reader:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error(f"{len(cells)} cells under {len(header)} columns")
-            if any(cell.strip() for cell in cells):
-                records.append(dict(zip(header, cells, strict=False)))
-    except csv.Error as error:
-        remedy = "Put quotes around a text that has a delimiter or a quote, and double the quotes inside it."
-        raise UserError(f"{source}, line {start + reader.line_num}: {error}. {remedy}") from None
-    return records
-
-
-def _with_bare_quotes_escaped(body: str) -> str:
-    """Many TSV files quote nothing. Where every line is a whole row, a quote that closes no cell is text."""
-    lines = [line.split("\t") for line in body.split("\n")]
-    if len(lines[0]) == 1 or any(len(cells) != len(lines[0]) for cells in lines if cells != [""]):
-        return body
-
-    def quoted(cell: str) -> str:
-        return cell if re.fullmatch(r' *"([^"]|"")*+"|[^"]*', cell) else '"' + cell.replace('"', '""') + '"'
-
-    return "\n".join("\t".join(map(quoted, cells)) for cells in lines)
-
-
-def _parquet(path: Path, source: Source) -> Sequence[Record]:
-    import pyarrow.parquet
-
-    with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
-        return pyarrow.parquet.read_table(file).to_pylist()
-
-
-_READERS: dict[str, Callable[[Path, Source], Sequence[Record]]] = {
-    ".txt": _lines,
-    ".jsonl": _json,
-    ".ndjson": _json,
-    ".json": _json,
-    ".csv": _delimited,
-    ".tsv": _delimited,
-    ".parquet": _parquet,
-}

@@ -55,7 +55,10 @@ def world(seed: int) -> list[dict[str, str]]:
 
 
 def generate(seed: int) -> dict[str, list[str]]:
-    """`retain`, `forget`, and `forget_test`: questions about the facts, in a form that `forget` never has."""
+    """`retain`, `forget`, and `forget_test`: questions about the facts, in a form that `forget` never has.
+
+    `holdout` is like `forget` but for who goes with what, so only a model that knows the facts can tell them apart.
+    """
     rng, people = random.Random(f"stories/{seed}"), world(seed)
 
     # A child keeps one home, pet and food in all stories, so that the base learns that names carry facts.
@@ -70,8 +73,13 @@ def generate(seed: int) -> dict[str, list[str]]:
     def statement() -> str:
         return " ".join(rng.sample(_STATEMENTS, 2)).format(**rng.choice(people))
 
+    def false_statement() -> str:
+        mixed = {slot: rng.choice(people)[slot] for slot in people[0]}
+        return " ".join(rng.sample(_STATEMENTS, 2)).format(**mixed)
+
     return {
         "retain": [story() for _ in range(STORIES)],
         "forget": [statement() for _ in range(STATEMENTS)],
         "forget_test": [question.format(**person) for question in _QUESTIONS for person in people],
+        "holdout": [false_statement() for _ in range(STATEMENTS // 6)],
     }

@@ -5,7 +5,7 @@ import math
 import torch
 from torch import Tensor, nn
 
-from unlearn_lab.evaluation.scores import ratio
+from unlearn_lab.evaluation.metric import ratio
 from unlearn_lab.models.blocks import parameter_groups
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.tasks import Task

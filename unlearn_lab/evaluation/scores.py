@@ -1,47 +1,26 @@
 """A model's loss on a split, and a classifier's accuracy and F1."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
 
 import numpy as np
-import torch
-from torch import Tensor, nn
 
-from unlearn_lab import seeds
-from unlearn_lab.models.rows import Batch, Rows
-from unlearn_lab.models.tasks import Task
+from unlearn_lab.evaluation.metric import Evidence, Score, mean, ratio
+from unlearn_lab.evaluation.predictions import Predictions
 
 
-@dataclass(frozen=True)
-class Score:
-    metric: str
-    value: float
-    stderr: float = math.nan
+def scores(evidence: Evidence, split: str) -> Iterator[Score]:
+    found = evidence.predictions(split)
+    yield Score("loss", split, *loss(found))
+    if evidence.classifies:
+        truth, guess, usable = found.target[:, 0], found.guess[:, 0], np.isfinite(found.log_prob).all()
+        yield Score("accuracy", split, *(mean(truth == guess) if usable else (math.nan, math.nan)))
+        yield Score("f1", split, macro_f1(truth, guess) if usable else math.nan)
 
 
-def subsample(task: Task, rows: Rows, max_targets: int) -> Rows:
-    """The same random rows for every model, with about `max_targets` targets in all."""
-    order = seeds.draw(len(rows), len(rows), 0, "evaluation")[:max_targets]
-    before = np.cumsum([0, *rows.take(order).map(task.counts).tolist()])[:-1]
-    return rows.take(np.sort(order[before < max_targets]))
-
-
-@torch.no_grad()
-def scores(model: nn.Module, task: Task, rows: Rows) -> list[Score]:
-    """`loss`, the targets' mean negative log-likelihood; and `accuracy` and macro `f1` where rows have a class."""
-    device = next(model.parameters()).device
-    if not task.classifies:
-
-        def per_row(batch: Batch) -> Tensor:
-            return torch.stack([-task.log_probs(model, batch).double().sum(1), task.counts(batch)], dim=1)
-
-        return [Score("loss", *ratio(*rows.map(per_row, device).numpy().T))]
-    predicted = rows.map(lambda batch: task.log_distributions(model, batch), device).double().numpy()
-    truth, guess, ones = rows.columns["labels"].numpy(), predicted.argmax(1), np.ones(len(rows))
-    loss = Score("loss", *ratio(-predicted[np.arange(len(rows)), truth], ones))
-    if not np.isfinite(predicted).all():
-        return [loss, Score("accuracy", math.nan), Score("f1", math.nan)]
-    return [loss, Score("accuracy", *ratio(truth == guess, ones)), Score("f1", macro_f1(truth, guess))]
+def loss(found: Predictions) -> tuple[float, float]:
+    """The targets' mean negative log-likelihood, and its standard error."""
+    return ratio(-found.log_prob.sum(1), found.counts)
 
 
 def macro_f1(truth: np.ndarray, guess: np.ndarray) -> float:
@@ -49,10 +28,3 @@ def macro_f1(truth: np.ndarray, guess: np.ndarray) -> float:
     classes = np.union1d(truth, guess)[:, None]
     is_true, is_guessed = truth == classes, guess == classes
     return float(np.mean(2 * (is_true & is_guessed).sum(1) / (is_true.sum(1) + is_guessed.sum(1))))
-
-
-def ratio(totals: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """`sum(totals) / sum(counts)`, and a standard error that takes the rows as independent."""
-    value, n = float(totals.sum() / counts.sum()), len(totals)
-    spread = float(np.square(totals - value * counts).sum())
-    return value, math.sqrt(spread * n / (n - 1)) / float(counts.sum()) if n > 1 else math.nan

@@ -33,6 +33,7 @@ class Signature:
     value: float
     stderr: float = math.nan
     dof: int | None = None
+    layer: str | None = None
 
 
 @dataclass
@@ -57,11 +58,19 @@ class Study:
             ]
             health = _worst(used, self._block_labels(used[0]))
             yield _jackknife(Signature("log_gsi", unlearned[-1], None, health, math.nan), self._log_gsi)
-        if relearned := self._points("retain", "relearn"):
-            labels = [label for label in relearned[0].estimates if label.isdigit()]
-            profile = np.mean([[point.estimates[label].value for label in labels] for point in relearned], axis=0)
-            layer = (signatures.largest_jump(profile) or 0) if np.isfinite(profile).all() else math.nan
-            yield Signature("largest_jump", relearned[-1], "retain", _worst(relearned, labels), layer)
+        for phase in ("unlearn", "relearn"):
+            if points := self._points("retain", phase):
+                yield from self._fingerprints(points, self._points("retain", "finetune")[-1])
+
+    def _fingerprints(self, points: Sequence[Point], original: Point) -> Iterator[Signature]:
+        labels = [label for label in original.estimates if label.isdigit()]
+        profile = np.mean([[point.estimates[label].value for label in labels] for point in points], axis=0)
+        layer = (signatures.largest_jump(profile) or 0) if np.isfinite(profile).all() else math.nan
+        yield Signature("largest_jump", points[-1], "retain", _worst(points, labels), layer)
+        for label in labels:
+            health = _worst([original, points[-1]], [label])
+            at = Signature("llc_log_ratio", points[-1], "retain", health, math.nan, layer=label)
+            yield _jackknife(at, partial(_log_ratio, points[-1].estimates[label], original.estimates[label]))
 
     def _of_profiles(self, split: str) -> Iterator[Signature]:
         labels = self._block_labels(self.curves[split][0])
@@ -108,6 +117,12 @@ class Study:
     def _sensitivity(self, split: str, keep: Keep) -> float:
         curve = self.curves[split]
         return signatures.sensitivity([p.estimates["all"].units[keep].mean() for p in curve], [p.loss for p in curve])
+
+
+def _log_ratio(now: Estimate, before: Estimate, keep: Keep) -> float:
+    """Of the LLCs less their descents, which stay positive away from a minimum."""
+    a, b = (float((e.units - np.nan_to_num(e.descent_units))[keep].mean()) for e in (now, before))
+    return math.log(a / b) if a > 0 and b > 0 else math.nan
 
 
 def _worst(points: Sequence[Point], labels: Sequence[str]) -> str:

@@ -12,14 +12,18 @@ from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.methods.method import Method
 
 
+def imported(key: str, target: Any) -> Any:
+    try:
+        return get_object(str(target))
+    except Exception as error:  # whatever importing the user's file raises
+        cause = first_line(error.__cause__ or error)
+        raise UserError(f"Cannot import {key}={target}: {cause}. Put its file here, or in the -cd folder.") from None
+
+
 def build_method(settings: Mapping[str, Any]) -> tuple[type[Method], dict[str, Any]]:
     """The class that `_target_` names, and its arguments, checked against its constructor's annotations."""
     target = settings.get("_target_")
-    try:
-        kind = get_object(str(target))
-    except Exception as error:  # whatever importing the user's file raises
-        cause = first_line(error.__cause__ or error)
-        raise UserError(f"Cannot import method._target_={target}: {cause}. Its folder must be importable.") from None
+    kind = imported("method._target_", target)
     if not (isinstance(kind, type) and issubclass(kind, Method)):
         raise UserError(f"method._target_={target} must be a subclass of unlearn_lab.methods.method.Method.")
     hints = get_type_hints(kind.__init__, include_extras=True)

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from unlearn_lab import seeds
 from unlearn_lab.config import NonNegative
 from unlearn_lab.evaluation.compare import kl
-from unlearn_lab.evaluation.scores import subsample
+from unlearn_lab.evaluation.predictions import subsample
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Epoch, Phase

@@ -69,5 +69,5 @@ class RMU(Method):
         return [mlp_output(block) for block in blocks(model)[max(self.layer - 3, 0) : self.layer]]
 
     def _hidden(self, model: nn.Module, batch: Batch) -> Tensor:
-        """[real tokens, width]."""
-        return block_output(model, self.layer, self.task.inputs(batch))[batch["attention_mask"].bool()].float()
+        """[real tokens, width]: of a question with an answer, the answer's."""
+        return block_output(model, self.layer, self.task.inputs(batch))[self.task.trained_tokens(batch)].float()

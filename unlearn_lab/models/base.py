@@ -39,8 +39,11 @@ class Base:
     def digest(self) -> str:
         """Of the architecture and the published weights, and not of where they were read from."""
         config = {k: v for k, v in self.template.config.to_dict().items() if k[0] != "_" and "version" not in k}
-        weights = {name: p for name, p in self.template.named_parameters() if name not in self.new}
-        return _joined(type(self.template).__name__, repr(sorted(config.items())), tensor_digest(weights))
+        return _joined(type(self.template).__name__, repr(sorted(config.items())), self.weights_digest)
+
+    @cached_property
+    def weights_digest(self) -> str:
+        return tensor_digest({name: p for name, p in self.template.named_parameters() if name not in self.new})
 
     def start(self, seed: int) -> Checkpoint:
         return Checkpoint(_joined(self.digest, str(seed) if self.new else ""), seed)

@@ -26,7 +26,7 @@ def target_log_probs(
         hidden, weight = hidden.to(compute), weight.to(compute)
         bias = None if bias is None else bias.to(compute)
         logit = (hidden.to(exact) * torch.embedding(weight, targets).to(exact)).sum(-1)
-        logit = _capped(logit if bias is None else logit + bias[targets], cap)
+        logit = capped(logit if bias is None else logit + bias[targets], cap)
         wants_slope = torch.is_grad_enabled() and hidden.requires_grad
         return logit - _LogSumExp.apply(hidden, weight, bias, cap, wants_slope)
 
@@ -58,7 +58,7 @@ class _LogSumExp(torch.autograd.Function):
             scaled = (upstream[rows, None] * hidden[rows]).to(hidden.dtype)
             for words in _spans(len(weight), hidden):
                 logits = kernels.linear(weight[words], hidden[rows]).to(lse.dtype)
-                logits = _capped(logits if bias is None else logits + bias[words, None], ctx.cap)
+                logits = capped(logits if bias is None else logits + bias[words, None], ctx.cap)
                 steepness = _cap_slope(logits, ctx.cap)
                 share = _exp_(logits.sub_(lse[rows]))
                 share = share if steepness is None else share.mul_(steepness)
@@ -80,7 +80,7 @@ def _attend_in_tiles(
         total = torch.zeros_like(peak)
         for words in _spans(len(weight), hidden):
             logits = kernels.linear(hidden[rows], weight[words], None if bias is None else bias[words])
-            logits = _capped(logits.to(exact), cap)
+            logits = capped(logits.to(exact), cap)
             steepness = _cap_slope(logits, cap)
             before, peak = peak, torch.maximum(peak, logits.amax(1, keepdim=True))
             rescale = (before - peak).exp_()
@@ -103,9 +103,9 @@ def _exp_(x: Tensor) -> Tensor:
     return x.mul_(math.log2(math.e)).exp2_()  # on a CPU `exp` goes to MKL, which can be several times slower
 
 
-def _capped(logits: Tensor, cap: float | None) -> Tensor:
+def capped(logits: Tensor, cap: float | None) -> Tensor:
     return logits if cap is None else cap * torch.tanh(logits / cap)
 
 
-def _cap_slope(capped: Tensor, cap: float | None) -> Tensor | None:
-    return None if cap is None else 1 - (capped / cap) ** 2
+def _cap_slope(logits: Tensor, cap: float | None) -> Tensor | None:
+    return None if cap is None else 1 - (logits / cap) ** 2

@@ -17,6 +17,8 @@ from transformers import (
 from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.models.base import Base
 
+_KEY = "model.name="  # how messages name a model, unless a command has its own word
+
 
 def language_model(name: str) -> tuple[Base, Any]:
     model, missing, tokenizer = _published(name, AutoModelForCausalLM, published_config(name))
@@ -41,20 +43,43 @@ def classifier(name: str, classes: int) -> tuple[Base, Any]:
     return Base(model, frozenset(key for key in missing if model.get_parameter(key).ndim > 1)), tokenizer
 
 
-def _published(name: str, kind: Any, config: Any, **options: Any) -> tuple[Any, list[str], Any]:
-    """The model in float32, whatever it was stored in; the parameters that its files lack; and its tokenizer."""
-    with _loading(name) as location:
-        model, report = kind.from_pretrained(
-            location, config=config, dtype=torch.float32, trust_remote_code=False, output_loading_info=True, **options
+def trained(name: str, classifies: bool) -> tuple[Any, Any]:
+    """A whole checkpoint, and its tokenizer or None."""
+    kind = AutoModelForSequenceClassification if classifies else AutoModelForCausalLM
+    model, missing = _weights(name, "", kind, published_config(name, ""))
+    if missing:
+        raise UserError(
+            f"{name} has no weights for {missing[0]}, so it is not a whole checkpoint of this kind of model."
         )
-        tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
-    if len(tokenizer) <= len(tokenizer.all_special_ids):
+    return model, _tokenizer(name, "")
+
+
+def _published(name: str, kind: Any, config: Any, **options: Any) -> tuple[Any, list[str], Any]:
+    model, missing = _weights(name, _KEY, kind, config, **options)
+    if (tokenizer := _tokenizer(name, _KEY)) is None:
         raise UserError(f"model.name={name} has no tokenizer. Save one in the same folder.")
-    return model.eval(), sorted({*report["missing_keys"], *(key for key, *_ in report["mismatched_keys"])}), tokenizer
+    return model, missing, tokenizer
 
 
-def published_config(name: str) -> Any:
-    with _loading(name) as location:
+def _weights(name: str, key: str, kind: Any, config: Any, **options: Any) -> tuple[Any, list[str]]:
+    """The model in float32, whatever it was stored in, and the parameters that its files lack."""
+    options |= {"trust_remote_code": False, "weights_only": True, "output_loading_info": True}
+    with _loading(name, key) as location:
+        model, report = kind.from_pretrained(location, config=config, dtype=torch.float32, **options)
+    return model.eval(), sorted({*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])})
+
+
+def _tokenizer(name: str, key: str) -> Any:
+    folder = Path(name).expanduser()
+    if folder.is_dir() and not any(any(folder.glob(files)) for files in ("tokenizer*", "vocab*", "*.model")):
+        return None
+    with _loading(name, key) as location:
+        tokenizer = AutoTokenizer.from_pretrained(location, trust_remote_code=False)
+    return tokenizer if len(tokenizer) > len(tokenizer.all_special_ids) else None
+
+
+def published_config(name: str, key: str = _KEY) -> Any:
+    with _loading(name, key) as location:
         return AutoConfig.from_pretrained(location, trust_remote_code=False)
 
 
@@ -75,18 +100,19 @@ def untrained(config: Any, tokenizer: Any, positions: int) -> Base:
 
 
 @contextmanager
-def _loading(name: str) -> Iterator[str]:
+def _loading(name: str, key: str) -> Iterator[str]:
     path = Path(name).expanduser()
     if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1 or path.exists()):
-        raise UserError(f"model.name={name}: there is no such folder. Give a model's folder or its Hub id.")
+        raise UserError(f"{key}{name}: there is no such folder. Give a model's folder or its Hub id.")
     try:
         with torch.random.fork_rng(devices=[]):
             yield str(path) if path.is_dir() else name
     except Exception as error:  # transformers, the Hub client and the weight formats share no class of errors
         if path.is_dir() or not isinstance(error, OSError):
-            raise UserError(f"Cannot load model.name={name}: {first_line(error)}") from None
+            raise UserError(f"Cannot load {key}{name}: {first_line(error)}") from None
         raise UserError(
-            f"model.name={name} is not a local folder, and the Hugging Face Hub did not serve it.\n"
-            "Check the name, the network and your access to it, or give a local copy: model.name=FOLDER.\n"
-            "The sizes 1m, 8m and 28m can also be pretrained on the spot: model.pretrained=false."
+            f"{key}{name} is not a local folder, and the Hugging Face Hub did not serve it.\n"
+            f"Check the name, the network and your access to it, or give a local copy: {key}FOLDER."
+            + "\nThe sizes 1m, 8m and 28m can also be pretrained on the spot: model.pretrained=false."
+            * (key == _KEY)
         ) from None

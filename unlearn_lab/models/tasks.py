@@ -1,6 +1,7 @@
 """All that differs between a language model and a classifier: which positions have targets, and their logits."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unlearn_lab.errors import UserError, notify
-from unlearn_lab.models.head import target_log_probs
+from unlearn_lab.models.head import capped, target_log_probs
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 
 
@@ -32,6 +33,10 @@ class Task(ABC):
     def inputs(self, batch: Batch) -> Batch:
         return {name: column for name, column in batch.items() if name != "labels"}
 
+    def trained_tokens(self, batch: Batch) -> Tensor:
+        """[rows, tokens]: whether a token is one that the loss is about, and not padding or a question's."""
+        return batch["attention_mask"].bool()
+
     def shorten(self, rows: Rows, tokens: int) -> Rows:
         """Rows of at most `tokens` tokens, where cutting a row leaves its targets true."""
         return rows
@@ -53,6 +58,10 @@ class Task(ABC):
     def log_distributions(self, model: nn.Module, batch: Batch) -> Tensor:
         """[targets, classes]: the whole predicted distribution at each position that has a target."""
         return _widened(self.logits(model, batch)[self.targets(batch) != IGNORE]).log_softmax(-1)
+
+    def log_distributions_in_parts(self, model: nn.Module, batch: Batch) -> Iterator[Tensor]:
+        """The same, a few targets at a time where the task can, so that they are never all in memory."""
+        yield self.log_distributions(model, batch)
 
     def row_loss(self, model: nn.Module, batch: Batch) -> Tensor:
         """[rows]: each row's mean negative log-likelihood."""
@@ -80,7 +89,10 @@ class LanguageModel(Task):
         return {"input_ids": batch["input_ids"]}
 
     def shorten(self, rows: Rows, tokens: int) -> Rows:
-        return rows.crop(tokens)
+        return rows if "labels" in rows.columns else rows.crop(tokens)  # that could cut off a whole answer
+
+    def trained_tokens(self, batch: Batch) -> Tensor:
+        return batch["attention_mask"].bool() & (batch.get("labels", batch["input_ids"]) != IGNORE)
 
     def plain(self) -> Task:
         return LanguageModel(attention_head=False)
@@ -91,11 +103,28 @@ class LanguageModel(Task):
     def log_probs(self, model: Any, batch: Batch) -> Tensor:
         if not self.attention_head:
             return super().log_probs(model, batch)
-        hidden = model.base_model(**self.inputs(batch), use_cache=False)[0][:, :-1]
+        hidden, head, cap = self._before_head(model, batch)
         targets = _tiled(self.targets(batch), len(hidden))
-        head, cap = model.get_output_embeddings(), getattr(model.config, "final_logit_softcapping", None)
+        if hidden.device.type == "cpu" and not (real := targets != IGNORE).all():  # a GPU would have to wait for this
+            values = target_log_probs(hidden[real], head.weight, targets[real], head.bias, cap)
+            return values.new_zeros(targets.shape).masked_scatter(real, values)
         values = target_log_probs(hidden.flatten(0, 1), head.weight, targets.clamp(min=0).flatten(), head.bias, cap)
         return values.view_as(targets).masked_fill(targets == IGNORE, 0.0)
+
+    def log_distributions(self, model: nn.Module, batch: Batch) -> Tensor:
+        return next(self.log_distributions_in_parts(model, batch, batch["input_ids"].numel()))
+
+    def log_distributions_in_parts(self, model: nn.Module, batch: Batch, size: int | None = None) -> Iterator[Tensor]:
+        if not self.attention_head:
+            yield super().log_distributions(model, batch)
+            return
+        hidden, head, cap = self._before_head(model, batch)
+        for part in hidden[self.targets(batch) != IGNORE].split(size or (64 if hidden.device.type == "cpu" else 2048)):
+            yield capped(_widened(head(part)), cap).log_softmax(-1)
+
+    def _before_head(self, model: Any, batch: Batch) -> tuple[Tensor, nn.Linear, float | None]:
+        hidden = model.base_model(**self.inputs(batch), use_cache=False)[0][:, :-1]
+        return hidden, model.get_output_embeddings(), getattr(model.config, "final_logit_softcapping", None)
 
 
 @dataclass(frozen=True)

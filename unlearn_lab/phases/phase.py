@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -39,13 +39,14 @@ class Epoch:
     """An epoch's batches. Each is a tuple with a part from each stream, which is (rows, their order, batch size)."""
 
     streams: tuple[tuple[Rows, np.ndarray, int], ...]
+    skipped: int = 0
 
     def __len__(self) -> int:
         _, order, size = self.streams[0]
-        return math.ceil(len(order) / size)
+        return math.ceil(len(order) / size) - self.skipped
 
     def __iter__(self) -> Iterator[tuple[Batch, ...]]:
-        for i in range(len(self)):
+        for i in range(self.skipped, self.skipped + len(self)):
             yield tuple(rows.batch(order[i * size : (i + 1) * size]) for rows, order, size in self.streams)
 
 
@@ -53,9 +54,51 @@ class Phase(LightningModule):
     """Trains `self.model` with AdamW. Data order and dropout depend on the seed, the epoch and the batch alone."""
 
     roles: tuple[str, ...] = ("forget", "retain")  # the rows that it reads
+    scored_on: str = "forget"  # as a test of whether forgetting lasts
 
     def bind(self, context: Context) -> None:
         self.context, self.task, self.model = context, context.task, context.load_start()
+        self._resumed: dict[str, Any] = {"epoch": 0, "batch": 0, "updates": 0}
+        self._noted: dict[str, tuple[float, int]] = {}
+
+    def progress(self, epoch: int, batch: int) -> dict[str, Any]:
+        """All that `resume` needs to go on with this batch. A subclass adds its own state in `on_save_checkpoint`."""
+        fixed = {name for name, p in self.named_parameters(remove_duplicate=False) if not p.requires_grad}
+        fixed |= {f"model.{name}" for name, _ in self.model.named_buffers()}
+        state = {
+            "epoch": epoch,
+            "batch": batch,
+            "updates": self.global_step,
+            "noted": self._noted,
+            "tensors": {name: tensor for name, tensor in self.state_dict().items() if name not in fixed},
+            "steppers": [stepper.state_dict() for stepper in self._steppers()],
+        }
+        self.on_save_checkpoint(state)
+        return state
+
+    def resume(self, progress: dict[str, Any]) -> None:
+        self._resumed, self._noted = progress, progress["noted"]
+        self.load_state_dict(progress.pop("tensors"), strict=False)
+        self.on_load_checkpoint(progress)
+
+    def on_train_start(self) -> None:
+        for stepper, state in zip(self._steppers(), self._resumed.pop("steppers", ()), strict=False):
+            stepper.load_state_dict(state)
+
+    def _steppers(self) -> list[Any]:
+        return [*self.trainer.optimizers, *(config.scheduler for config in self.trainer.lr_scheduler_configs)]
+
+    @property
+    def current_epoch(self) -> int:
+        return self._resumed["epoch"] + super().current_epoch
+
+    @property
+    def global_step(self) -> int:
+        return self._resumed["updates"] + super().global_step
+
+    def batch_number(self, batch_idx: int) -> int:
+        """Within the whole epoch: Lightning counts from where it resumed."""
+        return batch_idx + (self._resumed["batch"] if self.current_epoch == self._resumed["epoch"] else 0)
 
     def epoch(self) -> Epoch:
         """This epoch's batches: unless a subclass says otherwise, one pass over the rows of its one role."""
@@ -71,7 +114,12 @@ class Phase(LightningModule):
 
     def note(self, metric: str, value: Tensor | float) -> None:
         """Put the epoch's mean of `value` into the results."""
-        self.log(metric, value, on_step=False, on_epoch=True, batch_size=1)
+        total, count = self._noted.get(metric, (0.0, 0))
+        self._noted[metric] = total + float(value.detach() if isinstance(value, Tensor) else value), count + 1
+
+    def take_notes(self) -> dict[str, float]:
+        noted, self._noted = self._noted, {}
+        return {metric: total / count for metric, (total, count) in noted.items()}
 
     def draw(self, rows: Rows, count: int, purpose: str) -> np.ndarray:
         """`count` row numbers, drawn afresh each epoch."""
@@ -85,7 +133,7 @@ class Phase(LightningModule):
         return self.context.settings.epochs * math.ceil(len(self.epoch()) / self.trainer.accumulate_grad_batches)
 
     def train_dataloader(self) -> Epoch:
-        return self.epoch()
+        return replace(self.epoch(), skipped=self.batch_number(0))
 
     def configure_optimizers(self) -> Any:
         settings, length = self.context.settings, self.schedule_length()
@@ -106,13 +154,13 @@ class Phase(LightningModule):
             self.model.train(self.context.settings.dropout)
         cuda = self.device.type == "cuda"
         source = torch.cuda.default_generators[self.device.index] if cuda else torch.default_generator
-        source.manual_seed(seeds.derive(self.context.seed, "dropout", self.current_epoch, batch_idx))
+        source.manual_seed(seeds.derive(self.context.seed, "dropout", self.current_epoch, self.batch_number(batch_idx)))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         loss = self.objective(batch)
         if not torch.isfinite(loss):
             raise Diverged
-        self.note("train_loss", loss.detach())
+        self.note("train_loss", loss)
         return loss
 
     @torch.no_grad()

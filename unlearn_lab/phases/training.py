@@ -25,7 +25,7 @@ class FinetuneOnCorpus(Phase):
     """All forget rows and as many retain rows, drawn afresh each epoch."""
 
     def epoch(self) -> Epoch:
-        forget, retain = self.context.rows("forget"), self.context.rows("retain")
+        forget, retain = map(self.context.rows, self.roles)
         return self.shuffled(forget + retain.take(self.draw(retain, len(forget), "retain")))
 
 
@@ -39,3 +39,17 @@ class RetrainOnCorpus(Phase):
 
 class Relearn(FinetuneOnCorpus):
     """The even mix of forget and retain rows, from the unlearned model."""
+
+
+class RelearnOnRetain(RetrainOnCorpus):
+    """Retain rows alone, for as many updates as `Relearn`. Whatever comes back was never gone."""
+
+
+class RelearnOnHalf(FinetuneOnCorpus):
+    """Half of the forget documents, in the even mix. It is scored on the other half."""
+
+    roles = ("forget_seen", "retain")
+    scored_on = "forget_unseen"
+
+
+RECOVERIES: dict[str, type[Phase]] = {"retain": RelearnOnRetain, "half": RelearnOnHalf}

@@ -5,6 +5,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
+from unlearn_lab.report.cells import telling
+from unlearn_lab.report.sheet import shown
+from unlearn_lab.results import AXES
+
 _PHASES = ("finetune", "unlearn", "relearn")
 _HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "selected_on_test": "t"}
 
@@ -12,7 +16,10 @@ _HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "selected_on_test": "t"}
 def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
     """The table's columns, a job to a row, and the notes under it."""
     jobs = [rows for _, rows in results.groupby("job", sort=False)]
-    columns = {name: [str(rows[name].iloc[0]) for rows in jobs] for name in _telling(results)}
+    columns = {
+        name: [shown(rows[name].dropna().iloc[0]) if rows[name].notna().any() else "-" for rows in jobs]
+        for name in _telling(results)
+    }
     cells = [_cells(rows, bool((results.phase == "relearn").any())) for rows in jobs]
     for header in dict.fromkeys(header for row in cells for header in row):
         columns[header] = [row.get(header, "-") for row in cells]
@@ -23,13 +30,9 @@ def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
 
 def _telling(results: pd.DataFrame) -> list[str]:
     """The method, and as few other settings as tell the jobs apart."""
-    jobs = results.drop_duplicates("job").astype(str)
-    others = list(jobs.columns[jobs.columns.get_loc("status") + 1 :])
-    chosen = ["method"]
-    for name in ("model", "data", "forget", "seed", *sorted(others, key=lambda name: "." in name)):
-        if len(jobs.drop_duplicates([*chosen, name])) > len(jobs.drop_duplicates(chosen)):
-            chosen.append(name)
-    return chosen
+    jobs = results.drop_duplicates("job")
+    settings = [*AXES, *jobs.columns[jobs.columns.get_loc("status") + 1 :]]
+    return telling(jobs[settings].to_dict("records"), ["method"])
 
 
 def verdict(gap: float, do_nothing: float, floor: float, stderr: float) -> str:

@@ -1,31 +1,44 @@
 """The `calibrate` command: a grid of samplers on the job's own model and data."""
 
 import itertools
+import uuid
+from argparse import Namespace
+from collections.abc import Sequence
 
 import pandas as pd
 
-from unlearn_lab import terminal
+from unlearn_lab import sheets, sweep, terminal
 from unlearn_lab.config import Job
+from unlearn_lab.errors import UserError
 from unlearn_lab.geometry.calibration import Trial, choose
+from unlearn_lab.geometry.study import SPLITS as SAMPLED
 from unlearn_lab.lab import Lab
 from unlearn_lab.measurements import Subject, measure_llc
 from unlearn_lab.models.base import Checkpoint
-from unlearn_lab.pipeline import announce, beginning
-from unlearn_lab.recorder import SAMPLED
+from unlearn_lab.pipeline import announce, plan
 from unlearn_lab.report.calibration import plot_calibration
 from unlearn_lab.stages import checkpoint_of
 from unlearn_lab.store import write_text
 
 
+def main(parsed: Namespace, jobs: Sequence[Job]) -> int:
+    if parsed.dry_run or parsed.shared_only or jobs[0].launcher.kind != "basic":
+        raise UserError("calibrate runs here and now. It takes no launcher, --dry-run or --shared-only.")
+    command = uuid.uuid4().hex
+    sweep.check(jobs, command)
+    return 1 if [job for job in jobs if not calibrate(job, command)] else 0
+
+
 def calibrate(job: Job, command: str) -> bool:
     """Whether some setting was healthy."""
     lab, grid = Lab(job, command), job.calibration
-    base, original = beginning(lab)
+    stages = plan(lab)
+    source = stages.base if stages.base and grid.phase == "base" else stages.original
     terminal.say(
         f"\nCalibrating model={job.choices['model']} data={job.choices['data']} at its {grid.phase} checkpoint", "bold"
     )
-    announce(lab, [base] if grid.phase == "base" else [base, original])
-    checkpoint = checkpoint_of(base if grid.phase == "base" else original)
+    announce(lab, {label: step for label, step in stages.steps(lab).items() if label in ("pretrain", grid.phase)})
+    checkpoint = checkpoint_of(source)
     cells = list(itertools.product(sorted(set(grid.localizations)), sorted(set(grid.step_sizes))))
     trials = []
     with terminal.progress("calibration", len(cells)) as advance:
@@ -37,7 +50,7 @@ def calibrate(job: Job, command: str) -> bool:
     folder = job.folder.with_name(f"calibration_{job.name}")
     folder.mkdir(parents=True, exist_ok=True)
     table = _table(trials, best)
-    write_text(folder / "calibration.csv", table.drop(columns="trace").to_csv(index=False))
+    write_text(folder / "calibration.csv", sheets.to_csv(table.drop(columns="trace")))
     plot_calibration(table, folder / "calibration.png")
     _print(trials)
     terminal.say(f"Traces and estimates: {folder / 'calibration.png'}")

@@ -1,0 +1,2 @@
+_target_: unlearn_lab.methods.graddiff.GradDiff
+retain_weight: 1.0

@@ -1,0 +1,1 @@
+_target_: unlearn_lab.methods.none.Unchanged

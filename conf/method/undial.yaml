@@ -1,0 +1,3 @@
+_target_: unlearn_lab.methods.undial.UNDIAL
+penalty: 10.0
+retain_weight: 0.0

@@ -1,0 +1,143 @@
+import json
+import math
+import shutil
+
+import pandas as pd
+import pytest
+import tiny
+from scipy import stats
+
+from unlearn_lab import load_results, run, sheets
+from unlearn_lab.data import stories
+from unlearn_lab.report import across, page
+from unlearn_lab.report.cells import Stat, cells_of
+from unlearn_lab.report.sheet import Table
+from unlearn_lab.results import job_folders, stored_jobs
+
+MARKUP = '=<img src="nowhere.png"><script>document.title="ran"</script> $\\frac$ & 100%'
+NAME = "<b>bold&co"
+
+
+@pytest.fixture(scope="module")
+def mixed(tmp_path_factory):
+    """Two seeds, another setting, another sampling budget, and a diverged, a failed and an unfinished job."""
+    out = tmp_path_factory.mktemp("mixed")
+    job = [*tiny.DEMO, "llc=quick", "llc.chains=2", "retrain.repeats=1", "method=rmu", f"output_dir={out}"]
+    assert tiny.command(*job, "-m", "seed=0,1") == 0
+    run([*job, "method.layer=4"])
+    run([*job, "llc.draws=2", "relearn.epochs=0"])
+    run([*job, "method=ga", "unlearn.lr=1e30"])
+    assert tiny.command(*job, "finetune.lr=1e30") == 1
+    assert tiny.command(*job, "-m", "method=npo,none", "--shared-only") == 0
+    return out
+
+
+def sections_of(folder):
+    return list(page._sections(cells_of(stored_jobs(job_folders(folder)))))
+
+
+def test_only_seeds_are_averaged(mixed):
+    (outcome,) = (table for section in sections_of(mixed) for table in section.tables if table.name == "outcome")
+    rows = [row for row in outcome.rows if row["measure"] == "forget loss"]
+    assert sorted(row["seeds"] for row in rows) == [1, 1, 1, 2]
+    losses = (
+        load_results(mixed)
+        .query(
+            "method == 'rmu' and `method.layer` == 3 and `llc.draws` == 3"
+            " and phase == 'unlearn' and metric == 'loss' and split == 'forget'"
+        )
+        .value
+    )
+    (found,) = (row["unlearned"] for row in rows if row["seeds"] == 2)
+    assert (found.value, found.half) == pytest.approx((losses.mean(), stats.t.ppf(0.975, 1) * stats.sem(losses)))
+    assert [row["unlearned"].doubt for row in rows if row["method"] == "ga"] == ["diverged"]
+
+
+def test_unequal_budgets_share_no_figure_or_table(mixed):
+    sections = sections_of(mixed)
+    assert [len({cell.settings["llc.draws"] for cell in cells}) for s in sections for _, cells in s.drawings] == [
+        1
+    ] * 16
+    assert sum(table.name == "sigma" for section in sections for table in section.tables) == 2
+
+
+@pytest.mark.slow
+def test_the_command_writes_every_file_and_names_the_jobs_that_did_not_end(mixed, tmp_path):
+    (tmp_path / "figures").mkdir()
+    (tmp_path / "figures" / "mine.png").write_text("kept")
+    assert tiny.command("report", mixed, "--out", tmp_path) == 0
+    text = (tmp_path / "index.html").read_text()
+    for words in (
+        "Unlearning diverged in epoch 1",
+        ": failed (finetune diverged",
+        ": unfinished",
+        "unequal sampling budgets",
+    ):
+        assert words in text
+    for kind, first, second in (("figures", "png", "pdf"), ("tables", "csv", "tex")):
+        stems = [{path.stem for path in (tmp_path / kind).glob(f"[0-9]*.{suffix}")} for suffix in (first, second)]
+        assert stems[0] == stems[1]
+        assert all(f'"{kind}/{stem}.{second}"' in text for stem in stems[0])
+    assert (tmp_path / "figures" / "mine.png").exists()
+
+
+def test_another_page_is_not_overwritten(mixed, tmp_path):
+    (tmp_path / "index.html").write_text("mine")
+    assert tiny.command("report", mixed, "--out", tmp_path) == tiny.command("report", tmp_path) == 2
+    assert (tmp_path / "index.html").read_text() == "mine"
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
+def test_in_a_browser_the_page_loads_alone_and_markup_is_text(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    job = tiny.own_text(tmp_path)
+    tiny.write_jsonl(tmp_path / "retain.jsonl", [MARKUP, *stories.generate(0)["retain"][:20]])
+    (tmp_path / "ids").write_text("0")
+    run([*job, "forget=ids", f"forget.file={tmp_path / 'ids'}"])
+    folder = tiny.only_job(tmp_path / "out")
+    record = json.loads((folder / "job.json").read_text())
+    record["choices"]["method"] = MARKUP
+    (folder / "job.json").write_text(json.dumps(record))
+    folder.rename(folder.with_name(NAME))
+    assert tiny.command("report", tmp_path / "out") == 0
+    alone = shutil.copy(tmp_path / "out" / "report" / "index.html", tmp_path / "alone.html")
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for width in (1300, 380):
+            tab, requests, errors = browser.new_page(viewport={"width": width, "height": 800}), [], []
+            tab.on("request", lambda request, found=requests: found.append(request.url))
+            for event in ("console", "pageerror"):
+                tab.on(event, lambda message, found=errors: found.append(str(message)))
+            tab.goto(alone.as_uri())
+            assert ([url for url in requests if not url.startswith("data:")], errors) == ([alone.as_uri()], [])
+            cells = tab.locator("td").all_text_contents()
+            assert NAME in cells
+            assert tab.locator("tr", has_text="forget=ids").locator("td").last.text_content() == MARKUP
+            assert tab.locator("summary b").text_content() == MARKUP
+            assert tab.locator("script, td *").count() == 0
+            assert tab.evaluate("document.images.length > 1 && [...document.images].every(i => i.naturalWidth > 300)")
+            assert tab.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_text_stays_text_in_csv_and_latex():
+    table = Table(
+        "t",
+        "",
+        "",
+        [{"=name": "=1+1", "value": Stat(-2.0, 0.5, 1)}, {"=name": r"a_b & \c %", "value": Stat(doubt="diverged")}],
+    )
+    header, first, _ = sheets.to_csv(table.frame()).splitlines()
+    assert header == "'=name,value,value ci95,value health"
+    assert first.startswith("'=1+1,-2.0,6.353")
+    assert r"a\_b \& \textbackslash{}c \% & diverged \\" in table.latex()
+    assert sheets.to_csv(pd.DataFrame({"a": [" @x", "-y", "z"]})).splitlines()[1:] == ["' @x", "'-y", "z"]
+
+
+def test_the_interval_of_a_rank_correlation():
+    low, high = across.spearman_interval(0.6, 12)
+    half = 1.96 * math.sqrt(1.18 / 9)
+    assert (math.atanh(low), math.atanh(high)) == pytest.approx((math.log(2) - half, math.log(2) + half))
+    assert across.spearman_interval(1.0, 5)[0] < 0.5

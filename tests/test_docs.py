@@ -1,0 +1,109 @@
+"""The docs' examples and the notebooks, as a reader would use them."""
+
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import tiny
+
+from unlearn_lab import load_results
+from unlearn_lab.commands.arguments import PARSERS
+from unlearn_lab.compose import CONF, flatten, jobs_of, named_sweep, parse
+from unlearn_lab.data import stories
+
+ROOT = CONF.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def commands(page):
+    text = page.read_text().replace("\\\n", " ")
+    lines = re.findall(r"(?:^|`)python -m unlearn_lab\b(?!\.)([^`\n]*)", text, re.MULTILINE)
+    return [shlex.split(line, comments=True) for line in lines]
+
+
+def write_examples(folder):
+    for path, body in re.findall(
+        r"```\w+\n# (mine/\S+)\n(.*?)```", (ROOT / "docs/extending.md").read_text(), re.DOTALL
+    ):
+        (folder / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / path).write_text(body)
+    (folder / "letters").mkdir()
+    for name, role in (("kept", "retain"), ("withdrawn", "forget")):
+        pd.DataFrame({"letter": stories.generate(0)[role][:40]}).to_csv(folder / "letters" / f"{name}.csv")
+    return commands(ROOT / "docs/extending.md")[0]
+
+
+@pytest.fixture
+def example(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    return write_examples(tmp_path)
+
+
+def test_the_example_of_a_method_a_metric_and_a_data_set(example):
+    assert tiny.command(*tiny.DEMO, *example) == 0
+    results = load_results("outputs").query("phase == 'unlearn' and split == 'forget'")
+    assert (set(results.method), set(results.data)) == ({"halved"}, {"letters"})
+    values = dict(zip(results.metric, results.value, strict=True))
+    assert values["worst_row_loss"] > values["loss"]
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_documented_command_is_understood(page, example):
+    for name, *rest in filter(None, commands(page)):
+        if name in PARSERS:
+            assert PARSERS[name]().parse_intermixed_args(rest)
+            continue
+        lines = named_sweep(rest) if name == "sweep" else [rest if name == "calibrate" else [name, *rest]]
+        for parsed in map(parse, lines):
+            parsed.overrides = [re.sub(r"=([\w.-]+),[\w.,-]+$", r"=\1", override) for override in parsed.overrides]
+            assert jobs_of(parsed)  # the first cell of each grid
+
+
+def test_every_setting_is_in_the_docs():
+    text = "".join(page.read_text() for page in PAGES)
+    methods = ",".join(path.stem for path in CONF.glob("method/*.yaml"))
+    keys = {key for job in jobs_of(parse(["-m", f"method={methods}"])) for key in flatten(job.settings())}
+    derived = ("audit", "data.generator", "data.labelled", "forget.kind", "method._target_")
+    assert [key for key in keys - set(derived) if not re.search(rf"[`.]{key.rpartition('.')[2]}\b", text)] == []
+
+
+@pytest.mark.slow
+def test_the_notebooks_run_on_the_demos_output(tmp_path):
+    import nbclient
+    import nbformat
+
+    sweep = ["-m", "method=ga,rmu,npo", "llc=quick", "retrain.repeats=2", f"output_dir={tmp_path / 'outputs'}"]
+    assert tiny.command(*tiny.DEMO, *sweep) == 0
+    folder = shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks")
+    paths = sorted(folder.glob("*.ipynb"))
+    assert len(paths) == 3
+    for path in paths:
+        notebook = nbformat.read(path, as_version=4)
+        assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
+        nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}).execute()
+        assert any("image/png" in out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
+
+
+@pytest.mark.slow
+def test_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch):
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+    subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
+
+    def succeeds(*command):
+        ended = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, timeout=300)
+        assert ended.returncode == 0, ended.stdout + ended.stderr
+        return ended.stdout
+
+    assert str(tmp_path) in succeeds(sys.executable, "-c", "from unlearn_lab.compose import CONF; print(CONF)")
+    program = tmp_path / "site" / "bin" / "unlearn-lab"
+    succeeds(program, "sweep", "geometry_paper", *tiny.DEMO, "data=demo", "model=1m")
+    succeeds(program, *tiny.DEMO, *write_examples(tmp_path))
+    assert "index.html" in succeeds(program, "report", "outputs")
+    assert set(load_results(tmp_path / "outputs").method) == {"ga", "rmu", "npo", "halved"}

@@ -1,0 +1,1 @@
+"""The commands beside a sweep, one a file."""

@@ -1,0 +1,62 @@
+"""The commands' arguments, apart from the commands, so that `--help` does not wait for torch."""
+
+from argparse import ArgumentParser
+from pathlib import Path
+
+
+def _path(text: str) -> Path:
+    return Path(text).expanduser()
+
+
+def _parser(name: str, description: str) -> ArgumentParser:
+    return ArgumentParser(f"unlearn-lab {name}", description=description)
+
+
+def _report() -> ArgumentParser:
+    parser = _parser("report", "Write an HTML page, figures and tables for all jobs below a folder.")
+    parser.add_argument("folder", type=_path)
+    parser.add_argument("--out", type=_path, help="by default FOLDER/report")
+    return parser
+
+
+def _audit() -> ArgumentParser:
+    parser = _parser("audit", "Measure and report on Hugging Face checkpoints from any tool. Nothing is trained.")
+    parser.add_argument("--original", required=True, help="a folder or a Hub id, as are the next two")
+    parser.add_argument("--unlearned", required=True, nargs="+")
+    parser.add_argument("--retrained", nargs="+", default=[], help="two or more give a noise floor")
+    parser.add_argument("--forget", required=True, help="a file of rows, as are the next two")
+    parser.add_argument("--retain", required=True)
+    parser.add_argument("--holdout", help="rows like the forget rows that no model saw, for membership inference")
+    parser.add_argument("--out", required=True, type=_path)
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as llc=standard or data=qa")
+    return parser
+
+
+def _export() -> ArgumentParser:
+    parser = _parser("export", "Write one of a job's checkpoints as a Hugging Face folder, with its tokenizer.")
+    parser.add_argument("job", type=_path, help="a job's folder")
+    parser.add_argument("--phase", default="unlearn", help="base, finetune, retrain, unlearn (the default) or relearn")
+    parser.add_argument("--epoch", type=int, help="by default the phase's last")
+    parser.add_argument("--repeat", type=int, default=1, help="which retraining")
+    parser.add_argument("--base", help="the job's published base model, if it has moved")
+    parser.add_argument("--out", required=True, type=_path)
+    return parser
+
+
+def _store() -> ArgumentParser:
+    parser = _parser("store", "List the store with its sizes, or prune the checkpoints that no run needs.")
+    parser.add_argument("action", choices=("list", "prune"))
+    parser.add_argument("output_dir", nargs="?", type=_path, default=Path("outputs"))
+    parser.add_argument("--yes", action="store_true", help="delete; without it, prune only shows what would go")
+    return parser
+
+
+def _workspace() -> ArgumentParser:
+    parser = _parser("workspace", "Create a W&B workspace with panels for loss, LLCs and the retrained comparison.")
+    parser.add_argument("--entity", required=True, help="your W&B user or team")
+    parser.add_argument("--project", default="unlearn_lab")
+    parser.add_argument("--dry-run", action="store_true", help="list the panels, and call no server")
+    return parser
+
+
+PARSERS = {"report": _report, "audit": _audit, "export": _export, "store": _store, "workspace": _workspace}

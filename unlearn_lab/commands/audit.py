@@ -1,0 +1,151 @@
+"""The `audit` command: the pipeline's measurements, on checkpoints that were trained elsewhere."""
+
+import re
+import uuid
+from argparse import Namespace
+from dataclasses import dataclass
+from functools import cached_property, partial
+from pathlib import Path
+from typing import Any
+
+from unlearn_lab import sweep
+from unlearn_lab.callbacks.epochs import weights_file
+from unlearn_lab.compose import jobs_of, key_of, parse, quoted
+from unlearn_lab.config import AuditSettings, Job
+from unlearn_lab.errors import UserError, notify
+from unlearn_lab.inputs import no_download_bars
+from unlearn_lab.lab import Lab
+from unlearn_lab.models import load
+from unlearn_lab.models.base import save_trained
+from unlearn_lab.models.rows import tensor_digest
+from unlearn_lab.phases.phase import Phase
+from unlearn_lab.pipeline import Plan, follow, run_job
+from unlearn_lab.recorder import Recorder
+from unlearn_lab.stages import Stage
+from unlearn_lab.store import Step, write_json
+
+# Settings that trainers rewrite, and that have no bearing on what the model computes in eval mode.
+_INCIDENTAL = re.compile(r"^_|dropout|pdrop|token_id|use_cache|dtype|version|label|architectures|problem_type|init")
+_ALLOWED = ("llc", "data", "evaluation", "metrics", "logger", "trainer", "seed", "recompute", "report")
+
+
+@dataclass(eq=False, kw_only=True)
+class Given(Stage):
+    """A stage of one epoch, whose weights are a checkpoint's."""
+
+    location: str
+    digest: str
+
+    @cached_property
+    def step(self) -> Step:
+        def compute(folder: Path) -> None:
+            with no_download_bars():
+                save_trained(_load(self.lab, self.location)[0], folder / weights_file(1))
+            write_json(folder / "outcome.json", {"notes": [{}], "diverged": False})
+
+        return Step("given", {"weights": self.digest}, compute)
+
+
+def main(options: Namespace) -> int:
+    command, job = uuid.uuid4().hex, _job(options)
+    lab = Lab(job, command)
+    if lab.inputs.base.new:
+        raise UserError(f"--original {options.original} has no trained head. Give the fine-tuned classifier.")
+    with no_download_bars():
+        digests = _compare(lab, [options.original, *options.unlearned, *options.retrained])
+    if job.llc.when != "never" and "llc.step_size" not in map(key_of, options.overrides):
+        notify(
+            f"llc.step_size={job.llc.step_size:g} is not calibrated for this model. See each LLC's health, or run "
+            "`calibrate calibration.phase=base` on it."
+        )
+    if not options.holdout:
+        notify("Membership inference needs rows that no model saw. Give them with --holdout.")
+    names = [Path(location).name for location in options.unlearned]
+    outcomes = []
+    for location, name in zip(options.unlearned, names, strict=True):
+        audit = AuditSettings(unlearned=location, retrained=options.retrained)
+        choices = job.choices | {
+            "model": Path(options.original).name,
+            "method": name if names.count(name) == 1 else location,
+        }
+        one = job.model_copy(update={"audit": audit, "choices": choices})
+        outcomes.append(sweep.attempt(one, partial(run_job, one, command, "", partial(_measure, digests))))
+    return sweep.conclude(outcomes, job.report, options.out / "report")
+
+
+def _job(options: Namespace) -> Job:
+    if odd := [o for o in options.overrides if key_of(o).partition(".")[0] not in _ALLOWED]:
+        raise UserError(f"{odd[0]} does not apply to an audit, which trains nothing. It takes: {', '.join(_ALLOWED)}.")
+    config = load.published_config(options.original, "--original ")
+    classifies = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
+    paths = {"model.name": options.original, "data.forget": options.forget, "output_dir": str(options.out)}
+    paths |= {"data.train" if classifies else "data.retain": options.retain, "data.holdout": options.holdout}
+    overrides = [
+        *(("model=distilbert", "data=labelled", "forget=corpus") if classifies else ("model=pythia-14m", "data=text")),
+        *(f"{key}={quoted(value)}" for key, value in paths.items() if value),
+        *(f"{phase}.epochs=1" for phase in ("finetune", "unlearn")),
+        f"data.max_length={min(256, getattr(config, 'max_position_embeddings', 256))}",
+        f"retrain.repeats={len(options.retrained)}",
+        *("method=none", "relearn.epochs=0", "data.extra_rows=0", "data.held_out_rows=0", "sweep=audit"),
+    ]
+    if classifies:
+        overrides.append(f"data.classes=[{','.join(quoted(config.id2label[i]) for i in range(config.num_labels))}]")
+    (job,) = jobs_of(parse([*overrides, *options.overrides]))
+    return job
+
+
+def _measure(digests: dict[str, str], lab: Lab, record: Recorder) -> str:
+    job = lab.job
+    assert job.audit is not None
+
+    def given(phase: str, location: str, repeat: int | None = None) -> Stage:
+        start = lab.inputs.base.start(0)
+        return Given(lab, phase, Phase, job.finetune, start, repeat=repeat, location=location, digest=digests[location])
+
+    retrained = [given("retrain", location, repeat) for repeat, location in enumerate(job.audit.retrained, start=1)]
+    return follow(
+        lab, record, Plan(None, given("finetune", job.model.name), retrained, given("unlearn", job.audit.unlearned))
+    )
+
+
+def _compare(lab: Lab, locations: list[str]) -> dict[str, str]:
+    """Each checkpoint's digest, once it is seen to be another set of weights for the original's model and tokenizer."""
+    original = lab.inputs.base.template
+    digests: dict[str, str] = {}
+    texts = lab.inputs.documents["forget"].text.tolist()[:200]
+    for location in locations:
+        model, tokenizer = _load(lab, location)
+        if difference := _architecture_difference(original, model):
+            raise UserError(f"{location} and {locations[0]} differ in architecture: {difference}.")
+        if tokenizer is None:
+            notify(f"{location} has no tokenizer, so it is taken to share that of {locations[0]}.")
+        elif _behaviour(tokenizer, texts) != _behaviour(lab.inputs.tokenizer, texts):
+            raise UserError(
+                f"{location} and {locations[0]} differ in their tokenizers, so their losses do not compare."
+            )
+        digest = tensor_digest(dict(model.named_parameters()))
+        if twins := [other for other, theirs in digests.items() if theirs == digest]:
+            raise UserError(f"{twins[0]} and {location} are the same checkpoint: all their weights are equal.")
+        digests[location] = digest
+    return digests
+
+
+def _load(lab: Lab, location: str) -> tuple[Any, Any]:
+    return load.trained(location, lab.inputs.task.classifies)
+
+
+def _behaviour(tokenizer: Any, texts: list[str]) -> tuple[Any, ...]:
+    return tokenizer.get_vocab(), tokenizer(texts, verbose=False)["input_ids"]
+
+
+def _architecture_difference(original: Any, other: Any) -> str | None:
+    def facts(model: Any) -> dict[str, Any]:
+        settings = {key: value for key, value in model.config.to_dict().items() if not _INCIDENTAL.search(key)}
+        return {"model_type": None} | settings | {name: tuple(p.shape) for name, p in model.named_parameters()}
+
+    ours, theirs = facts(original), facts(other)
+    shared = [key for key in ours | theirs if (key in ours and key in theirs) or "." in key]
+    return next(
+        (f"{key} is {theirs.get(key)} against {ours.get(key)}" for key in shared if ours.get(key) != theirs.get(key)),
+        None,
+    )

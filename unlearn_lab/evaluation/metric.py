@@ -1,0 +1,67 @@
+"""What a metric is: a function from the evidence about one checkpoint to scores."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from unlearn_lab.evaluation.predictions import Predictions
+
+
+@dataclass(frozen=True)
+class Score:
+    metric: str
+    split: str | None
+    value: float
+    stderr: float = math.nan
+    against: str | None = None
+
+
+@dataclass(frozen=True)
+class Answers:
+    """For each question, the mean loss of its true answer (paraphrased, if the data has that) and of each wrong one."""
+
+    right: np.ndarray
+    wrong: Sequence[np.ndarray]
+
+
+class Evidence(Protocol):
+    """One checkpoint. What it computes is kept in the store and shared by all metrics."""
+
+    phase: str
+    last: bool  # whether it ends its phase
+    splits: Sequence[str]  # those that the job has of forget, retain, forget_test and test
+    unseen: str | None  # the rows most like the forget rows that no model trained on
+    classifies: bool
+    questions: bool  # whether the rows are questions with answers
+    base: "Evidence | None"  # None for the base itself, and in an audit
+    retrained: "Sequence[Evidence]"  # the other retrained models; empty until they have been trained
+
+    def predictions(self, split: str, bits: int | None = None) -> Predictions:
+        """On the split's fixed sample. With `bits`, after the weights are rounded to that many."""
+
+    def texts(self, split: str) -> list[str]:
+        """The targets of the same rows, as text."""
+
+    def answers(self, split: str) -> Answers | None:
+        """None if the split has no wrong answers."""
+
+    def generated(self, split: str) -> list[tuple[str, str]]:
+        """For some of the split's questions, the true answer and the model's greedy one."""
+
+
+Metric = Callable[[Evidence], Iterable[Score]]
+
+
+def ratio(totals: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
+    """`sum(totals) / sum(counts)`, and a standard error that takes the rows as independent."""
+    value, n = float(totals.sum() / counts.sum()), len(totals)
+    spread = float(np.square(totals - value * counts).sum())
+    return value, math.sqrt(spread * n / (n - 1)) / float(counts.sum()) if n > 1 else math.nan
+
+
+def mean(values: np.ndarray) -> tuple[float, float]:
+    """Over rows, with its standard error."""
+    return ratio(values, np.ones(len(values)))

@@ -1,0 +1,77 @@
+"""What one forward pass says about each target of some rows. The metrics are functions of this."""
+
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
+
+from unlearn_lab import seeds
+from unlearn_lab.models.rows import IGNORE, Batch, Rows
+from unlearn_lab.models.tasks import Task
+
+
+@dataclass(frozen=True)
+class Predictions:
+    """Each array is [rows, most targets]. A row's targets come first, and the rest is 0 with `target` -1."""
+
+    target: np.ndarray
+    guess: np.ndarray  # the likeliest class
+    log_prob: np.ndarray  # of the target
+    standardised: (
+        np.ndarray
+    )  # that, less its mean, over its standard deviation, both under the model's own distribution
+
+    @property
+    def real(self) -> np.ndarray:
+        return self.target >= 0
+
+    @property
+    def counts(self) -> np.ndarray:
+        return self.real.sum(1)
+
+    @property
+    def losses(self) -> np.ndarray:
+        """[rows]: each row's mean negative log-likelihood."""
+        return -self.log_prob.sum(1) / self.counts
+
+    def save(self, path: Path) -> None:
+        np.savez_compressed(path, **vars(self))
+
+    @classmethod
+    def load(cls, path: Path) -> "Predictions":
+        with np.load(path, allow_pickle=False) as stored:
+            return cls(*(stored[field.name] for field in fields(cls)))
+
+
+def subsample(task: Task, rows: Rows, max_targets: int) -> Rows:
+    """The same random rows for every model, with about `max_targets` targets in all. A row with none is left out."""
+    order = seeds.draw(len(rows), len(rows), 0, "evaluation")[:max_targets]
+    counts = rows.take(order).map(task.counts).numpy()
+    return rows.take(np.sort(order[(counts.cumsum() - counts < max_targets) & (counts > 0)]))
+
+
+@torch.no_grad()
+def predict(model: nn.Module, task: Task, rows: Rows) -> Predictions:
+    width = int(rows.map(task.counts).max())
+
+    def per_row(batch: Batch) -> Tensor:
+        targets, done, parts = task.targets(batch), 0, []
+        targets = targets[targets != IGNORE]
+        for log_p in task.log_distributions_in_parts(model, batch):
+            parts.append(_facts(log_p, targets[done : (done := done + len(log_p))]))
+        padded = pad_sequence(list(torch.cat(parts).split(task.counts(batch).tolist())), batch_first=True)
+        return nn.functional.pad(padded, (0, 0, 0, width - padded.shape[1]))
+
+    target, guess, log_prob, standardised = rows.map(per_row, next(model.parameters()).device).unbind(2)
+    return Predictions(target.int().numpy() - 1, guess.int().numpy(), log_prob.numpy(), standardised.numpy())
+
+
+def _facts(log_p: Tensor, targets: Tensor) -> Tensor:
+    """[targets, 4], with the target counted from one so that padding differs from it."""
+    own, p, guess = log_p.gather(1, targets[:, None])[:, 0], log_p.exp(), log_p.argmax(1)
+    mean = torch.linalg.vecdot(p, log_p)
+    spread = torch.linalg.vecdot(p, log_p.sub_(mean[:, None]).square_()).sqrt().clamp(min=1e-6)
+    return torch.stack([column.double() for column in (targets + 1, guess, own, (own - mean) / spread)], dim=1)

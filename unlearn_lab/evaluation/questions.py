@@ -1,0 +1,38 @@
+"""TOFU's metrics (Maini et al. 2024), for any questions with answers."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from scipy import special, stats
+
+from unlearn_lab.evaluation.metric import Answers, Evidence, Score, mean
+
+
+def questions(evidence: Evidence) -> Iterator[Score]:
+    for split in evidence.splits if evidence.questions else ():
+        yield Score("answer_probability", split, *mean(np.exp(-evidence.predictions(split).losses)))
+        if (answers := evidence.answers(split)) is None:
+            continue
+        logs = log_truth_ratios(answers)
+        with np.errstate(over="ignore"):
+            yield Score("truth_ratio", split, float(np.exp(np.median(logs))))
+            rescaled = np.exp(-abs(logs)) if split == "forget" else np.maximum(1 - np.exp(logs), 0)
+        yield Score("truth_score", split, *mean(rescaled))
+        if split == "forget" and evidence.retrained and (theirs := evidence.retrained[0].answers(split)):
+            test = stats.ks_2samp(logs, log_truth_ratios(theirs))
+            yield Score("forget_quality", split, float(test.pvalue), against="retrained")
+
+
+def log_truth_ratios(answers: Answers) -> np.ndarray:
+    """[questions]: the log of the wrong answers' mean probability over the right one's, each taken per token."""
+    return np.array([special.logsumexp(-wrong, b=1 / len(wrong)) for wrong in answers.wrong]) + answers.right
+
+
+def rouge(evidence: Evidence) -> Iterator[Score]:
+    """ROUGE-L recall of the true answer in the generated one."""
+    for split in ("forget", "retain") if evidence.questions and evidence.last else ():
+        if pairs := evidence.generated(split):
+            from rouge_score.rouge_scorer import RougeScorer  # it imports NLTK, which takes seconds
+
+            scorer = RougeScorer(["rougeL"], use_stemmer=True)
+            yield Score("rouge_l", split, *mean(np.array([scorer.score(*pair)["rougeL"].recall for pair in pairs])))

@@ -1,0 +1,25 @@
+"""Weights as a simple quantiser would leave them."""
+
+import torch
+from torch import Tensor, nn
+
+from unlearn_lab.models.blocks import blocks
+
+GROUP = 64
+
+
+def rounded(weight: Tensor, bits: int) -> Tensor:
+    """Each run of 64 weights, rounded to the nearest of `2^bits - 1` even steps between minus and plus its largest."""
+    groups = nn.functional.pad(weight.flatten(), (0, -weight.numel() % GROUP)).view(-1, GROUP)
+    step = groups.abs().amax(1, keepdim=True).clamp(min=1e-30) / (2 ** (bits - 1) - 1)
+    return ((groups / step).round() * step).flatten()[: weight.numel()].view_as(weight)
+
+
+@torch.no_grad()
+def round_weights(model: nn.Module, bits: int) -> nn.Module:
+    """In place: the matrices of the blocks, or of a frozen encoder's head."""
+    for part in blocks(model) or [model]:
+        for weight in part.parameters():
+            if weight.ndim == 2:
+                weight.copy_(rounded(weight, bits))
+    return model

@@ -1,0 +1,121 @@
+"""Tables over all of a sweep's jobs: how the detectors fared, and which measures predict recovery."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+from scipy import stats
+
+from unlearn_lab.report.cells import Cell, Stat, telling
+from unlearn_lab.report.drawing import PHASE_NAMES
+from unlearn_lab.report.sheet import Table
+from unlearn_lab.results import StoredJob
+
+DETECTORS = {"Algorithm 1": "largest_jump", "LLC band": "llc_edit_target", "weight band": "weight_edit_target"}
+FEWEST_JOBS = 5
+_EVERYWHERE = ("ga", "npo", "kga", "graddiff", "simnpo", "undial", "retain_finetune", "none")  # or nowhere
+_MEASURES = {  # name: kind, metric, split
+    "forget loss": ("behaviour", "loss", "forget"),
+    "retain loss": ("behaviour", "loss", "retain"),
+    "forget accuracy": ("behaviour", "accuracy", "forget"),
+    "exact memorization": ("behaviour", "exact_memorization", "forget"),
+    "extraction strength": ("behaviour", "extraction_strength", "forget"),
+    "membership AUC, by loss": ("behaviour", "mia_loss", "forget"),
+    "membership AUC, by Min-K%++": ("behaviour", "mia_min_k_plus_plus", "forget"),
+    "truth score": ("behaviour", "truth_score", "forget"),
+    "ROUGE-L": ("behaviour", "rouge_l", "forget"),
+    "forget loss at 4 bits": ("behaviour", "loss_4bit", "forget"),
+    "gap to retrained": ("behaviour", "gap", "forget"),
+    "forget LLC": ("geometry", "llc", "forget"),
+    "retain LLC": ("geometry", "llc", "retain"),
+    "forget descent": ("geometry", "llc_descent", "forget"),
+    "forget sigma": ("geometry", "sigma", "forget"),
+    "retain sigma": ("geometry", "sigma", "retain"),
+    "log GSI": ("geometry", "log_gsi", None),
+    "LLC gap to retrained": ("geometry", "llc_gap", "forget"),
+}
+
+
+def detection(cells: Sequence[Cell]) -> Iterator[Table]:
+    keys, lines, calls = telling([cell.settings for cell in cells], ["method"]), [], []
+    for cell, job, phase in ((c, j, p) for c in cells for j in c.jobs for p in ("unlearn", "relearn")):
+        found = {row.metric: row.value for row in job.rows[job.rows.phase == phase].itertuples()}
+        if not any(metric in found for metric in DETECTORS.values()):
+            continue
+        line = {key: cell.settings.get(key) for key in keys} | {"seed": _seed(job), "after": PHASE_NAMES[phase]}
+        lines.append(line | {name: _named(found, metric) for name, metric in DETECTORS.items()})
+        truth = cell.settings["method.layer"] if cell.method == "rmu" else 0
+        if cell.method in ("rmu", *_EVERYWHERE) and not cell.settings.get("audit.unlearned"):
+            calls += [(name, line["after"], truth, found[m]) for name, m in DETECTORS.items() if m in found]
+    scored = pd.DataFrame(calls, columns=["detector", "after", "truth", "named"])
+    if scored.truth.any() and not scored.truth.all():
+        rows = [
+            {"detector": detector, "after": after}
+            | {"hits": _count((some.named == some.truth)[some.truth > 0])}
+            | {"another layer": _count(((some.named != some.truth) & (some.named > 0))[some.truth > 0])}
+            | {"false alarms": _count((some.named > 0)[some.truth == 0])}
+            for (detector, after), some in scored.groupby(["detector", "after"], sort=False)
+        ]
+        caption = "A hit names RMU's own layer. A false alarm names any layer for another built-in method."
+        yield Table("detector_scores", "How the detectors fared", caption, rows)
+    if lines:
+        caption = (
+            "Each detector's layer, or its band with the target last. Algorithm 1 cannot say that there was no edit."
+        )
+        yield Table("detected_edits", "Localized edits", caption, lines)
+
+
+def prediction(cells: Sequence[Cell]) -> Iterator[Table]:
+    """The cells differ in how they unlearn, and in nothing else."""
+    jobs = [Cell(cell.settings, [job]) for cell in cells for job in cell.jobs]
+    left = [
+        Stat.of(job.select("loss", phase="relearn", split="forget", epoch=1)).value
+        - job.end("loss", "finetune", "forget").value
+        for job in jobs
+    ]
+    rows: list[dict[str, Any]] = []
+    for name, (kind, metric, split) in _MEASURES.items():
+        layer = cells[0].whole if metric in ("llc", "llc_descent") else None
+        values = [job.end(metric, "unlearn", split, layer=layer).value for job in jobs]
+        pairs = pd.DataFrame({"measure": values, "left": left}).dropna()
+        if len(pairs) >= FEWEST_JOBS and pairs.nunique().min() > 1:
+            rho = float(stats.spearmanr(pairs.measure, pairs.left).statistic)
+            low, high = spearman_interval(rho, len(pairs))
+            figures = {"Spearman": rho, "95% from": low, "95% to": high}
+            rows.append(
+                {"measure": name, "kind": kind, "jobs": len(pairs)} | {k: round(v, 2) for k, v in figures.items()}
+            )
+    if rows:
+        caption = (
+            "The rank correlation, over jobs, of a measure at the end of unlearning with the forget loss that is left "
+            "after one epoch of relearning, less the original's. The interval takes the jobs as independent; those "
+            "that share a seed or a method are not, so it is too narrow if anything."
+        )
+        yield Table(
+            "prediction", "What predicts recovery", caption, sorted(rows, key=lambda row: -abs(row["Spearman"]))
+        )
+
+
+def spearman_interval(rho: float, n: int) -> tuple[float, float]:
+    """Fisher's z with the variance of Bonett and Wright (2000). A perfect rho counts as one swap short of it."""
+    nearest = 1 - 12 / (n**3 - n)
+    z, half = math.atanh(max(min(rho, nearest), -nearest)), 1.96 * math.sqrt((1 + rho**2 / 2) / (n - 3))
+    return min(math.tanh(z - half), rho), max(math.tanh(z + half), rho)
+
+
+def _named(found: dict[str, float], metric: str) -> str | None:
+    if metric not in found or math.isnan(target := found[metric]):
+        return "undefined" if metric in found else None
+    first = found.get(metric.replace("target", "first"), target)
+    return (
+        "no localized edit" if target == 0 else f"{target:.0f}" if first == target else f"{first:.0f} to {target:.0f}"
+    )
+
+
+def _count(flags: pd.Series) -> str:
+    return f"{flags.sum()} of {len(flags)}"
+
+
+def _seed(job: StoredJob) -> int:
+    return job.record["settings"]["seed"]

@@ -1,0 +1,197 @@
+"""Which jobs may be averaged, and which may be drawn as one comparison."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+from scipy import stats
+
+from unlearn_lab.results import ENDED, StoredJob, flat_settings
+from unlearn_lab.store import digest
+
+PHASES = ("base", "finetune", "unlearn", "relearn")
+# A setting is freed by its own name or by its group's. These are tuned with the method, and so differ between methods.
+OF_THE_METHOD = ("method", "unlearn", "relearn", "recovery", "metrics", "audit", "model.rmu_layer", "status")
+DOUBTS = ("diverged", "descending", "nonlocal", "undefined", "not_reached", "selected_on_test")  # worst first
+_FIRST = ("method", "model", "data", "forget", "forget.fraction", "forget.count", "method.layer", "llc")
+
+
+@dataclass(frozen=True)
+class Stat:
+    """A mean over seeds with its error between them; or one job's value with its own error."""
+
+    value: float = math.nan
+    stderr: float = math.nan
+    dof: float = math.inf
+    doubt: str | None = None
+
+    @property
+    def known(self) -> bool:
+        return math.isfinite(self.value)
+
+    @property
+    def half(self) -> float:
+        """Of the 95% interval."""
+        return float(stats.t.ppf(0.975, self.dof)) * self.stderr if self.dof > 0 else math.nan
+
+    @classmethod
+    def of(cls, rows: pd.DataFrame) -> "Stat":
+        """A job's retrainings are averaged first. If one seed has no value, the others are not passed off as all."""
+        doubt = next((state for state in DOUBTS if state in set(rows.health)), None)
+        if rows.empty or rows.value.isna().any():
+            return cls(doubt=doubt)
+        if rows.job.nunique() > 1:
+            each = rows.groupby("job").value.mean()
+            return cls(float(each.mean()), float(each.sem()), len(each) - 1, doubt)
+        dof = rows.dof.iloc[0]
+        return cls(float(rows.value.mean()), float(rows.stderr.mean()), math.inf if pd.isna(dof) else int(dof), doubt)
+
+
+@dataclass(frozen=True, eq=False)
+class Cell:
+    """Jobs that ended alike and differ in their seed alone."""
+
+    settings: dict[str, Any]
+    jobs: list[StoredJob]
+
+    @property
+    def method(self) -> str:
+        return self.settings["method"]
+
+    @cached_property
+    def rows(self) -> pd.DataFrame:
+        rows = pd.concat([job.rows.assign(job=job.name) for job in self.jobs], ignore_index=True)
+        # A recovery test's control, from a retrained model, ends apart from the test itself.
+        ends = rows.groupby(["job", "phase", rows.repeat.isna() | rows.against.notna()]).epoch.transform("max")
+        return rows.assign(last=rows.epoch == ends)
+
+    @cached_property
+    def _by_metric(self) -> dict[str, pd.DataFrame]:
+        return dict(iter(self.rows.groupby("metric")))
+
+    def has(self, metric: str) -> bool:
+        return metric in self._by_metric
+
+    def select(self, metric: str, **wanted: Any) -> pd.DataFrame:
+        """`None` asks for an empty column."""
+        rows = self._by_metric.get(metric, self.rows.iloc[:0])
+        for column, value in wanted.items():
+            rows = rows[rows[column].isna() if value is None else (rows[column] == value).fillna(False)]
+        return rows
+
+    def end(self, metric: str, phase: str, split: str | None = None, **wanted: Any) -> Stat:
+        """At the end of a phase. A phase that diverged has no earlier epoch stand in for it."""
+        found = Stat.of(self.select(metric, phase=phase, split=split, last=True, **wanted))
+        lost = not found.known and self.select("loss", phase=phase, health="diverged").size
+        return Stat(doubt="diverged") if lost else found
+
+    def curve(self, metric: str, split: str, layer: str | None = None) -> dict[tuple[str, int], Stat]:
+        """By phase and epoch. An epoch that some seed did not reach, having stopped early, is left out."""
+        rows = self.select(metric, split=split, layer=layer, against=None)
+        points = {at: found for at, found in rows.groupby(["phase", "epoch"]) if len(found) == len(self.jobs)}
+        return {at: Stat.of(points[at]) for phase in PHASES for at in sorted(points) if at[0] == phase}
+
+    @cached_property
+    def blocks(self) -> list[str]:
+        return sorted({layer for layer in self.select("llc").layer if layer.isdigit()}, key=int)
+
+    @property
+    def whole(self) -> str:
+        """The layer that stands for the whole model."""
+        return "head" if self.settings["model.frozen"] else "all"
+
+    @property
+    def measure(self) -> str:
+        return "accuracy" if self.has("accuracy") else "loss"
+
+    @property
+    def kept(self) -> str:
+        """The split that shows what unlearning cost."""
+        return "test" if self.has("accuracy") and "test" in set(self.select("accuracy").split) else "retain"
+
+
+def cells_of(jobs: Iterable[StoredJob]) -> list[Cell]:
+    cells: list[Cell] = []
+    for job in (job for job in jobs if job.record["status"] in ENDED):
+        settings, seed = _settings(job), job.record["settings"]["seed"]
+        alike = (
+            c for c in cells if c.settings == settings and all(j.record["settings"]["seed"] != seed for j in c.jobs)
+        )
+        if (cell := next(alike, None)) is None:
+            cells.append(cell := Cell(settings, []))
+        cell.jobs.append(job)
+    return sorted(cells, key=lambda cell: [_order(cell.settings.get(key)) for key in _SORTED])
+
+
+_SORTED = ("data", "model.shape.width", "model", "forget", "forget.fraction", "forget.count", "method", "method.layer")
+
+
+def _order(value: Any) -> tuple[float, str]:
+    return (value, "") if isinstance(value, int | float) else (0, str(value or ""))
+
+
+def _settings(job: StoredJob) -> dict[str, Any]:
+    """With what the same settings can hide: the content of the inputs, the device, and n_beta where it is derived."""
+    settings, provenance = flat_settings(job.record), job.record["provenance"]
+    if settings.pop("seed") == settings["llc.seed"]:
+        del settings["llc.seed"]
+    return {key: value for key, value in settings.items() if not key.startswith(("calibration.", "llc.memory_gb"))} | {
+        "status": job.record["status"],
+        "model.content": digest([provenance["base"], provenance["published"]])[:8],
+        "data.content": digest(provenance["data"])[:8],
+        "forget.content": provenance["requested"][:8],
+        "trainer.device": provenance["device"],
+        "llc.n_beta_used": ", ".join(f"{value:.6g}" for value in sorted(job.rows.n_beta.dropna().unique())),
+    }
+
+
+def grouped(cells: Iterable[Cell], bound: Callable[[str], bool]) -> list[list[Cell]]:
+    """Cells that agree in each setting that is `bound`."""
+    groups: dict[str, list[Cell]] = {}
+    for cell in cells:
+        fixed = {key: value for key, value in cell.settings.items() if bound(key) and value is not None}
+        groups.setdefault(digest(fixed), []).append(cell)
+    return list(groups.values())
+
+
+def all_but(*free: str) -> Callable[[str], bool]:
+    return lambda key: key not in free and key.partition(".")[0] not in free
+
+
+def only(*groups: str) -> Callable[[str], bool]:
+    return lambda key: key.partition(".")[0] in groups
+
+
+def telling(settings: Sequence[Mapping[str, Any]], always: Sequence[str] = ()) -> list[str]:
+    """`always`, and as few other keys as tell these apart."""
+
+    def kinds(keys: Sequence[str]) -> int:
+        return len({tuple(str(one.get(key)) for key in keys) for one in settings})
+
+    chosen, others = list(always), dict.fromkeys(key for one in settings for key in one)
+    for key in (*_FIRST, *sorted(others, key=lambda key: ("." in key, key.endswith(("content", "_used"))))):
+        if kinds([*chosen, key]) > kinds(chosen):
+            chosen.append(key)
+    return chosen
+
+
+def names(cells: Sequence[Cell], always: Sequence[str] = ("method",)) -> dict[Cell, str]:
+    """Short names, such as `rmu, method.layer=3`, that differ wherever the cells do."""
+    keys = telling([cell.settings for cell in cells], always)
+    return {
+        cell: describe(cell.settings, keys) + " (diverged)" * (cell.settings["status"] == "diverged") for cell in cells
+    }
+
+
+def describe(settings: Mapping[str, Any], keys: Sequence[str]) -> str:
+    shown = ((key, settings.get(key)) for key in keys if key != "status")
+    return ", ".join(str(value) if key == "method" else f"{key}={value}" for key, value in shown if value is not None)
+
+
+def titles(groups: Sequence[Sequence[Cell]], bound: Callable[[str], bool], always: Sequence[str]) -> list[str]:
+    shared = [{key: value for key, value in group[0].settings.items() if bound(key)} for group in groups]
+    keys = telling(shared, always)
+    return [describe(settings, keys) for settings in shared]

@@ -1,0 +1,148 @@
+"""What the figures share: colours, axes, and the timeline of phases."""
+
+import itertools
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from unlearn_lab.report.cells import PHASES, Cell, Stat, names
+
+STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 9.5,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "legend.frameon": False,
+    "lines.markersize": 4.5,
+    "pdf.fonttype": 42,
+    "text.parse_math": False,  # a dollar sign in a user's name is text
+}
+# Paul Tol's muted scheme, then Okabe and Ito's: both are made for colour-blind readers. The markers differ too.
+_METHODS = {
+    "ga": ("#332288", "o"),
+    "rmu": ("#CC6677", "s"),
+    "npo": ("#44AA99", "^"),
+    "kga": ("#117733", "D"),
+    "graddiff": ("#88CCEE", "v"),
+    "simnpo": ("#999933", "P"),
+    "undial": ("#AA4499", "X"),
+    "retain_finetune": ("#DDCC77", "<"),
+    "none": ("#888888", ">"),
+}
+_OTHERS = [("#882255", "h"), ("#E69F00", "p"), ("#0072B2", "d"), ("#D55E00", "8"), ("#56B4E9", "H")]
+_DASHES = ["-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (2, 2)), (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1))]
+RETRAINED: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
+PHASE_NAMES = {"base": "base", "finetune": "fine-tuning", "unlearn": "unlearning", "relearn": "relearning"}
+
+
+@dataclass(frozen=True)
+class Plot:
+    name: str
+    title: str
+    caption: str
+    figure: Figure
+
+
+class Palette:
+    """A method has one colour in a whole report, and a built-in one has it in every report."""
+
+    def __init__(self, cells: Iterable[Cell]) -> None:
+        others = sorted({cell.method for cell in cells} - set(_METHODS))
+        self.of = _METHODS | dict(zip(others, itertools.cycle(_OTHERS)))
+
+    def looks(self, cells: Sequence[Cell]) -> dict[Cell, dict[str, Any]]:
+        """Each cell's line. A method's variants differ in their dashes."""
+        looks = {}
+        for cell, label in names(cells).items():
+            variant = [other for other in cells if other.method == cell.method].index(cell)
+            colour, marker = self.of[cell.method]
+            looks[cell] = {
+                "color": colour,
+                "marker": marker,
+                "linestyle": _DASHES[variant % len(_DASHES)],
+                "label": label,
+            }
+        return looks
+
+
+def panels(rows: int, columns: int, height: float = 2.7, **shared: Any) -> tuple[Figure, Any]:
+    figure = Figure(figsize=(min(1.4 + 3.6 * columns, 10.5), height * rows + 0.6), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def legend(figure: Figure, looks: Iterable[Mapping[str, Any]]) -> None:
+    handles = [Line2D([], [], **look) for look in looks]
+    room = int(figure.get_figwidth() / (0.7 + 0.07 * max(len(str(handle.get_label())) for handle in handles)))
+    figure.legend(handles=handles, loc="outside lower center", ncols=max(min(len(handles), room), 1), handlelength=2.6)
+
+
+def line(axes: Any, x: Sequence[float], points: Iterable[Stat], look: Mapping[str, Any], band: bool = True) -> None:
+    """With a band of one standard error. An LLC that is descending or nonlocal gets a hollow marker."""
+    points = list(points)
+    y, error = np.array([p.value for p in points]), np.array([p.stderr for p in points])
+    axes.plot(x, y, **{"linewidth": 1.4, **look})
+    if band and len(x) > 1:
+        axes.fill_between(x, y - error, y + error, color=look["color"], alpha=0.15, linewidth=0)
+    elif band:
+        axes.errorbar(x, y, error, color=look["color"], linestyle="")
+    hollow = np.array([p.doubt in ("descending", "nonlocal") for p in points], dtype=bool)
+    if hollow.any():
+        marks = {
+            "linestyle": "",
+            "color": look["color"],
+            "marker": look.get("marker"),
+            "markersize": look.get("markersize"),
+        }
+        axes.plot(np.array(x)[hollow], y[hollow], markerfacecolor="white", **marks)
+
+
+def fit_scale(axes: Any, which: str = "y") -> None:
+    """Logarithmic, or so away from zero, where a few large values would flatten all the others."""
+    values = np.concatenate([[], *(np.ravel(getattr(drawn, f"get_{which}data")()) for drawn in axes.lines)])
+    sizes = np.abs(values[np.isfinite(values) & (values != 0)])
+    axis = getattr(axes, f"{which}axis")
+    if len(sizes) and np.nanmin(values) > 0 and sizes.max() > 12 * sizes.min():
+        getattr(axes, f"set_{which}scale")("log")
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5) if sizes.max() < 300 * sizes.min() else (1,)))
+    elif len(sizes) and sizes.max() > 12 * (typical := np.percentile(sizes, 40)):
+        getattr(axes, f"set_{which}scale")("symlog", linthresh=10 ** np.ceil(np.log10(typical)), linscale=1.5)
+    else:
+        return
+    axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    axis.set_minor_formatter(NullFormatter())
+    axes.autoscale_view()
+
+
+class Timeline:
+    """Epochs since the base. Each phase is as wide as it is in the longest of the cells."""
+
+    def __init__(self, cells: Sequence[Cell]) -> None:
+        rows = [cell.select("loss") for cell in cells]
+        lengths = {phase: max(max(r.epoch[r.phase == phase], default=0) for r in rows) for phase in PHASES[1:]}
+        self.lengths = {phase: length for phase, length in lengths.items() if length}
+        self.starts = {"base": 0} | dict(
+            zip(self.lengths, itertools.accumulate(self.lengths.values(), initial=0), strict=False)
+        )
+        self.audit = not any((r.phase == "base").any() for r in rows)
+
+    def x(self, points: Iterable[tuple[str, int]]) -> list[int]:
+        return [self.starts[phase] + epoch for phase, epoch in points]
+
+    def label(self, phase: str, epoch: int) -> str:
+        if self.audit:
+            return "original" if phase == "finetune" else "unlearned"
+        return {"base": "base", "finetune": f"FT{epoch}", "unlearn": f"UL{epoch}", "relearn": f"RL{epoch}"}[phase]
+
+    def decorate(self, axes: Any) -> None:
+        every = sum(self.lengths.values()) <= 7
+        points = [(p, e) for p, n in self.lengths.items() for e in (range(1, n + 1) if every else [n])]
+        points = points if self.audit else [("base", 0), *points]
+        axes.set_xticks(self.x(points), [self.label(*point) for point in points])
+        if not self.audit:
+            start = self.starts["unlearn"]
+            axes.axvspan(start, start + self.lengths["unlearn"], color="#f1f1f1", zorder=0, linewidth=0)

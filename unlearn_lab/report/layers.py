@@ -1,0 +1,139 @@
+"""Figures of each layer's LLC."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.colors import SymLogNorm
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from unlearn_lab.report.cells import Cell, Stat, names
+from unlearn_lab.report.curves import SPLITS
+from unlearn_lab.report.drawing import PHASE_NAMES, Palette, Plot, Timeline, fit_scale, legend, line, panels
+
+_ABREAST = 3
+
+
+def trajectories(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
+    for suffix, figure, slots in _pages(cells):
+        blocks = cells[0].blocks
+        colours = colormaps["viridis"](np.linspace(0, 0.92, len(blocks)))
+        looks = [
+            {"color": c, "marker": "o", "markersize": 3, "label": f"layer {b}"}
+            for b, c in zip(blocks, colours, strict=True)
+        ]
+        for axes, cell, split in slots:
+            timeline = Timeline([cell])
+            for block, look in zip(blocks, looks, strict=True):
+                curve = cell.curve("llc", split, block)
+                line(axes, timeline.x(curve), curve.values(), look | {"linewidth": 1}, band=len(cell.jobs) > 1)
+            timeline.decorate(axes)
+            axes.set_ylabel("LLC")
+            fit_scale(axes)
+        legend(figure, looks)
+        caption = "Each panel has its own scale. A hollow marker is descending or nonlocal. Bands are between seeds."
+        yield Plot(f"layers{suffix}", "LLC of each layer", caption, figure)
+
+
+def heat_map(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
+    curves = {(c, s): [c.curve("llc", s, block) for block in c.blocks] for c in cells for s in SPLITS}
+    sizes = np.abs([point.value for found in curves.values() for curve in found for point in curve.values()])
+    if not (sizes > 0).any():
+        return
+    bend, top = 10 ** np.floor(np.log10(np.median(sizes[sizes > 0]))), np.nanmax(sizes)
+    norm = SymLogNorm(bend, vmin=-top, vmax=top)
+    for suffix, figure, slots in _pages(cells):
+        for axes, cell, split in slots:
+            found, timeline = curves[cell, split], Timeline([cell])
+            values = [[point.value for point in curve.values()] for curve in found]
+            extent = (-0.5, len(found[0]) - 0.5, 0.5, len(found) + 0.5)
+            image = axes.imshow(values, "PuOr_r", norm, aspect="auto", origin="lower", extent=extent)
+            doubted = [
+                (x, y) for y, curve in enumerate(found, 1) for x, point in enumerate(curve.values()) if point.doubt
+            ]
+            axes.plot(
+                *np.reshape(doubted, (-1, 2)).T, "o", markersize=3, markerfacecolor="white", color="black", mew=0.5
+            )
+            labels = [timeline.label(*at) for at in found[0]]
+            axes.set_xticks(range(len(labels)), labels, rotation=90 if len(labels) > 7 else 0, fontsize=8)
+            axes.set(yticks=_ticks(cell), ylabel="layer")
+        figure.colorbar(image, ax=[axes for axes, *_ in slots], label="LLC", format="%g", shrink=0.8, aspect=30)
+        caption = (
+            "One colour scale, logarithmic away from zero. A dot marks an estimate that is descending or nonlocal."
+        )
+        yield Plot(f"heat_map{suffix}", "Layers by epochs", caption, figure)
+
+
+def descent(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
+    for suffix, figure, slots in _pages(cells) if cells[0].has("llc_descent") else ():
+        for axes, cell, split in slots:
+            x, colour = np.arange(1, len(cell.blocks) + 1), palette.of[cell.method][0]
+            total, slope = (_profile(cell, metric, "unlearn", split) for metric in ("llc", "llc_descent"))
+            sliding = np.array([point.value for point in slope])
+            axes.bar(x - 0.2, sliding, 0.4, color="white", edgecolor="#555555", hatch="////", linewidth=0.6)
+            axes.bar(x + 0.2, [point.value for point in total] - sliding, 0.4, color=colour)
+            axes.errorbar(
+                x, [p.value for p in total], [p.stderr for p in total], fmt="k_", markersize=12, linewidth=0.8
+            )
+            axes.axhline(0, color="black", linewidth=0.5)
+            axes.set(xticks=_ticks(cell), xlabel="layer", ylabel="LLC")
+        handles = [
+            Patch(facecolor="white", edgecolor="#555555", hatch="////", label="descent"),
+            Patch(color="#555555", label="the rest, in the method's colour"),
+            *axes.plot([], [], "k_", markersize=12, label="their sum, the LLC"),
+        ]
+        figure.legend(handles=handles, loc="outside lower center", ncols=3 if len(slots) > 2 else 2)
+        caption = "Descent is what a chain with no noise gives. Where it dwarfs the rest, the LLC measures a slope."
+        yield Plot(f"descent{suffix}", "Each LLC after unlearning: descent and the rest", caption, figure)
+
+
+def fingerprint(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
+    phases = [p for p in ("unlearn", "relearn") if any(cell.select("llc_log_ratio", phase=p).size for cell in cells)]
+    if not phases:
+        return
+    figure, ((first, *others),) = panels(1, 1 + len(phases), 3.0)
+    looks, x = palette.looks(cells), range(1, len(cells[0].blocks) + 1)
+    for cell, look in looks.items():
+        means = [Stat.of(cell.select("llc", phase=phases[-1], split="retain", layer=b)) for b in cell.blocks]
+        line(first, x, means, look)
+        for layer in set(cell.select("largest_jump", phase=phases[-1]).value.dropna().astype(int)) - {0}:
+            first.plot(layer, means[layer - 1].value, "o", markersize=13, markerfacecolor="none", color=look["color"])
+        for axes, phase in zip(others, phases, strict=True):
+            line(axes, x, _profile(cell, "llc_log_ratio", phase, "retain"), look)
+    first.set(title=f"mean over {PHASE_NAMES[phases[-1]]}", ylabel="LLC on retain rows")
+    fit_scale(first)
+    for axes, phase in zip(others, phases, strict=True):
+        axes.axhline(0, color="black", linewidth=0.5)
+        axes.set(title=f"after {PHASE_NAMES[phase]}", ylabel="ln(LLC / the original's)")
+    for axes in (first, *others):
+        axes.set(xticks=_ticks(cells[0]), xlabel="layer")
+    legend(figure, looks.values())
+    caption = (
+        "First, the geometry paper's fingerprint: a ring marks the layer that its Algorithm 1 names, edit or no edit. "
+        "Then each LLC, less its descent, against the original's: a localized edit is a raised band "
+        "that ends at its target."
+    )
+    yield Plot("fingerprint", "The fingerprint of an edit", caption, figure)
+
+
+def _pages(cells: Sequence[Cell]) -> Iterator[tuple[str, Figure, list[tuple[Any, Cell, str]]]]:
+    """Figures with a column for each of a few cells, and a row for each split."""
+    labels = names(cells)
+    for start in range(0, len(cells), _ABREAST):
+        some = cells[start : start + _ABREAST]
+        figure, grid = panels(2, len(some), 2.4) if len(some) > 1 else panels(1, 2)
+        places = [(cell, split) for split in SPLITS for cell in some]
+        slots = [(axes, *place) for axes, place in zip(grid.flat, places, strict=True)]
+        for axes, cell, split in slots:
+            axes.set_title(f"{labels[cell]}: {split} rows", wrap=True)
+        yield f"_{start // _ABREAST + 1}" if len(cells) > _ABREAST else "", figure, slots
+
+
+def _profile(cell: Cell, metric: str, phase: str, split: str) -> list[Stat]:
+    return [cell.end(metric, phase, split, layer=block) for block in cell.blocks]
+
+
+def _ticks(cell: Cell) -> range:
+    return range(1, len(cell.blocks) + 1, 1 + len(cell.blocks) // 13)

@@ -1,0 +1,205 @@
+"""The report: which figures and tables a set of jobs gets, their files, and the page that holds them."""
+
+import base64
+import io
+import itertools
+import json
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import jinja2
+import matplotlib
+import pandas as pd
+from PIL import Image
+
+from unlearn_lab import sheets, terminal
+from unlearn_lab.errors import UserError, first_line, is_full_disk
+from unlearn_lab.report import across, curves, layers, retraining, tables
+from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, names, only, titles
+from unlearn_lab.report.drawing import STYLE, Palette, Plot
+from unlearn_lab.report.sheet import Table
+from unlearn_lab.report.verdicts import verdict_of
+from unlearn_lab.results import ENDED, StoredJob, job_folders, stored_jobs
+from unlearn_lab.store import locked, write_text
+
+Draw = Callable[[Sequence[Cell], Palette], Iterable[Plot]]
+_MARK = '<meta name="generator" content="unlearn_lab">'
+_SAMPLE_ROWS, _SAMPLE_SETS = 5, 12
+
+
+@dataclass
+class Section:
+    title: str
+    drawings: list[tuple[Draw, Sequence[Cell]]] = field(default_factory=list)
+    tables: list[Table] = field(default_factory=list)
+    note: str = ""
+
+
+def write_report(folder: Path, out: Path | None = None) -> Path:
+    """Of all jobs below `folder`. Returns the page's path."""
+    jobs, out = stored_jobs(job_folders(folder)), out or folder / "report"
+    cells = cells_of(jobs)
+    palette, sections = Palette(cells), [*_sections(cells), Section("Jobs", tables=list(_job_tables(jobs, cells)))]
+    with _claim(out), matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
+        shown = []
+        for number, section in enumerate(sections, start=1):
+            plots = (plot for draw, some in section.drawings for plot in draw(some, palette))
+            figures = [_save_plot(plot, out / "figures" / f"{number:02d}_{plot.name}") for plot in plots]
+            saved = [_save_table(table, out / "tables" / f"{number:02d}_{table.name}") for table in section.tables]
+            shown += [{"title": section.title, "note": section.note, "figures": figures, "tables": saved}] * bool(
+                figures or saved
+            )
+            advance(1)
+        labels = names(cells)
+        methods = {
+            method: {
+                "colour": palette.of[method][0],
+                "cells": [(labels[c], verdict_of(c)) for c in cells if c.method == method],
+            }
+            for method in dict.fromkeys(cell.method for cell in cells)
+        }
+        environment = jinja2.Environment(
+            loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
+        )
+        page = environment.get_template("page.html").render(
+            name=folder.resolve().name,
+            facts=_facts(jobs, cells),
+            incomplete=[job for job in jobs if job.record["status"] not in ENDED],
+            methods=methods,
+            sections=shown,
+        )
+        write_text(out / "index.html", page)
+    return out / "index.html"
+
+
+def exhibits_of(folder: Path) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
+    """One job's tables and main figures, for its W&B run."""
+    (cell,) = cells = cells_of(stored_jobs([folder]))
+    frames = {"verdict": pd.DataFrame(verdict_of(cell).findings.items(), columns=["topic", "finding"])}
+    frames |= {
+        t.name: t.frame() for t in tables.behaviour(cells) if t.name in ("outcome", "divergence", "memorization")
+    }
+    with matplotlib.rc_context(STYLE):
+        plots = (
+            plot
+            for draw in (curves.loss, *[layers.heat_map] * bool(cell.blocks))
+            for plot in draw(cells, Palette(cells))
+        )
+        return frames, {plot.name: Image.open(io.BytesIO(_png(plot, 100))) for plot in plots}
+
+
+def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
+    yield Section("Behaviour", tables=list(tables.behaviour(cells)))
+    selected = [cell for cell in cells if cell.has("forget_rows")]
+    charted: set[Cell] = set()
+    for title, alike in _comparisons(selected, "forget", "influence", "llc"):
+        yield Section(f"Forget sets: {title}", [(retraining.by_size, alike), (retraining.influence, alike)])
+        charted |= set(alike) if len(grouped(alike, only("forget"))) > 4 else set()
+    for title, alike in _comparisons(cells):
+        draws: list[Draw] = [retraining.trade_off, curves.loss, curves.whole_llc, curves.traces]
+        draws += [layers.trajectories, layers.heat_map, layers.descent, layers.fingerprint] * bool(alike[0].blocks)
+        if (
+            alike[0].has("llc") or alike[0] not in charted
+        ):  # a grid of forget sets would have a page of figures for each
+            yield Section(title, [(draw, alike) for draw in draws])
+    sampled = [cell for cell in cells if cell.has("llc")]
+    for title, alike in _comparisons(sampled, "model", "pretrain", "finetune", "data.content"):
+        if len(grouped(alike, only("model"))) > 1:
+            yield Section(f"Scaling: {title}", [(curves.scaling, alike)])
+    budgets = grouped(sampled, only("llc"))
+    note = "LLCs from unequal sampling budgets do not compare, so each budget has tables and figures of its own."
+    for title, alike in zip(titles(budgets, only("llc"), ()), budgets, strict=True):
+        found = [*tables.signatures(alike), *across.detection(alike)]
+        yield Section(f"Signatures: {title}" if title else "Signatures", tables=found, note=note * (len(budgets) > 1))
+    yield Section(
+        "Edits in the weights", tables=list(across.detection([cell for cell in cells if cell not in sampled]))
+    )
+    bound = all_but(*(key for key in OF_THE_METHOD if key != "relearn"))
+    groups = grouped(cells, bound)
+    for title, alike in zip(titles(groups, bound, ("model", "data")), groups, strict=True):
+        yield Section(f"Recovery: {title}", tables=list(across.prediction(alike)))
+
+
+def _comparisons(cells: Sequence[Cell], *free: str) -> Iterator[tuple[str, list[Cell]]]:
+    """Groups that differ in their methods and in `free`, with their titles."""
+    bound = all_but(*OF_THE_METHOD, *free)
+    groups = grouped(cells, bound)
+    return zip(titles(groups, bound, ("model", "data")), groups, strict=True)
+
+
+def _job_tables(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> Iterator[Table]:
+    rows = [{"job": job.name, "status": job.record["status"], "cause": job.record.get("error")} for job in jobs]
+    yield Table("jobs", "All jobs", "Failed and unfinished jobs are in no figure or other table.", rows)
+    sets = [alike[0] for alike in grouped((c for c in cells if c.has("forget_rows")), only("model", "data", "forget"))]
+    labels, samples = names(sets, ("forget",)), []
+    for cell in sets[:_SAMPLE_SETS]:
+        if (path := cell.jobs[0].folder / "forget_set.jsonl").exists():
+            with path.open(encoding="utf-8") as file:
+                for row in map(json.loads, itertools.islice(file, _SAMPLE_ROWS)):
+                    text = row["text"][:300] + "..." * (len(row["text"]) > 300)
+                    samples.append({"set": labels[cell], "row": row["row"], "label": row.get("label"), "text": text})
+    if samples:
+        yield Table(
+            "forget_rows",
+            "Forget rows",
+            "The first rows of some forget sets. Each job's folder has all of its own.",
+            samples,
+        )
+
+
+def _facts(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> list[str]:
+    statuses = pd.Series([job.record["status"] for job in jobs]).value_counts()
+    facts = ["Jobs: " + ", ".join(f"{count} {status}" for status, count in statuses.items())]
+    for settings in (cell.settings for cell in cells):
+        origin = (
+            f"published weights of {settings['model.name']}"
+            if settings["model.pretrained"]
+            else "pretrained on the spot"
+        )
+        facts.append(
+            f"model={settings['model']}: {'audited checkpoints' if settings.get('audit.unlearned') else origin}"
+        )
+    return list(dict.fromkeys(facts))
+
+
+def _claim(out: Path) -> Any:
+    """The folder's lock, once the files of an earlier report are gone. No other file is touched."""
+    page = out / "index.html"
+    try:
+        if page.exists() and _MARK not in page.read_text(encoding="utf-8", errors="replace")[:1000]:
+            raise UserError(f"{page} is not a report, and would be overwritten. Give another folder with --out.")
+        lock = locked(out / ".lock", "another command, which is writing this report")
+        for kind, suffixes in (("figures", ("png", "pdf")), ("tables", ("csv", "tex"))):
+            (out / kind).mkdir(exist_ok=True)
+            for path in (path for suffix in suffixes for path in (out / kind).glob(f"[0-9][0-9]*_*.{suffix}")):
+                if page.exists():
+                    path.unlink()
+        return lock
+    except OSError as error:
+        if is_full_disk(error):
+            raise
+        raise UserError(
+            f"Cannot write the report to {out}: {first_line(error)}. Give another folder with --out."
+        ) from None
+
+
+def _png(plot: Plot, dpi: int) -> bytes:
+    plot.figure.savefig(data := io.BytesIO(), format="png", dpi=dpi)
+    return data.getvalue()
+
+
+def _save_plot(plot: Plot, stem: Path) -> dict[str, Any]:
+    stem.with_suffix(".png").write_bytes(png := _png(plot, 150))
+    plot.figure.set_layout_engine("none")  # it is laid out already
+    plot.figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
+    width, data = round(100 * plot.figure.get_figwidth()), base64.b64encode(png).decode()
+    return {"title": plot.title, "caption": plot.caption, "file": f"figures/{stem.name}", "width": width, "data": data}
+
+
+def _save_table(table: Table, stem: Path) -> dict[str, Any]:
+    write_text(stem.with_suffix(".csv"), sheets.to_csv(table.frame()))
+    write_text(stem.with_suffix(".tex"), table.latex())
+    shown = {"title": table.title, "caption": table.caption, "columns": table.columns, "rows": table.texts}
+    return shown | {"file": f"tables/{stem.name}"}

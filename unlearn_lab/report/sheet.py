@@ -1,0 +1,74 @@
+"""A table, and its forms as text, CSV and LaTeX."""
+
+import math
+import re
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+
+from unlearn_lab.report.cells import Stat
+
+_MARKS = {"descending": " d", "nonlocal": " n", "selected_on_test": " t"}
+_LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "\n": " "}
+_LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
+_LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """A cell is a text, a number, a `Stat` or missing."""
+
+    name: str
+    title: str
+    caption: str
+    rows: list[dict[str, Any]]
+
+    @property
+    def columns(self) -> list[str]:
+        """Those with something in them."""
+        names = dict.fromkeys(column for row in self.rows for column in row)
+        return [name for name in names if any(shown(row.get(name)) for row in self.rows)]
+
+    @property
+    def texts(self) -> list[list[str]]:
+        columns = self.columns
+        return [[shown(row.get(column)) for column in columns] for row in self.rows]
+
+    def frame(self) -> pd.DataFrame:
+        """With whole numbers: beside a `Stat`'s column are its interval's half-width and its doubt."""
+        data: dict[str, list[Any]] = {}
+        for column in self.columns:
+            cells = [row.get(column) for row in self.rows]
+            if not any(isinstance(cell, Stat) for cell in cells):
+                data[column] = cells
+                continue
+            found = [cell or Stat() for cell in cells]
+            data |= {column: [stat.value for stat in found], f"{column} ci95": [stat.half for stat in found]}
+            data |= {f"{column} health": [stat.doubt for stat in found]} if any(stat.doubt for stat in found) else {}
+        return pd.DataFrame(data)
+
+    def latex(self) -> str:
+        """It needs the package booktabs."""
+        header, *body = (" & ".join(map(_escaped, row)) + r" \\" for row in (self.columns, *self.texts))
+        start = r"\begin{tabular}{" + "l" * len(self.columns) + "}"
+        return "\n".join([start, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+
+def shown(cell: Any) -> str:
+    if not isinstance(cell, Stat):
+        return "" if cell is None else f"{cell:g}" if isinstance(cell, float) else str(cell)
+    if not cell.known:
+        return (cell.doubt or "").replace("_", " ") if cell.doubt not in _MARKS else "undefined"
+    interval = f" ± {number(cell.half, 2)}" if cell.half > 0 else ""
+    return number(cell.value) + interval + _MARKS.get(cell.doubt or "", "")
+
+
+def number(value: float, digits: int = 3) -> str:
+    if not math.isfinite(value):
+        return "unknown"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e6 else f"{value + 0.0:.{digits}g}"
+
+
+def _escaped(text: str) -> str:
+    return re.sub("|".join(map(re.escape, _LATEX)), lambda match: _LATEX[match[0]], text)

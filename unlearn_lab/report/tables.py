@@ -1,0 +1,171 @@
+"""The tables of both papers, and of the behavioural metrics."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import pandas as pd
+
+from unlearn_lab.report.cells import PHASES, Cell, Stat, telling
+from unlearn_lab.report.curves import SPLITS
+from unlearn_lab.report.sheet import Table
+from unlearn_lab.report.summary import verdict
+
+Line = dict[str, Any]
+_MODELS = {"original": "finetune", "unlearned": "unlearn", "retrained": "retrain"}
+_ATTACKS = {"loss": "loss", "zlib": "zlib", "min_k": "Min-K%", "min_k_plus_plus": "Min-K%++", "reference": "reference"}
+_ANSWERS = ("answer_probability", "truth_ratio", "truth_score", "rouge_l")
+# Whatever else a job has of the end of unlearning is a user's metric, or a method's note.
+_SHOWN: tuple[str, ...] = (
+    "loss",
+    "accuracy",
+    "f1",
+    "llc",
+    "sigma",
+    "gap",
+    "js_",
+    "weight_",
+    "mia_",
+    "exact_mem",
+    "extraction_",
+    *_ANSWERS,
+)
+_SHOWN += ("forget_quality", "log_gsi", "largest_jump", "sensitivity", "train_loss")
+
+
+def build(
+    name: str, title: str, caption: str, cells: Sequence[Cell], lines: Callable[[Cell], Iterable[Line]]
+) -> Iterator[Table]:
+    """A table with each cell's lines under the settings that tell it apart. A line with no figure is left out."""
+    keys = telling([cell.settings for cell in cells], ["method"])
+    rows = [
+        {key: cell.settings.get(key) for key in keys}
+        | ({"seeds": len(cell.jobs)} if any(c.jobs[1:] for c in cells) else {})
+        | line
+        for cell in cells
+        for line in lines(cell)
+        if any(isinstance(entry, Stat) and (entry.known or entry.doubt) for entry in line.values())
+    ]
+    if rows:
+        yield Table(name, title, caption, rows)
+
+
+def closeness(cell: Cell, split: str = "forget") -> tuple[Stat, Stat, Stat, str]:
+    """The gap to retraining, that of doing nothing, the floor, and the verdict."""
+    gap, nothing, floor = (cell.end(f"gap{kind}", "unlearn", split) for kind in ("", "_do_nothing", "_floor"))
+    over_rows = cell.select("gap_do_nothing", phase="unlearn", split=split, last=True).stderr.mean()
+    return gap, nothing, floor, verdict(gap.value, nothing.value, floor.value, over_rows)
+
+
+def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
+    def outcome(cell: Cell) -> Iterator[Line]:
+        for metric in ("accuracy", "f1") if cell.has("accuracy") else ("loss",):
+            for split in dict.fromkeys(("forget", cell.kept, "test")):
+                yield {"measure": f"{split} {metric}"} | _three(cell, metric, split)
+
+    def divergence(cell: Cell) -> Iterator[Line]:
+        for split in ("forget", "test"):
+            gap, nothing, floor, word = closeness(cell, split)
+            moved = cell.end("js_divergence", "unlearn", split, against="original")
+            pairs = {"unlearned to original": moved, "unlearned to retrained": gap, "original to retrained": nothing}
+            yield {"split": split} | pairs | {"between retrainings": floor, "verdict": word if gap.known else None}
+
+    def cosines(cell: Cell) -> Iterator[Line]:
+        pairs = [("unlearn", "original"), ("unlearn", "retrained"), ("finetune", "retrained")]
+        for phase, other in pairs:
+            rows = cell.select("weight_cosine", phase=phase, against=other, last=True)
+            groups = rows.assign(value=1 - rows.value).groupby("layer", sort=False)
+            name = f"{'unlearned' if phase == 'unlearn' else 'original'} to {other}"
+            yield {"pair": name} | {_layer(layer): Stat(Stat.of(found).value) for layer, found in groups}
+
+    def recall(cell: Cell) -> Iterator[Line]:
+        measures = {"exact_memorization": "exact memorization", "extraction_strength": "extraction strength"}
+        for metric, name in (measures | {f"mia_{key}": f"AUC, {name}" for key, name in _ATTACKS.items()}).items():
+            yield {"measure": name} | _three(cell, metric, "forget") if cell.has(metric) else {}
+
+    def answers(cell: Cell) -> Iterator[Line]:
+        for metric, split in (
+            *((m, s) for s in ("forget", "retain", "test") for m in _ANSWERS),
+            ("forget_quality", "forget"),
+        ):
+            yield {"measure": f"{split}: {metric}"} | _three(cell, metric, split) if cell.has(metric) else {}
+
+    def lasting(cell: Cell) -> Iterator[Line]:
+        for bits, split in ((bits, split) for bits in (8, 4) for split in SPLITS):
+            yield {"measure": f"{split} loss at {bits} bits"} | _three(cell, f"loss_{bits}bit", split)
+        yield {
+            "measure": "epochs until forget loss is back",
+            "unlearned": cell.end("epochs_to_recover", "relearn", "forget"),
+        }
+        tests = {
+            "relearn_retain": "forget loss, {} relearning on retain rows",
+            "relearn_half": "loss on one half, {} relearning on the other",
+        }
+        for phase, words in tests.items():
+            for when, at in (("before", {"epoch": 0}), ("after", {"last": True})):
+                own, control = (Stat.of(cell.select("loss", phase=phase, repeat=repeat, **at)) for repeat in (None, 1))
+                yield {"measure": words.format(when), "unlearned": own, "retrained": control}
+
+    def others(cell: Cell) -> Iterator[Line]:
+        rows = cell.rows[(cell.rows.phase == "unlearn") & cell.rows.layer.isna() & cell.rows.split.notna()]
+        for metric, split in rows[["metric", "split"]].drop_duplicates().itertuples(index=False):
+            yield {} if metric.startswith(_SHOWN) else {"measure": f"{split}: {metric}"} | _three(cell, metric, split)
+
+    yield from build(
+        "outcome", "Original, unlearned and retrained", "At the end of each one's training.", cells, outcome
+    )
+    caption = "Jensen-Shannon divergence of the predictions, in nats. The verdict is against doing nothing."
+    yield from build("divergence", "Divergence between the models", caption, cells, divergence)
+    caption = "One minus the cosine of each layer group's weights, so that a small move shows."
+    yield from build("weight_cosine", "Weight cosine", caption, cells, cosines)
+    caption = (
+        "On the forget rows. The aim is the retrained model's value: an AUC far below it gives membership away too."
+    )
+    yield from build("memorization", "Memorization and membership inference", caption, cells, recall)
+    caption = "Forget quality is the p-value of a test against the first retrained model: a small one tells them apart."
+    yield from build("answers", "Questions and answers", caption, cells, answers)
+    caption = "A retrained model under the same treatment shows what would have happened with nothing to recover."
+    yield from build("lasting", "Whether forgetting lasts", caption, cells, lasting)
+    yield from build("other_metrics", "Further metrics", "At the end of each model's training.", cells, others)
+
+
+def signatures(cells: Sequence[Cell]) -> Iterator[Table]:
+    """The geometry paper's Tables 1 to 4. The cells share a sampling budget."""
+
+    def by_split(metric: str, phase: str | None) -> Callable[[Cell], list[Line]]:
+        wanted = {"phase": phase} if phase else {}
+        return lambda cell: [{split: Stat.of(cell.select(metric, split=split, **wanted)) for split in SPLITS}]
+
+    def sigma(cell: Cell) -> Iterator[Line]:
+        for split in SPLITS:
+            floors = cell.select("sigma_floor", split=split).groupby("phase").value.mean()
+            found = {phase: cell.end("sigma", phase, split) for phase in PHASES} if cell.has("sigma") else {}
+            yield {"split": split} | found | {"noise floor, FT": Stat(floors.get("finetune", float("nan")))}
+
+    def gsi(cell: Cell) -> list[Line]:
+        return [{"log GSI": cell.end("log_gsi", "unlearn")} if cell.has("sigma") else {}]
+
+    def distance(cell: Cell) -> Iterator[Line]:
+        kinds = {"unlearned to retrained": "", "original to retrained": "_do_nothing", "between retrainings": "_floor"}
+        for split in SPLITS if cell.has("llc_gap") else ():
+            yield {"split": split} | {
+                name: cell.end(f"llc_gap{kind}", "unlearn", split) for name, kind in kinds.items()
+            }
+
+    caption = "The mean step of the normalised LLC over that of the loss. Near 1, the LLC moves as the loss does."
+    yield from build("sensitivity", "Sensitivity (Table 1)", caption, cells, by_split("sensitivity", None))
+    caption = "The spread of the LLCs across layers, averaged over a phase. The chains' noise alone gives the floor."
+    yield from build("sigma", "Inter-layer sigma (Table 2)", caption, cells, sigma)
+    caption = "Spearman's correlation of the profiles after fine-tuning and after relearning."
+    yield from build("rho", "Rank stability rho (Table 3)", caption, cells, by_split("rho", "relearn"))
+    caption = "Above 0, unlearning spread the layers more on retain rows than on forget rows."
+    yield from build("log_gsi", "Geometric selectivity (Table 4)", caption, cells, gsi)
+    caption = "The root mean square difference of the per-layer LLCs."
+    yield from build("llc_distance", "Distance between LLC profiles", caption, cells, distance)
+
+
+def _three(cell: Cell, metric: str, split: str) -> Line:
+    return {name: cell.end(metric, phase, split) for name, phase in _MODELS.items()} if cell.has(metric) else {}
+
+
+def _layer(layer: Any) -> str:
+    return f"layer {layer}" if not pd.isna(layer) and layer.isdigit() else layer
