@@ -166,6 +166,7 @@ class RecoverySettings(Settings):
 
 class LLCSettings(Settings):
     when: Literal["epochs", "ends", "never"]
+    splits: Annotated[tuple[Literal["forget", "retain"], ...], BeforeValidator(_listed), Field(min_length=1)]
     engine: Literal["fast", "devinterp"]
     max_length: Tokens | None
     skip_last_block: bool

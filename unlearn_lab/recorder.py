@@ -17,7 +17,6 @@ from unlearn_lab.evaluation.metric import Score
 from unlearn_lab.evaluation.scores import scores
 from unlearn_lab.evidence import Measured
 from unlearn_lab.geometry.estimate import Estimate, standard_error
-from unlearn_lab.geometry.study import SPLITS as SAMPLED
 from unlearn_lab.geometry.study import Point, Study
 from unlearn_lab.lab import Lab
 from unlearn_lab.measurements import Subject, measure_llc
@@ -116,7 +115,7 @@ class Recorder:
             for suffix, subject in _subjects(stage, end.checkpoint, split):
                 found = list(scores(replace(evidence, subject=subject) if suffix else evidence, split))
                 rows += [_row(at, replace(score, metric=score.metric + suffix)) for score in found]
-                if not (sampled and split in SAMPLED):
+                if not (sampled and split in self.lab.job.llc.splits):
                     continue
                 estimates, traces = measure_llc(self.lab, subject, split, f"LLC, {label}, {split}", self.lab.job.llc)
                 self.traces[f"{label}/{end.epoch}/{split}{suffix}"] = traces.relative_to(self.lab.store.root).as_posix()

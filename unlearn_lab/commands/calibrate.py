@@ -11,7 +11,6 @@ from unlearn_lab import sheets, sweep, terminal
 from unlearn_lab.config import Job
 from unlearn_lab.errors import UserError
 from unlearn_lab.geometry.calibration import Trial, choose
-from unlearn_lab.geometry.study import SPLITS as SAMPLED
 from unlearn_lab.lab import Lab
 from unlearn_lab.measurements import Subject, measure_llc
 from unlearn_lab.models.base import Checkpoint
@@ -66,7 +65,7 @@ def _trial(lab: Lab, checkpoint: Checkpoint, step_size: float, localization: flo
     """Of the whole model alone: no block is sharper than the model that it is part of."""
     settings = lab.job.llc.model_copy(update={"step_size": step_size, "localization": localization, "descent": True})
     estimates = {}
-    for split in SAMPLED:
+    for split in settings.splits:
         found, _ = measure_llc(
             lab, Subject(checkpoint), split, f"step {step_size:g}, {split}", settings, by_block=False
         )
@@ -89,7 +88,7 @@ def _print(trials: list[Trial]) -> None:
         "localization": [f"{t.localization:g}" for t in trials],
         "step size": [f"{t.step_size:g}" for t in trials],
     }
-    for split in SAMPLED:
+    for split in trials[0].estimates:
         estimates = [trial.estimates[split] for trial in trials]
         columns[f"{split} LLC"] = ["-" if e.diverged else f"{e.value:.3g} ±{e.stderr:.2g}" for e in estimates]
         columns[f"{split} descent"] = ["-" if e.diverged else f"{e.descent:.2g}" for e in estimates]

@@ -50,15 +50,14 @@ class Study:
                 yield _jackknife(at, partial(self._sensitivity, split))
             if self._block_labels(curve[0]):
                 yield from self._of_profiles(split)
-        if not all(split in self.curves and self._block_labels(self.curves[split][0]) for split in SPLITS):
-            return
-        if unlearned := self._points("forget", "unlearn"):
+        profiled = [split for split, curve in self.curves.items() if self._block_labels(curve[0])]
+        if len(profiled) == len(SPLITS) and (unlearned := self._points("forget", "unlearn")):
             used = [
                 point for split in SPLITS for phase in ("finetune", "unlearn") for point in self._points(split, phase)
             ]
             health = _worst(used, self._block_labels(used[0]))
             yield _jackknife(Signature("log_gsi", unlearned[-1], None, health, math.nan), self._log_gsi)
-        for phase in ("unlearn", "relearn"):
+        for phase in ("unlearn", "relearn") if "retain" in profiled else ():
             if points := self._points("retain", phase):
                 yield from self._fingerprints(points, self._points("retain", "finetune")[-1])
 

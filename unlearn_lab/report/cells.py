@@ -99,6 +99,11 @@ class Cell:
         return sorted({layer for layer in self.select("llc").layer if layer.isdigit()}, key=int)
 
     @property
+    def sampled(self) -> list[str]:
+        """The splits that have LLCs."""
+        return sorted(set(self.select("llc").split))
+
+    @property
     def whole(self) -> str:
         """The layer that stands for the whole model."""
         return "head" if self.settings["model.frozen"] else "all"

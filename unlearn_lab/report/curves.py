@@ -31,10 +31,10 @@ def loss(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
 
 def whole_llc(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     if cells[0].has("llc"):
-        figure, (row,) = panels(1, 2, 3.1)
+        figure, (row,) = panels(1, len(cells[0].sampled), 3.1)
         looks, timeline = palette.looks(cells), Timeline(cells)
         extra: dict[str, Any] = {}
-        for axes, split in zip(row, SPLITS, strict=True):
+        for axes, split in zip(row, cells[0].sampled, strict=True):
             extra |= _course(axes, looks, timeline, "llc", split, cells[0].whole)
             axes.set(title=f"{split} rows", ylabel="LLC")
         legend(figure, [*looks.values(), *(look | {"label": label} for label, look in extra.items())])
@@ -44,12 +44,12 @@ def whole_llc(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
 def scaling(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     """The cells share a sampling budget, and differ in their model."""
     models = grouped(cells, only("model", "pretrain", "finetune"))
-    figure, grid = panels(2, len(models), sharey="row")
+    figure, grid = panels(len(cells[0].sampled), len(models), sharey="row")
     shown: dict[str, Any] = {}
     for column, alike in zip(grid.T, models, strict=True):
         looks = palette.looks(alike)
         shown |= {look["label"]: look for look in looks.values()}
-        for axes, split in zip(column, SPLITS, strict=True):
+        for axes, split in zip(column, cells[0].sampled, strict=True):
             _course(axes, looks, Timeline(alike), "llc", split, alike[0].whole, rescale=False)
             axes.set_title(f"model={alike[0].settings['model']}, {split} rows")
     for row in grid:
@@ -69,9 +69,9 @@ def traces(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     ]
     if not phases:
         return
-    figure, grid = panels(2, len(phases), 2.3, sharex=True)
+    figure, grid = panels(len(cells[0].sampled), len(phases), 2.3, sharex=True)
     looks = palette.looks(cells)
-    for row, split in zip(grid, SPLITS, strict=True):
+    for row, split in zip(grid, cells[0].sampled, strict=True):
         row[0].set_ylabel("n_beta x rise in loss")
         for axes, phase in zip(row, phases, strict=True):
             for cell, table in list(tables.items())[: 1 if phase == "finetune" else None]:

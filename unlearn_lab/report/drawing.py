@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
 from unlearn_lab.report.cells import PHASES, Cell, Stat, names
 
@@ -110,7 +110,10 @@ def fit_scale(axes: Any, which: str = "y") -> None:
         getattr(axes, f"set_{which}scale")("log")
         axis.set_major_locator(LogLocator(subs=(1, 2, 5) if sizes.max() < 300 * sizes.min() else (1,)))
     elif len(sizes) and sizes.max() > 12 * (typical := np.percentile(sizes, 40)):
-        getattr(axes, f"set_{which}scale")("symlog", linthresh=10 ** np.ceil(np.log10(typical)), linscale=1.5)
+        bend = 10 ** np.round(np.log10(typical))
+        getattr(axes, f"set_{which}scale")("symlog", linthresh=bend, subs=(1, 3) if sizes.max() < 100 * bend else (1,))
+        axis.set_major_locator(axis.get_minor_locator())
+        axis.set_minor_locator(NullLocator())
     else:
         return
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))

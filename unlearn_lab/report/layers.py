@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from unlearn_lab.report.cells import Cell, Stat, names
-from unlearn_lab.report.curves import SPLITS
 from unlearn_lab.report.drawing import PHASE_NAMES, Palette, Plot, Timeline, fit_scale, legend, line, panels
 
 _ABREAST = 3
@@ -38,7 +37,7 @@ def trajectories(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
 
 
 def heat_map(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    curves = {(c, s): [c.curve("llc", s, block) for block in c.blocks] for c in cells for s in SPLITS}
+    curves = {(c, s): [c.curve("llc", s, block) for block in c.blocks] for c in cells for s in c.sampled}
     sizes = np.abs([point.value for found in curves.values() for curve in found for point in curve.values()])
     if not (sizes > 0).any():
         return
@@ -120,11 +119,11 @@ def fingerprint(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
 
 def _pages(cells: Sequence[Cell]) -> Iterator[tuple[str, Figure, list[tuple[Any, Cell, str]]]]:
     """Figures with a column for each of a few cells, and a row for each split."""
-    labels = names(cells)
+    labels, splits = names(cells), cells[0].sampled
     for start in range(0, len(cells), _ABREAST):
         some = cells[start : start + _ABREAST]
-        figure, grid = panels(2, len(some), 2.4) if len(some) > 1 else panels(1, 2)
-        places = [(cell, split) for split in SPLITS for cell in some]
+        figure, grid = panels(len(splits), len(some), 2.4) if len(some) > 1 else panels(1, len(splits))
+        places = [(cell, split) for split in splits for cell in some]
         slots = [(axes, *place) for axes, place in zip(grid.flat, places, strict=True)]
         for axes, cell, split in slots:
             axes.set_title(f"{labels[cell]}: {split} rows", wrap=True)

@@ -61,7 +61,8 @@ def _cells(rows: pd.DataFrame, relearned: bool) -> dict[str, str]:
         cells["largest\nclass"] = f"{rows.value[rows.metric == 'majority_share'].item():.0%}"
     if (rows.metric == "llc").any():
         whole = rows.layer[rows.metric == "llc"].iloc[-1]
-        cells["forget LLC\nFT > UL"] = ends("llc", "forget", phases[:2], whole)
+        split = rows.split[rows.metric == "llc"].min()
+        cells[f"{split} LLC\nFT > UL"] = ends("llc", split, phases[:2], whole)
     if (rows.phase == "retrain").any():
         gaps = [_last(rows, name, "unlearn", "forget") for name in ("gap", "gap_do_nothing", "gap_floor")]
         values = [gap.value.mean() for gap in gaps]

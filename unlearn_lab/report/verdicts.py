@@ -147,4 +147,4 @@ def _error(a: Stat, b: Stat) -> float:
 
 
 def _epochs(least: float, most: float) -> str:
-    return f"{least:.0f} to {most:.0f} epochs" if least < most else f"{most:.0f} epoch{'s' * (most != 1)}"
+    return f"{least:.0f} to {most:.0f} epochs" if least < most else f"{most:.0f} epoch{'' if most == 1 else 's'}"
