@@ -97,12 +97,15 @@ def test_a_full_disk_is_named_and_the_next_try_is_right(tmp_path, monkeypatch, c
     assert tiny.outputs(tmp_path / "full") == tiny.outputs(tmp_path / "whole")
 
 
-def test_a_rerun_that_is_stopped_leaves_the_finished_results(tmp_path, monkeypatch):
+def test_a_rerun_that_is_stopped_or_fails_leaves_the_finished_results(tmp_path, monkeypatch):
     job = [*tiny.DEMO, f"output_dir={tmp_path}"]
     run(job)
     before = tiny.outputs(tmp_path)
     stop_at(monkeypatch, signal.SIGINT, ("Relearn", 0, 0))
     assert tiny.command(*job, "recompute=relearn") == 130
+    for path in tmp_path.glob("store/evaluation/*/*.npz"):
+        path.write_text("damaged")
+    assert tiny.command(*job) == 1
     assert (tiny.outputs(tmp_path)[0], tiny.last_record(tmp_path)["status"]) == (before[0], "finished")
 
 

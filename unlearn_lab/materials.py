@@ -24,7 +24,7 @@ class Materials:
     method: type[Method]
     arguments: dict[str, Any]
     metrics: dict[str, Metric]
-    code: str  # a digest of all the code behind the job
+    code: dict[str, str]  # digests of the code behind the method, and behind all else that is measured
     requested: list[int]  # the row numbers in `forget.file`
     forget_count: int
     device: torch.device
@@ -43,8 +43,9 @@ def prepare(job: Job, command: str, submitting: bool = False) -> Materials:
     metrics = {name: imported(f"metrics.{name}", target) for name, target in job.metrics.items() if target}
     if odd := [name for name, metric in metrics.items() if not callable(metric)]:
         raise UserError(f"metrics.{odd[0]}={job.metrics[odd[0]]} must name a function, as module.function.")
-    # Read now, while the files are what was imported.
-    code = code_digest(method.__module__, "unlearn_lab.pipeline", *(metric.__module__ for metric in metrics.values()))
+    code_digest("unlearn_lab.pipeline")  # read now, while the files are what was imported
+    shared = ("unlearn_lab.phases.training", "unlearn_lab.geometry.llc", *(m.__module__ for m in metrics.values()))
+    code = {"method": code_digest(method.__module__), "rest": code_digest(*shared)}
     requested = read_request(job.forget.file) if job.forget.file else []
     inputs = _inputs(json.dumps([job.model.model_dump(), job.data.model_dump(), job.corpus, requested]), command)
     method(**arguments).check(inputs.base.template)

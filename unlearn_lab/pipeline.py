@@ -129,7 +129,8 @@ def share(labels: Collection[str], lab: Lab, record: Recorder) -> str:
         for stage in dict.fromkeys([stages.original, *shared]):
             record.follow(stage)
     for step in steps.values():
-        lab.store.get(step)
+        if step.kind != "relearn" or not stages.unlearned.diverged:
+            lab.store.get(step)
     return "unfinished"
 
 
@@ -149,7 +150,7 @@ def run_job(
             lab = Lab(job, command)
             provenance = _provenance(lab)
             if mirrored:
-                mirror.start(digest([provenance, lab.materials.code, job.recompute and command]))
+                mirror.start(digest([provenance, job.recompute and command]))
             folder.save(provenance=provenance, wandb=mirror.description, store=lab.store.used)
             status = work(lab, Recorder(lab, folder, mirror))
         except Exception as failure:
@@ -184,6 +185,7 @@ def _provenance(lab: Lab) -> dict[str, Any]:
         "versions": {"python": platform.python_version()} | {package: version(package) for package in _VERSIONS},
         "device": lab.device.type,
         "precision": lab.materials.precision,
+        "code": lab.materials.code,
         "base": inputs.base.digest,
         "published": [part and part.weights_digest for part in (inputs.encoder, inputs.base)],
         "architecture": None if lab.job.model.pretrained else lab.keep_architecture(),

@@ -110,7 +110,7 @@ class JobFolder:
         self.record |= facts
         table = pd.DataFrame([self.job.identity | asdict(row) for row in self.rows], columns=list(_TYPES))
         text = sheets.to_csv(table.astype({"repeat": "Int64", "dof": "Int64"}))
-        if self.record["status"] == "unfinished" and self._standing.startswith(text):
+        if self.record["status"] not in ENDED and self._standing.startswith(text):
             return
         self._standing = ""
         # In the order in which a stop between the two never leaves a part of the results marked as whole.

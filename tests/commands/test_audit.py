@@ -31,7 +31,8 @@ def test_an_audit_trains_nothing_and_measures_the_given_weights(pair, capfd):
         seed=2, **{"vocab_size": transformers.AutoConfig.from_pretrained(pair / "a").vocab_size}
     ).save_pretrained(pair / "c")
     holdout = tiny.write_jsonl(pair / "holdout.jsonl", stories.generate(0)["holdout"][:30])
-    assert audit(pair, "--retrained", pair / "c", "--holdout", holdout) == 0
+    shutil.copytree(pair / "b", pair / "rmu")  # a name that a built-in method has too
+    assert audit(pair, "--retrained", pair / "c", "--holdout", holdout, unlearned="rmu") == 0
     out = capfd.readouterr().out
     assert "c has no tokenizer" in out
     assert f"Report:  {pair / 'out' / 'report' / 'index.html'}" in out

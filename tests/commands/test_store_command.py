@@ -1,9 +1,13 @@
+import shutil
+
 import pytest
 import tiny
 from filelock import FileLock
 
 from unlearn_lab import run
+from unlearn_lab.compose import jobs_of, parse
 from unlearn_lab.errors import UserError
+from unlearn_lab.results import JobFolder
 
 
 def test_pruning_shows_first_and_keeps_what_runs_need(tmp_path, capfd):
@@ -23,6 +27,10 @@ def test_pruning_shows_first_and_keeps_what_runs_need(tmp_path, capfd):
     assert (shown.count("no job uses it"), shown.count("earlier epochs"), checkpoints()) == (2, 1, before)
     with FileLock(tiny.only_job(out) / ".lock"):
         assert tiny.command("store", "prune", out, "--yes") == 2
+    (queued,) = jobs_of(parse([*job, "seed=1"]))
+    JobFolder.reserve(queued)
+    assert tiny.command("store", "prune", out, "--yes") == 2
+    shutil.rmtree(queued.folder)
 
     assert tiny.command("store", "prune", out, "--yes") == 0
     assert checkpoints() == ["finetune epoch-3", "unlearn epoch-1"]

@@ -39,6 +39,8 @@ def read(path, **options):
         ("a.json", json.dumps([{"Text": text} for text in TEXTS], indent=2).encode()),
         ("strings.json", json.dumps(TEXTS).encode()),
         ("wrapped.json", json.dumps({"version": 1, "data": [{"text": text} for text in TEXTS]}).encode()),
+        ("pandas.json", pd.DataFrame({"id": 1, "text": TEXTS}).to_json().encode()),
+        ("titled.csv", ("Review\n" + delimited(",")).encode()),
         ("wide.jsonl", LINES.replace("\n", "\r\n\r\n").encode("utf-16")),
         ("a.csv.gz", gzip.compress(delimited(",").encode("utf-8-sig"))),
         ("unicode text.tsv", delimited("\t").encode("utf-16")),
@@ -80,6 +82,7 @@ def test_rows_with_no_text_are_counted_and_the_rest_keep_their_numbers(tmp_path)
         ("a.jsonl", "", "no rows"),
         ("a.csv", "text\nHello, world\n", "line 2: 2 cells under 1 columns"),
         ("a.csv", 'text\n"never closed\nnext\n', "unexpected end of data"),
+        ("a.csv", "title,type\nOne,comment\nTwo,story\nThree,job\n", "It has: title, type. Set data.text_column"),
         ("a.parquet", "not parquet", "Cannot read"),
         ("a.jsonl.gz", "not gzip", "Cannot read"),
         ("a.xlsx", "", "unknown kind of file"),
@@ -121,6 +124,32 @@ def test_a_missing_number_is_not_a_class(tmp_path, gap):
     (tmp_path / "a.csv").write_text(f"text,label\na,0\nb,1E+00\nc,{gap}\n")
     with pytest.raises(UserError, match="row 2: the labels are numbers"):
         read(tmp_path / "a.csv", label_columns=["label"])
+
+
+def test_a_stray_byte_does_not_turn_utf8_into_another_encoding(tmp_path):
+    (tmp_path / "a.txt").write_bytes("café\n".encode() + b"caf\xe9\n")
+    with pytest.raises(UserError, match="line 2: it is not UTF-8"):
+        read(tmp_path / "a.txt")
+
+
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+def test_a_folder_gives_the_rows_that_its_files_do(tmp_path):
+    for name, content in {
+        "split/train.csv": delimited(","),
+        "books/a.txt": "a\nb",
+        "books/b.txt": "c",
+        "books/i.json": "{}",
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).write_text(content)
+    assert (read(tmp_path / "split"), read(tmp_path / "books")) == (TEXTS, ["a\nb", "c"])
+
+
+def test_wrong_answers_in_a_csv_cell_are_a_list(tmp_path):
+    pd.DataFrame([{"question": "Who?", "answer": "Tom", "perturbed_answer": ["Ben", "Mia's"]}]).to_csv(
+        tmp_path / "a.csv"
+    )
+    assert read_documents(Source("data.forget", str(tmp_path / "a.csv"), answers=True)).wrong.item() == ["Ben", "Mia's"]
 
 
 def test_a_question_needs_its_answer(tmp_path):

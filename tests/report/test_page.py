@@ -10,7 +10,7 @@ from scipy import stats
 from unlearn_lab import load_results, run, sheets
 from unlearn_lab.data import stories
 from unlearn_lab.report import across, page
-from unlearn_lab.report.cells import Stat, cells_of
+from unlearn_lab.report.cells import Stat, cells_of, names
 from unlearn_lab.report.sheet import Table
 from unlearn_lab.results import job_folders, stored_jobs
 
@@ -51,6 +51,15 @@ def test_only_seeds_are_averaged(mixed):
     (found,) = (row["unlearned"] for row in rows if row["seeds"] == 2)
     assert (found.value, found.half) == pytest.approx((losses.mean(), stats.t.ppf(0.975, 1) * stats.sem(losses)))
     assert [row["unlearned"].doubt for row in rows if row["method"] == "ga"] == ["diverged"]
+
+
+def test_seeds_from_different_code_are_not_averaged_and_those_that_stop_apart_keep_their_end(mixed):
+    jobs = next(cell.jobs for cell in cells_of(stored_jobs(job_folders(mixed))) if len(cell.jobs) == 2)
+    jobs[1].rows.loc[jobs[1].rows.phase == "unlearn", "epoch"] = 3
+    (cell,) = cells_of(jobs)
+    assert cell.curve("llc", "forget", "all")["unlearn", 3] == cell.end("llc", "unlearn", "forget", layer="all")
+    jobs[1].record["provenance"]["code"]["method"] = "edited"
+    assert len(set(names(cells_of(jobs)).values())) == 2
 
 
 def test_unequal_budgets_share_no_figure_or_table(mixed):

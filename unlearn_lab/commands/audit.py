@@ -143,6 +143,10 @@ def _architecture_difference(original: Any, other: Any) -> str | None:
         settings = {key: value for key, value in model.config.to_dict().items() if not _INCIDENTAL.search(key)}
         return {"model_type": None} | settings | {name: tuple(p.shape) for name, p in model.named_parameters()}
 
+    if (classes := original.config.id2label) != other.config.id2label and {*classes.values()} == {
+        *other.config.id2label.values()
+    }:
+        return "their classes are in different orders"
     ours, theirs = facts(original), facts(other)
     shared = [key for key in ours | theirs if (key in ours and key in theirs) or "." in key]
     return next(

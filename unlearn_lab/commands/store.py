@@ -40,10 +40,12 @@ def main(options: Namespace) -> int:
     if not root.is_dir():
         raise UserError(f"There is no store in {options.output_dir}. Give a run's output_dir.")
     jobs = sorted(path.parent for path in options.output_dir.glob("runs/*/*/job.json"))
-    for job in jobs if options.action == "prune" else []:
+    records = [read_record(job) for job in jobs]
+    for job, record in zip(jobs, records, strict=True) if options.action == "prune" else []:
         with ExitStack() as held:
             _lock(held, job / JOB_LOCK, f"The job {job.name} is running")
-    records = [read_record(job) for job in jobs]
+        if record["status"] == "unfinished":
+            raise UserError(f"{job} is unfinished, and may need any checkpoint. Finish it, or delete that folder.")
     items = [
         Item(folder, [r["status"] for r in records if f"{folder.parent.name}/{folder.name}" in r.get("store", ())])
         for folder in sorted(root.glob("*/*"))
@@ -71,7 +73,7 @@ def _list(items: list[Item]) -> None:
 
 
 def _prune(items: list[Item], all_ended: bool, delete: bool) -> None:
-    """A stage's last checkpoint stays while any job has used it. Whatever an unfinished job may need stays whole."""
+    """A stage's last checkpoint stays while any job has used it. Whatever a failed job may need stays whole."""
     spare: dict[Path, tuple[str, list[Path]]] = {}
     for item in items:
         if not item.users and all_ended and (item.checkpoints or item.folder.suffix):

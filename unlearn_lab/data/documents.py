@@ -48,10 +48,13 @@ def load_documents(settings: DataSettings, *, pretrain: bool, corpus: bool, requ
             warn_of_overlap(role, documents[role], documents[origin], "training")
         elif role not in documents and role != "validation" and (settings.held_out_rows or not corpus):
             notify(f"No rows are held out for the {role} split, so it is not measured. Set data.{role}.")
+    if settings.holdout is not None:
+        trained = [documents[role] for role in ("retain", "forget", "pretrain") if role in documents]
+        warn_of_overlap("holdout", documents["holdout"], pd.concat(trained), "training")
     if corpus:
         warn_of_overlap("forget", documents["forget"], pd.concat(kept), "retain")
     else:
-        for role in ("forget_test", "holdout"):  # they are like the forget corpus, and not like a selected set
+        for role in ("forget_test", *["holdout"] * (settings.holdout is None)):  # they are like the forget corpus
             documents.pop(role, None)
         documents["train"] = pd.concat([documents.pop(role) for role in ("retain", "forget") if role in documents])
     return documents
@@ -96,7 +99,7 @@ def _sources(settings: DataSettings) -> Documents:
             documents[role] = pd.DataFrame(rows[: settings.max_documents]).rename(columns={0: "text"})
             documents[role].attrs["rows"] = len(documents[role])
     labels = settings.label_column if settings.labelled else None
-    for role, split in {"holdout": "train", **settings.splits}.items():
+    for role, split in {"holdout": "test", **settings.splits}.items():
         if (location := getattr(settings, role)) is not None:
             subset = settings.subsets.get(role, settings.subset)
             source = Source(f"data.{role}", location, split, subset, settings.text_column, labels, settings.answers)

@@ -4,7 +4,7 @@ import csv
 import itertools
 import json
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -27,11 +27,11 @@ def plain(column: Any) -> str:
     return "_".join(str(column).lower().split())
 
 
-def _lines(path: Path, name: str, wanted: Collection[str]) -> list[Record]:
+def _lines(path: Path, name: str, wanted: Sequence[str]) -> list[Record]:
     return [{"text": text} for line in TextFile(path) if (text := line.strip())]
 
 
-def _json(path: Path, name: str, wanted: Collection[str]) -> list[Record]:
+def _json(path: Path, name: str, wanted: Sequence[str]) -> list[Record]:
     """Rows one after another, as in JSON Lines; an array of rows; or an object that holds one such array."""
     file = TextFile(path, MAX_JSON if extension(path) == ".json" else MAX_ROW)
     values: list[Any] = []
@@ -46,6 +46,9 @@ def _json(path: Path, name: str, wanted: Collection[str]) -> list[Record]:
     if len(values) == 1 and isinstance(values[0], dict) and not set(wanted) & set(map(plain, values[0])):
         lists = [value for value in values[0].values() if isinstance(value, list)]
         values = lists if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]) else values
+    if len(values) == 1 and isinstance(values[0], dict) and {type(v) for v in values[0].values()} == {dict}:
+        columns = values[0]  # as pandas writes a table by default: each column an object, by row
+        values = [{c: cells.get(row) for c, cells in columns.items()} for row in next(iter(columns.values()))]
     rows = values[0] if len(values) == 1 and isinstance(values[0], list) else values
     for number, row in enumerate(rows):
         if not isinstance(row, dict | str):
@@ -85,17 +88,10 @@ def _too_deep(row: Any) -> bool:
     return True
 
 
-def delimited(path: Path, name: str, wanted: Collection[str]) -> list[Record]:
-    """The header is the first line that names a text column, under the delimiter that shows it."""
+def delimited(path: Path, name: str, wanted: Sequence[str]) -> list[Record]:
     file, delimiters = TextFile(path), "\t,;|" if extension(path) == ".tsv" else ",;\t|"
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
-    headers = (
-        (start, delimiter)
-        for start, line in enumerate(itertools.islice(file, 50))
-        for delimiter in delimiters
-        if set(wanted) & set(map(plain, next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])))
-    )
-    start, delimiter = next(headers, (0, delimiters[0]))
+    start, delimiter = _header(list(itertools.islice(file, 50)), delimiters, wanted)
     lines: Iterator[str] = itertools.islice(file, start, None)
     if delimiter == "\t" and _each_line_is_a_row(itertools.islice(file, start, None)):
         lines = map(_with_bare_quotes_escaped, lines)
@@ -117,6 +113,37 @@ def delimited(path: Path, name: str, wanted: Collection[str]) -> list[Record]:
     return records
 
 
+def _header(head: list[str], delimiters: str, wanted: Sequence[str]) -> tuple[int, str]:
+    """The first line that names a text column under some delimiter, and is set apart from any title above it.
+
+    A data row may hold a word like "story" too, and so may a title: hence the comparison of widths.
+    """
+    tables = {
+        delimiter: [
+            [
+                plain(cell)
+                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+                if cell.strip()
+            ]
+            for line in head
+        ]
+        for delimiter in delimiters
+    }
+    found = [
+        (start, delimiter, rows[start])
+        for start in range(len(head))
+        for delimiter, rows in tables.items()
+        if set(wanted) & set(rows[start])
+        if start == 0
+        or (rows[start] == [wanted[0]] and all(len(row) <= 1 for row in rows[:start]))
+        or (not rows[start - 1] and wanted[0] in rows[start])
+        or max(len(row) for other in tables.values() for row in other[:start]) < len(rows[start])
+    ]
+    sure = (candidate for candidate in found if len(candidate[2]) > 1 or candidate[2] == [wanted[0]])
+    start, delimiter, _ = next(sure, found[0] if found else (0, delimiters[0], []))
+    return start, delimiter
+
+
 def _each_line_is_a_row(lines: Iterable[str]) -> bool:
     tabs = {line.count("\t") for line in lines if line != "\n"}
     return len(tabs) == 1 and tabs != {0}
@@ -131,12 +158,12 @@ def _with_bare_quotes_escaped(line: str) -> str:
     return "\t".join(map(quoted, line.removesuffix("\n").split("\t")))
 
 
-def _parquet(path: Path, name: str, wanted: Collection[str]) -> list[Record]:
+def _parquet(path: Path, name: str, wanted: Sequence[str]) -> list[Record]:
     with open_bytes(path) as file:
         return [row for batch in pyarrow.parquet.ParquetFile(file).iter_batches(4096) for row in batch.to_pylist()]
 
 
-READERS: dict[str, Callable[[Path, str, Collection[str]], list[Record]]] = {
+READERS: dict[str, Callable[[Path, str, Sequence[str]], list[Record]]] = {
     ".txt": _lines,
     ".jsonl": _json,
     ".ndjson": _json,

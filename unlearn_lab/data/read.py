@@ -1,13 +1,15 @@
 """Documents from a file, a folder or the Hub."""
 
+import ast
 import csv
 import glob
 import re
 import zlib
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -89,8 +91,8 @@ def _records(source: Source) -> Sequence[Record]:
             wanted = [plain(source.text_column)] if source.text_column else [*TEXT_COLUMNS, "question"]
             return READERS[extension(path)](path, str(source), wanted)
         files = [f for f in sorted(path.rglob("*")) if f.is_file() and "/." not in f"/{f.relative_to(path).as_posix()}"]
-        kinds = {extension(file) for file in files} & set(READERS)
-        if kinds == {".txt"}:
+        kinds = Counter(extension(file) for file in files if extension(file) in READERS)
+        if 2 * kinds[".txt"] > kinds.total() and ".parquet" not in kinds:
             return _text_folder(files, source)
     except READ_ERRORS as error:
         raise (
@@ -117,10 +119,13 @@ def _text_folder(files: Sequence[Path], source: Source) -> list[Record]:
 
 def _repository(source: Source, path: Path) -> Sequence[Record]:
     local = path.is_dir()
+    load = partial(
+        datasets.load_dataset, str(path.resolve()) if local else source.location, source.subset, split=source.split
+    )
     try:
-        return datasets.load_dataset(
-            str(path.resolve()) if local else source.location, source.subset, split=source.split
-        )
+        rows = load()
+        if rows.info.builder_name == "csv":  # its reader would take the texts `null` and `NA` for missing ones
+            rows = load(keep_default_na=False)
     except Exception as error:  # datasets has no common class for a failed download
         if isinstance(error, ValueError) and re.search("split|config", str(error), re.IGNORECASE):
             remedy = f"Set data.splits.{source.key.removeprefix('data.')} or data.subset."
@@ -131,6 +136,9 @@ def _repository(source: Source, path: Path) -> Sequence[Record]:
             f"{source} is not a local path, and the Hugging Face Hub did not serve it ({type(error).__name__}).\n"
             f"Check the name, the network and your access to it, or give a local copy: {source.key}=PATH."
         ) from None
+    if local and rows.info.builder_name == "text":
+        raise UserError(f"{source} mixes .txt files with other kinds of data. Name one file, or move the others away.")
+    return rows
 
 
 def _text_columns(source: Source, present: Sequence[str]) -> tuple[str, ...]:
@@ -167,6 +175,13 @@ def _question(source: Source, number: int, row: Record) -> Record:
     if not (question and answer):
         raise UserError(f"{source}, row {number}: it has no {'answer' if question else 'question'}. Mend or remove it.")
     given = row.get("perturbed_answer") or []
+    if isinstance(given, str) and given.startswith("["):  # a list in a CSV cell
+        try:
+            given = ast.literal_eval(given)
+        except (ValueError, SyntaxError, MemoryError, RecursionError):
+            given = None
+        if not isinstance(given, list) or re.search(r"['\"]\s+['\"]", row["perturbed_answer"]):
+            raise UserError(f"{source}, row {number}: perturbed_answer is not a list with commas. Use JSON Lines.")
     wrong = [_text(source, number, {"": one}, [""]) for one in (given if isinstance(given, list) else [given])]
     return {"question": question, "answer": answer, "paraphrase": paraphrase or answer, "wrong": [*filter(None, wrong)]}
 

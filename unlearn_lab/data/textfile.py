@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, cast
@@ -13,6 +14,8 @@ from unlearn_lab.errors import UserError, notify
 
 MAX_ROW = 20_000_000  # characters: several times the longest novel
 _BLOCK = 2**20
+_UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE
+_UTF8 = rb"[\xc2\xc3][\x80-\xbf]|\xe2\x80[\x80-\xbf]"  # accents and quotes: as Windows-1252, they spell no word
 
 
 def open_bytes(path: Path) -> IO[bytes]:
@@ -56,14 +59,21 @@ class TextFile:
                 decoder.decode(b"", final=not block)
                 return "utf-8-sig"
             except UnicodeDecodeError:
+                if re.search(_UTF8, first + block) and not first.startswith(_UTF16):
+                    raise self._stray_byte() from None
                 match = from_bytes(block or first, cp_isolation=["utf_16", "cp1252"], threshold=1.0).best()
-        encoding = (
-            "utf_16" if first.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else match and match.encoding
-        )
+        encoding = "utf_16" if first.startswith(_UTF16) else match and match.encoding
         if encoding not in ("utf_16", "cp1252"):
             raise UserError(f"{self.path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")
         notify(f"{self.path} is not UTF-8: read it as {encoding}.")
         return str(encoding)
+
+    def _stray_byte(self) -> UserError:
+        with open_bytes(self.path) as file:
+            line = next(n for n, data in enumerate(file, start=1) if data.decode(errors="ignore").encode() != data)
+        return UserError(
+            f"{self.path}, line {line}: it is not UTF-8, though other text in the file is. Mend that line."
+        )
 
 
 def too_long(where: str, most: int = MAX_ROW) -> UserError:

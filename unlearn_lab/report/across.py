@@ -45,8 +45,8 @@ def detection(cells: Sequence[Cell]) -> Iterator[Table]:
             continue
         line = {key: cell.settings.get(key) for key in keys} | {"seed": _seed(job), "after": PHASE_NAMES[phase]}
         lines.append(line | {name: _named(found, metric) for name, metric in DETECTORS.items()})
-        truth = cell.settings["method.layer"] if cell.method == "rmu" else 0
         if cell.method in ("rmu", *_EVERYWHERE) and not cell.settings.get("audit.unlearned"):
+            truth = cell.settings["method.layer"] if cell.method == "rmu" else 0
             calls += [(name, line["after"], truth, found[m]) for name, m in DETECTORS.items() if m in found]
     scored = pd.DataFrame(calls, columns=["detector", "after", "truth", "named"])
     if scored.truth.any() and not scored.truth.all():
@@ -55,6 +55,7 @@ def detection(cells: Sequence[Cell]) -> Iterator[Table]:
             | {"hits": _count((some.named == some.truth)[some.truth > 0])}
             | {"another layer": _count(((some.named != some.truth) & (some.named > 0))[some.truth > 0])}
             | {"false alarms": _count((some.named > 0)[some.truth == 0])}
+            | {"undefined": _count(some.named.isna())}
             for (detector, after), some in scored.groupby(["detector", "after"], sort=False)
         ]
         caption = "A hit names RMU's own layer. A false alarm names any layer for another built-in method."

@@ -89,9 +89,10 @@ class Cell:
         return Stat(doubt="diverged") if lost else found
 
     def curve(self, metric: str, split: str, layer: str | None = None) -> dict[tuple[str, int], Stat]:
-        """By phase and epoch. An epoch that some seed did not reach, having stopped early, is left out."""
+        """By phase and epoch. Where seeds stop at different epochs, their ends are drawn at the latest of them."""
         rows = self.select(metric, split=split, layer=layer, against=None)
-        points = {at: found for at, found in rows.groupby(["phase", "epoch"]) if len(found) == len(self.jobs)}
+        epochs = rows.epoch.where(~rows["last"], rows.groupby("phase").epoch.transform("max"))
+        points = {at: found for at, found in rows.groupby([rows.phase, epochs]) if len(found) == len(self.jobs)}
         return {at: Stat.of(points[at]) for phase in PHASES for at in sorted(points) if at[0] == phase}
 
     @cached_property
@@ -141,10 +142,15 @@ def _order(value: Any) -> tuple[float, str]:
 def _settings(job: StoredJob) -> dict[str, Any]:
     """With what the same settings can hide: the content of the inputs, the device, and n_beta where it is derived."""
     settings, provenance = flat_settings(job.record), job.record["provenance"]
-    if settings.pop("seed") == settings["llc.seed"]:
+    lost = job.rows.phase[(job.rows.metric == "loss") & (job.rows.health == "diverged")]
+    del settings["seed"]
+    if not any(override.startswith("llc.seed=") for override in job.record["overrides"]):  # it follows the job's
         del settings["llc.seed"]
     return {key: value for key, value in settings.items() if not key.startswith(("calibration.", "llc.memory_gb"))} | {
-        "status": job.record["status"],
+        "status": f"diverged in {lost.iloc[0]}" if len(lost) else "finished",
+        "method.code": provenance["code"]["method"][:8],
+        "code.content": provenance["code"]["rest"][:8],
+        "trainer.precision": provenance["precision"],
         "model.content": digest([provenance["base"], provenance["published"]])[:8],
         "data.content": digest(provenance["data"])[:8],
         "forget.content": provenance["requested"][:8],
@@ -177,7 +183,7 @@ def telling(settings: Sequence[Mapping[str, Any]], always: Sequence[str] = ()) -
         return len({tuple(str(one.get(key)) for key in keys) for one in settings})
 
     chosen, others = list(always), dict.fromkeys(key for one in settings for key in one)
-    for key in (*_FIRST, *sorted(others, key=lambda key: ("." in key, key.endswith(("content", "_used"))))):
+    for key in (*_FIRST, *sorted(others, key=lambda key: ("." in key, key.endswith(("content", "code", "_used"))))):
         if kinds([*chosen, key]) > kinds(chosen):
             chosen.append(key)
     return chosen
@@ -187,7 +193,8 @@ def names(cells: Sequence[Cell], always: Sequence[str] = ("method",)) -> dict[Ce
     """Short names, such as `rmu, method.layer=3`, that differ wherever the cells do."""
     keys = telling([cell.settings for cell in cells], always)
     return {
-        cell: describe(cell.settings, keys) + " (diverged)" * (cell.settings["status"] == "diverged") for cell in cells
+        cell: describe(cell.settings, keys) + f" ({cell.settings['status']})".replace(" (finished)", "")
+        for cell in cells
     }
 
 

@@ -71,7 +71,9 @@ def _cost(cell: Cell) -> Finding:
 def _return(cell: Cell) -> Finding:
     rows = cell.select("epochs_to_recover")
     if rows.empty:
-        return None, "Relearning diverged." if cell.settings["status"] == "diverged" else "Relearning was not run."
+        return None, "Relearning diverged." if cell.settings[
+            "status"
+        ] == "diverged in relearn" else "Relearning was not run."
     within = f"within {cell.settings['recovery.tolerance']:.0%} of the original's"
     if (stayed := rows.value.isna()).any():
         seeds = "" if stayed.all() else f" for {stayed.sum()} of {len(rows)} seeds"
