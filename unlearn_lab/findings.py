@@ -24,16 +24,16 @@ def edit_rows(rows: Sequence[Row]) -> Iterator[Row]:
     """At the end of each phase, the band that the LLCs show and the one that the weights show. 0 is none."""
     for phase in _CHANGED:
         blocks = [row for row in _end_of(phase, rows) if row.layer and row.layer.isdigit()]
-        ratios = [row.value for row in blocks if row.metric == "llc_log_ratio"]
+        ratios = [row for row in blocks if row.metric == "llc_log_ratio"]
         cosines = [row.value for row in blocks if row.metric == "weight_cosine" and row.against == "original"]
-        angles = list(map(detector.log_angle, cosines))
-        for name, changes, threshold in (
-            ("llc", ratios, detector.LLC_THRESHOLD),
-            ("weight", angles, detector.WEIGHT_THRESHOLD),
-        ):
-            if len(changes) > detector.WIDEST:
-                known = np.isfinite(changes).all()
-                band = (detector.raised_band(changes, threshold) or (0, 0)) if known else (math.nan, math.nan)
+        profiles = {
+            "llc": ([row.value for row in ratios], [row.stderr for row in ratios]),
+            "weight": (list(map(detector.log_angle, cosines)), [0.0]),
+        }
+        for name, (changes, errors) in profiles.items():
+            if len(changes) >= detector.FEWEST_LAYERS:
+                known = np.isfinite(changes).all() and np.median(errors) <= detector.NOISIEST
+                band = (detector.raised_band(changes) or (0, 0)) if known else (math.nan, math.nan)
                 for end, layer in zip(("first", "target"), band, strict=True):
                     at = Row(phase=phase, epoch=blocks[0].epoch, metric=f"{name}_edit_{end}", value=layer)
                     yield replace(at, against="original", health=None if known else "undefined")
