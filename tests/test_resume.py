@@ -109,6 +109,17 @@ def test_a_rerun_that_is_stopped_or_fails_leaves_the_finished_results(tmp_path, 
     assert (tiny.outputs(tmp_path)[0], tiny.last_record(tmp_path)["status"]) == (before[0], "finished")
 
 
+def test_a_job_that_is_interrupted_in_a_notebook_keeps_its_wandb_run(tmp_path, monkeypatch, capfd):
+    job = [*tiny.DEMO, "logger=wandb", f"output_dir={tmp_path}"]
+    stop_at(monkeypatch, signal.SIGINT, ("Relearn", 0, 0))
+    with pytest.raises(KeyboardInterrupt):
+        run(job)
+    first = tiny.last_record(tmp_path)["wandb"]["id"]
+    run(job)
+    assert "W&B failed" not in capfd.readouterr().out
+    assert [path.name.rpartition("-")[2] for path in tmp_path.glob("wandb/offline-run-*")] == [first]
+
+
 def test_a_failure_of_wandb_costs_no_result(tmp_path, monkeypatch, capfd):
     run([*tiny.DEMO, f"output_dir={tmp_path / 'plain'}"])
 

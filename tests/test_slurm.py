@@ -91,3 +91,19 @@ def test_a_job_that_runs_out_of_time_is_requeued(sweep, tmp_path):
     limit = ["hydra.launcher.timeout_min=2", "hydra.launcher.signal_delay_s=30"]
     with sweep(*CLUSTER, *limit, "logger=wandb", pause=2.0) as process:
         ends_as_an_unbroken_sweep(process, sweep, tmp_path)
+
+
+def test_a_job_that_slurm_ends_is_named_and_the_others_are_waited_for(sweep, tmp_path, monkeypatch):
+    (tmp_path / "mine" / "patient.py").write_text(PATIENT.replace("time.sleep(", "os.kill(os.getpid(), 9) or ("))
+    # The test cluster keeps no accounts, which is where submitit looks for a job's end.
+    sacct = tmp_path / "mine" / "sacct"
+    sacct.write_text(
+        "#!/bin/sh\necho 'JobID|State|NodeList'\nsqueue --noheader --array --states=all --format='%i|%T|%N'\n"
+    )
+    sacct.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{sacct.parent}:{os.environ['PATH']}")
+    with sweep(*CLUSTER) as process:
+        out, _ = process.communicate(timeout=400)
+    assert (process.returncode, out.count("Failed: ")) == (1, 1)
+    assert "ended without a result (state FAILED)" in out
+    assert "\nnpo " in out

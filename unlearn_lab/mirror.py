@@ -106,9 +106,11 @@ class Mirror:
         by_phase = {f"{row.phase}/{name}": value for row in rows for name, value in _values([row]).items()}
         self._send(lambda run: run.summary.update(by_phase))
 
+    def abandon(self) -> None:
+        """For a job that SLURM is ending: its signal ends W&B's service too."""
+        self.run = None
+
     def finish(self, status: str) -> None:
-        if status == "unfinished":  # a signal may have ended W&B's service too, and then no call to it would return
-            return
         self._send(lambda run: run.summary.update({"status": status}))
         if status in ENDED:
             self._send(lambda run: self._log(run, self._exhibits()))

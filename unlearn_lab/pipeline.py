@@ -153,6 +153,9 @@ def run_job(
                 mirror.start(digest([provenance, job.recompute and command]))
             folder.save(provenance=provenance, wandb=mirror.description, store=lab.store.used)
             status = work(lab, Recorder(lab, folder, mirror))
+        except SystemExit:
+            mirror.abandon()
+            raise
         except Exception as failure:
             status, error = "failed", cause_of(failure)
             raise
