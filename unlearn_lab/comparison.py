@@ -71,7 +71,8 @@ class Comparison:
     def _between(self, a: Snapshot, b: Snapshot) -> Distances:
         found = measure_distances(self.lab, a.checkpoint, b.checkpoint)
         distances: Distances = {("js_divergence", split, None): Distance(*pair) for split, pair in found["js"].items()}
-        distances |= {("weight_cosine", None, layer): Distance(value) for layer, value in found["cosine"].items()}
+        for kind in ("cosine", "distance"):
+            distances |= {(f"weight_{kind}", None, layer): Distance(value) for layer, value in found[kind].items()}
         for split in (split for split in a.llc if split in b.llc):
             distances["llc_distance", split, None] = _profile_distance(a.llc[split], b.llc[split])
         return distances

@@ -25,10 +25,10 @@ def edit_rows(rows: Sequence[Row]) -> Iterator[Row]:
     for phase in _CHANGED:
         blocks = [row for row in _end_of(phase, rows) if row.layer and row.layer.isdigit()]
         ratios = [row for row in blocks if row.metric == "llc_log_ratio"]
-        cosines = [row.value for row in blocks if row.metric == "weight_cosine" and row.against == "original"]
+        moves = [row.value for row in blocks if row.metric == "weight_distance" and row.against == "original"]
         profiles = {
             "llc": ([row.value for row in ratios], [row.stderr for row in ratios]),
-            "weight": (list(map(detector.log_angle, cosines)), [0.0]),
+            "weight": ([math.log(max(move, detector.NO_MOVE)) for move in moves], [0.0]),
         }
         for name, (changes, errors) in profiles.items():
             if len(changes) >= detector.FEWEST_LAYERS:

@@ -12,7 +12,7 @@ from torch import nn
 from unlearn_lab import terminal
 from unlearn_lab.code_digest import code_digest
 from unlearn_lab.config import LLCSettings
-from unlearn_lab.evaluation.compare import js_divergence, weight_cosines
+from unlearn_lab.evaluation.compare import js_divergence, weight_cosines, weight_distances
 from unlearn_lab.evaluation.predictions import Predictions, predict
 from unlearn_lab.geometry.estimate import Estimate, load_estimates, save_estimates
 from unlearn_lab.geometry.llc import block_targets, estimate_targets
@@ -85,14 +85,16 @@ def measure_llc(
 
 
 def measure_distances(lab: Lab, a: Checkpoint, b: Checkpoint) -> dict[str, Any]:
-    """`js`: the Jensen-Shannon divergence and its error, by split. `cosine`: of the weights, by layer group."""
+    """`js`: the Jensen-Shannon divergence and its error, by split. `cosine`, `distance`: of the weights."""
     task, most = lab.inputs.task, lab.job.evaluation.max_compared_targets
     splits = {split: lab.sample(split, most) for split in ("forget", "test") if lab.has(split)}
 
     def compute(folder: Path) -> None:
         pair = lab.load(a), lab.load(b)
         js = {split: js_divergence(*pair, task, rows) for split, rows in splits.items()}
-        write_json(folder / "distances.json", {"js": js, "cosine": weight_cosines(*pair)})
+        write_json(
+            folder / "distances.json", {"js": js, "cosine": weight_cosines(*pair), "distance": weight_distances(*pair)}
+        )
 
     digests = {split: rows.digest for split, rows in splits.items()}
     key = {"other": b.digest, "rows": digests, "code": code_digest(js_divergence.__module__)}

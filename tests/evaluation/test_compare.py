@@ -6,7 +6,7 @@ import tiny
 import torch
 from scipy.spatial.distance import cosine, jensenshannon
 
-from unlearn_lab.evaluation.compare import js_divergence, weight_cosines
+from unlearn_lab.evaluation.compare import js_divergence, weight_cosines, weight_distances
 from unlearn_lab.evaluation.predictions import predict
 from unlearn_lab.evaluation.scores import macro_f1, scores
 from unlearn_lab.models import frozen
@@ -48,6 +48,14 @@ def test_weight_cosines_by_layer_group():
     assert weight_cosines(a, b) == pytest.approx(
         {g: 1 - cosine(flat(a, mark), flat(b, mark)) for g, mark in marks.items()}
     )
+
+
+def test_the_distance_of_each_layers_weights():
+    a, b = tiny.model(), tiny.model()
+    for parameter in b.transformer.h[1].parameters():
+        parameter.data += 0.5
+    found = weight_distances(a, b)
+    assert [found[layer] for layer in ("1", "2", "3")] == pytest.approx([0, 0.5, 0])
 
 
 def test_accuracy_and_f1():

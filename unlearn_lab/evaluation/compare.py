@@ -40,3 +40,14 @@ def weight_cosines(a: nn.Module, b: nn.Module) -> dict[str, float]:
         group: torch.stack([products[name] for name in names]).sum(0) for group, names in parameter_groups(a).items()
     }
     return {group: float(gram[0, 1] / (gram[0, 0] * gram[1, 1]).sqrt()) for group, gram in grams.items()}
+
+
+@torch.no_grad()
+def weight_distances(a: nn.Module, b: nn.Module) -> dict[str, float]:
+    """The root mean square difference of each layer group's weights."""
+    pairs = zip(a.named_parameters(), b.parameters(), strict=True)
+    sums = {name: (float((x.double() - y).square().sum()), x.numel()) for (name, x), y in pairs}
+    return {
+        group: math.sqrt(sum(sums[name][0] for name in names) / sum(sums[name][1] for name in names))
+        for group, names in parameter_groups(a).items()
+    }

@@ -1,6 +1,5 @@
 """Finding a localized edit in a profile of how much each layer has changed. Unlike Algorithm 1, it can find none."""
 
-import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,6 +9,7 @@ RAISED = 0.28  # some layer above the median, for there to be an edit
 DROP = 0.2  # the target above every later layer
 NOISIEST = 0.12  # a profile whose typical standard error is larger cannot tell
 FEWEST_LAYERS = 4
+NO_MOVE = 1e-9  # a difference in weights that counts as none
 
 
 def raised_band(changes: Sequence[float]) -> tuple[int, int] | None:
@@ -22,8 +22,3 @@ def raised_band(changes: Sequence[float]) -> tuple[int, int] | None:
     while first > 0 and excess[first - 1] > RAISED / 2:
         first -= 1
     return first + 1, target + 1
-
-
-def log_angle(cosine: float) -> float:
-    """A layer's change in weights, on a scale like that of the LLC's log ratio. Under a microradian is no change."""
-    return math.log(max(math.acos(min(cosine, 1.0)), 1e-6))

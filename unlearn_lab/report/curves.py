@@ -5,10 +5,11 @@ from typing import Any
 
 import pandas as pd
 
-from unlearn_lab.report.cells import Cell, grouped, only
+from unlearn_lab.report.cells import Cell, Stat, grouped, only
 from unlearn_lab.report.drawing import PHASE_NAMES, RETRAINED, Palette, Plot, Timeline, fit_scale, legend, line, panels
 
 SPLITS = ("forget", "retain")
+_SHARED = "#555555"  # up to the original, which all methods start from
 _BANDS = "Bands are one standard error: between seeds if there are several, else of the measurement."
 _HOLLOW = "A hollow marker is descending or nonlocal: in large part the slope of the loss, and not its shape."
 
@@ -21,8 +22,8 @@ def loss(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
         for cell, look in looks.items():
             if curve := cell.curve("loss", held_out):
                 dotted = {"color": look["color"], "linestyle": ":", "linewidth": 1}
-                line(axes, timeline.x(curve), curve.values(), dotted, band=False)
-                extra["held out"] = dotted | {"color": "#555555"}
+                _branching(axes, timeline, curve, dotted, band=False)
+                extra["held out"] = dotted | {"color": _SHARED}
         extra |= _course(axes, looks, timeline, "loss", split, None)
         axes.set(title=f"{split} rows", ylabel="loss (nats)")
     legend(figure, [*looks.values(), *(look | {"label": label} for label, look in extra.items())])
@@ -76,18 +77,29 @@ def traces(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
         for axes, phase in zip(row, phases, strict=True):
             for cell, table in list(tables.items())[: 1 if phase == "finetune" else None]:
                 draws = table[(table.phase == phase) & (table.split == split)].groupby("draw").value
-                colour, mean = "#555555" if phase == "finetune" else looks[cell]["color"], draws.mean()
+                colour, mean = _SHARED if phase == "finetune" else looks[cell]["color"], draws.mean()
                 axes.plot(mean.index, mean, color=colour, linestyle=looks[cell]["linestyle"], linewidth=1.2)
                 axes.fill_between(mean.index, draws.min(), draws.max(), color=colour, alpha=0.15, linewidth=0)
             axes.set_title(f"{split} rows, after {PHASE_NAMES[phase]}")
             fit_scale(axes)
     for axes in grid[-1]:
         axes.set_xlabel("draw")
-    legend(figure, [{"color": "#555555", "label": "original"}, *(look | {"marker": ""} for look in looks.values())])
+    legend(figure, [{"color": _SHARED, "label": "original"}, *(look | {"marker": ""} for look in looks.values())])
     caption = "The whole model's chains, for one seed; the band spans the pairs. The LLC is a trace's mean. "
     yield Plot(
         "traces", "LLC traces", caption + "One that still climbs is unconverged; one that falls, descending.", figure
     )
+
+
+def _branching(
+    axes: Any, timeline: Timeline, curve: dict[Any, Stat], look: dict[str, Any], band: bool = True, first: bool = False
+) -> None:
+    """Grey up to the original, where only the `first` cell has a band, and then in the method's colour."""
+    shared = [at for at in curve if at[0] in ("base", "finetune")]
+    own = [*shared[-1:], *(at for at in curve if at not in shared)]
+    line(axes, timeline.x(own), map(curve.__getitem__, own), look, band)
+    neutral = look | {"color": _SHARED, "marker": "o" if "marker" in look else "", "zorder": 3}
+    line(axes, timeline.x(shared), map(curve.__getitem__, shared), neutral, band and first)
 
 
 def _course(
@@ -100,10 +112,10 @@ def _course(
     rescale: bool = True,
 ) -> dict[str, Any]:
     """Draw each cell's curve and the retrained level, and return the latter's look if there is one."""
+    fullest = max(looks, key=lambda cell: len(cell.jobs))
     for cell, look in looks.items():
-        curve = cell.curve(metric, split, layer)
-        line(axes, timeline.x(curve), curve.values(), look)
-    retrained = max(looks, key=lambda cell: len(cell.jobs)).end(metric, "retrain", split, layer=layer)
+        _branching(axes, timeline, cell.curve(metric, split, layer), look, first=cell is fullest)
+    retrained = fullest.end(metric, "retrain", split, layer=layer)
     if retrained.known:
         axes.axhline(retrained.value, **RETRAINED)
     timeline.decorate(axes)

@@ -91,7 +91,6 @@ def exhibits_of(folder: Path) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
 
 
 def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
-    yield Section("Behaviour", tables=list(tables.behaviour(cells)))
     selected = [cell for cell in cells if cell.has("forget_rows")]
     charted: set[Cell] = set()
     for title, alike in _comparisons(selected, "forget", "influence", "llc"):
@@ -108,6 +107,7 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
     for title, alike in _comparisons(sampled, "model", "pretrain", "finetune", "data.content"):
         if len(grouped(alike, only("model"))) > 1:
             yield Section(f"Scaling: {title}", [(curves.scaling, alike)])
+    yield Section("Behaviour", tables=list(tables.behaviour(cells)))
     budgets = grouped(sampled, only("llc"))
     note = "LLCs from unequal sampling budgets do not compare, so each budget has tables and figures of its own."
     for title, alike in zip(titles(budgets, only("llc"), ()), budgets, strict=True):

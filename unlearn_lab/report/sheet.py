@@ -67,7 +67,8 @@ def shown(cell: Any) -> str:
 def number(value: float, digits: int = 3) -> str:
     if not math.isfinite(value):
         return "unknown"
-    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e6 else f"{value + 0.0:.{digits}g}"
+    plain = abs(value) < 1e6 and (abs(value) >= 10 ** (digits - 1) or value == round(value))
+    return f"{value + 0.0:,.0f}" if plain else f"{value:#.{digits}g}".rstrip(".")
 
 
 def _escaped(text: str) -> str:

@@ -96,7 +96,9 @@ def _number(rows: pd.DataFrame) -> str:
 def _notes(results: pd.DataFrame) -> list[str]:
     notes = ["FT, UL, RL: at the end of fine-tuning, unlearning and relearning."]
     for pretrained, kind in ((True, "Published base weights"), (False, "Base pretrained on the spot")):
-        if models := list(results.model[results["model.pretrained"] == pretrained].unique()):
+        if models := list(
+            results.model[(results["model.pretrained"] == pretrained) & (results.phase == "base")].unique()
+        ):
             notes.append(f"{kind}: {', '.join(models)}.")
     if (results.metric == "majority_share").any():
         notes.append("Largest class: its share of the forget set.")

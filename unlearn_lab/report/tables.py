@@ -45,8 +45,10 @@ def build(
         for line in lines(cell)
         if any(isinstance(entry, Stat) and (entry.known or entry.doubt) for entry in line.values())
     ]
+    kinds = [next((row[key] for key in ("measure", "split", "pair") if key in row), None) for row in rows]
+    order = sorted(range(len(rows)), key=lambda number: kinds.index(kinds[number]))  # methods side by side
     if rows:
-        yield Table(name, title, caption, rows)
+        yield Table(name, title, caption, [rows[number] for number in order])
 
 
 def closeness(cell: Cell, split: str = "forget") -> tuple[Stat, Stat, Stat, str]:
