@@ -109,7 +109,8 @@ class Recorder:
         phase, repeat, label = (stage.phase, stage.repeat, stage.label) if stage else ("base", None, "base")
         at = Row(phase=phase, epoch=end.epoch, repeat=repeat, metric="", value=math.nan)
         rows = [replace(at, metric=metric, value=value) for metric, value in end.notes.items()]
-        when, profiles, evidence = self.lab.job.llc.when, {}, self._evidence(phase, end.checkpoint, end.last)
+        profiles: dict[str, dict[str, Estimate]] = {}
+        when, evidence = self.lab.job.llc.when, self._evidence(phase, end.checkpoint, end.last)
         sampled = when != "never" and (end.last or (when == "epochs" and phase != "retrain"))
         for split in evidence.splits:
             for suffix, subject in _subjects(stage, end.checkpoint, split):

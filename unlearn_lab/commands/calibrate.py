@@ -11,6 +11,7 @@ from unlearn_lab import sheets, sweep, terminal
 from unlearn_lab.config import Job
 from unlearn_lab.errors import UserError
 from unlearn_lab.geometry.calibration import Trial, choose
+from unlearn_lab.geometry.estimate import Estimate
 from unlearn_lab.lab import Lab
 from unlearn_lab.measurements import Subject, measure_llc
 from unlearn_lab.models.base import Checkpoint
@@ -64,7 +65,7 @@ def calibrate(job: Job, command: str) -> bool:
 def _trial(lab: Lab, checkpoint: Checkpoint, step_size: float, localization: float) -> Trial:
     """Of the whole model alone: no block is sharper than the model that it is part of."""
     settings = lab.job.llc.model_copy(update={"step_size": step_size, "localization": localization, "descent": True})
-    estimates = {}
+    estimates: dict[str, Estimate] = {}
     for split in settings.splits:
         found, _ = measure_llc(
             lab, Subject(checkpoint), split, f"step {step_size:g}, {split}", settings, by_block=False

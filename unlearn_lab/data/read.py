@@ -72,7 +72,9 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
         documents["label"] = [_label(source, number, row.get(column)) if text else "" for number, row, text in numbered]
         _refuse_gaps_among_numbers(source, documents.label)
     if source.answers:
-        asked = [_question(source, n, row) if text else {} for n, row, text in zip(numbers, rows, texts, strict=True)]
+        asked = [
+            _question(source, int(n), row) if text else {} for n, row, text in zip(numbers, rows, texts, strict=True)
+        ]
         documents = documents.join(pd.DataFrame(asked, index=numbers, dtype=object))
     documents.attrs["rows"] = len(records)
     return documents[documents.text != ""]

@@ -62,7 +62,8 @@ def detection(cells: Sequence[Cell]) -> Iterator[Table]:
         yield Table("detector_scores", "How the detectors fared", caption, rows)
     if lines:
         caption = (
-            "Each detector's layer, or its band with the target last. Algorithm 1 cannot say that there was no edit."
+            "Each detector's layer, or its band with the target last. Trust the weights first: Algorithm 1 names a "
+            "layer for almost any model, and the LLC band raises some false alarms."
         )
         yield Table("detected_edits", "Localized edits", caption, lines)
 

@@ -96,6 +96,7 @@ def influence(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
             parts, bins, stacked=True, color=["black", "#bbbbbb"], label=["the smallest forget set", "the other rows"]
         )
         axes.set(xlabel="influence score", ylabel="training rows")
+        axes.ticklabel_format(axis="x", scilimits=(-2, 3))
         axes.legend()
         caption = (
             f"By {alike[0].settings['influence.solver']}, for seed {job.record['settings']['seed']}. "
