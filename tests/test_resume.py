@@ -35,6 +35,14 @@ SWEEP = [
 ]
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c():
+    """A shell starts its background jobs with Ctrl-C ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
 def stop_at(monkeypatch, number, place):
     """Send a signal once, at (class, epoch, batch). Returns the list of the places trained at."""
     seen, step = [], Phase.training_step
