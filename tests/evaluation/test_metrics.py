@@ -101,15 +101,16 @@ def test_memorized_rows_give_the_original_away_and_not_the_retrained_model(tmp_p
     job, rng = tiny.own_text(tmp_path), random.Random(0)
     tiny.save_language_model(tmp_path / "model", hidden_size=64, resid_dropout=0.0, window_size=64)
     words = sorted({word for story in stories.generate(0)["retain"][:50] for word in story.split() if word.isalpha()})
-    for role in ("retain", "forget", "forget_test"):
+    for role, count in (("retain", 12), ("forget", 40), ("forget_test", 150)):
         rows = [
-            {"question": " ".join(rng.sample(words, 3)), "answer": " ".join(rng.sample(words, 4))} for _ in range(60)
+            {"question": " ".join(rng.sample(words, 3)), "answer": " ".join(rng.sample(words, 4))} for _ in range(count)
         ]
         job.append(f"data.{role}={tiny.write_jsonl(tmp_path / f'{role}.jsonl', rows)}")
     training = [
         "finetune.epochs=32",
-        "finetune.lr=3e-3",
-        "finetune.batch_size=8",
+        "finetune.lr=2e-3",
+        "finetune.clip=1",
+        "finetune.batch_size=6",
         "data.held_out_rows=0",
         "retrain.repeats=1",
         "relearn.epochs=0",
