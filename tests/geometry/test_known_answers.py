@@ -74,7 +74,8 @@ def test_reduced_rank_regression(shape):
     a, b = torch.zeros(hidden, inputs), torch.zeros(outputs, hidden)
     a[:rank], b[:, :rank] = directions @ fitted, directions.T
     # The spare units spread by diffusion, far more slowly than the rest relaxes: hence the long burn-in.
-    sampler = Sampler(3e-5, N_BETA, 1, 8, 3000, 1500, 2000, descent=False)
+    # The shape with the most room to spread in is still 11% low after 1,500 steps.
+    sampler = Sampler(3e-5, N_BETA, 1, 8, 3000, 9000 if shape == (5, 5, 5, 1) else 1500, 2000, descent=False)
     estimate = estimate_llc(linear(a, b), rows, sampler, gaussian)
     print(f"reduced rank {shape}: {reduced_rank_llc(*shape)}, {estimate}")
     assert estimate.value == pytest.approx(reduced_rank_llc(*shape), rel=0.1)
