@@ -14,7 +14,7 @@ from unlearn_lab.materials import prepare
 
 def write(path, count):
     """Documents of about 800 characters, as in TinyStories. One in ten has curly quotes."""
-    rng, parts = random.Random(0), stories.generate(0)["retain"]
+    rng, parts = random.Random(count), stories.generate(0)["retain"]
     with path.open("w", encoding="utf-8") as file:
         for number in range(count):
             text = f"“{number}” " if number % 10 == 0 else f"{number} "
