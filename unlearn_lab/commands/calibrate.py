@@ -91,7 +91,9 @@ def _print(trials: list[Trial]) -> None:
     }
     for split in trials[0].estimates:
         estimates = [trial.estimates[split] for trial in trials]
-        columns[f"{split} LLC"] = ["-" if e.diverged else f"{e.value:.3g}" + f" ±{e.stderr:.2g}" * bool(e.dof) for e in estimates]
+        columns[f"{split} LLC"] = [
+            "-" if e.diverged else f"{e.value:.3g}" + f" ±{e.stderr:.2g}" * bool(e.dof) for e in estimates
+        ]
         columns[f"{split} descent"] = ["-" if e.diverged else f"{e.descent:.2g}" for e in estimates]
     columns["state"] = [trial.state for trial in trials]
     terminal.table(

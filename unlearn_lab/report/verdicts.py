@@ -61,9 +61,9 @@ def _forgetting(cell: Cell) -> Finding:
 def _cost(cell: Cell) -> Finding:
     before, after = (cell.end(cell.measure, phase, cell.kept).value for phase in ("finetune", "unlearn"))
     if cell.measure == "accuracy":
-        change, limits = f"{100 * (after - before):+.1f} points", (before - after < 0.01, before - after < 0.05)
+        change, limits = f"{100 * (after - before):+z.1f} points", (before - after < 0.01, before - after < 0.05)
     else:
-        change, limits = f"{after - before:+.2f} nats", (after < 1.05 * before + 0.01, after < 1.25 * before + 0.05)
+        change, limits = f"{after - before:+z.2f} nats", (after < 1.05 * before + 0.01, after < 1.25 * before + 0.05)
     short = "little cost" if limits[0] else "some cost" if limits[1] else "a high cost"
     return f"{short} to {cell.kept} data", f"{cell.kept.capitalize()} {_course(cell, cell.kept)}: {change}."
 
@@ -117,9 +117,11 @@ def _doubts(cell: Cell) -> Iterator[str]:
         ("nonlocal", "went far from the checkpoint"),
     ):
         if len(found := llc[llc.health == state]):
-            phase, split = found.groupby(["phase", "split"]).size().idxmax()
-            where = f"most often on {split} rows in {PHASE_NAMES.get(phase, 'retraining')}"
-            yield f"Do not trust the {len(found)} of {len(llc)} LLCs that are {state} and {meaning}, {where}."
+            where = "; ".join(
+                f"on {split} rows: {', '.join(PHASE_NAMES.get(phase, 'retraining') for phase in rows.phase.unique())}"
+                for split, rows in found.groupby("split")
+            )
+            yield f"Do not trust the {len(found)} of {len(llc)} LLCs that are {state} and {meaning} ({where})."
     if (llc.health == "unconverged").any():
         yield "Unconverged LLCs compare with each other, but are not absolute."
     if len(llc) and seeds == 1 and llc.dof.max() < 3:
