@@ -2,6 +2,8 @@
 
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from unlearn_lab import secrets
 
@@ -32,6 +34,17 @@ def is_full_disk(error: BaseException | None) -> bool:
     while error is not None and not re.search("No space left on device|Disk quota exceeded", str(error)):
         error = error.__cause__ or error.__context__
     return error is not None
+
+
+@contextmanager
+def writing(what: str, remedy: str) -> Iterator[None]:
+    """A place that cannot be written to is the user's to change. A full disk has its own message."""
+    try:
+        yield
+    except OSError as error:
+        if is_full_disk(error):
+            raise
+        raise UserError(f"Cannot write {what}: {first_line(error)}. {remedy}") from None
 
 
 def cause_of(error: BaseException) -> str:

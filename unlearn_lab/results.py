@@ -15,7 +15,7 @@ from omegaconf import OmegaConf
 from unlearn_lab import sheets
 from unlearn_lab.compose import flatten, key_of
 from unlearn_lab.config import BOOKKEEPING, Job
-from unlearn_lab.errors import UserError, first_line, is_full_disk, notify
+from unlearn_lab.errors import UserError, first_line, notify, writing
 from unlearn_lab.store import locked, write_text
 
 FORMAT = 1
@@ -120,12 +120,8 @@ class JobFolder:
 
 
 def _holding(job: Job) -> Any:
-    try:
+    with writing(f"to output_dir={job.output_dir}", "Give another folder."):
         return locked(job.folder / JOB_LOCK, f"another command, which is running {job.name}")
-    except OSError as error:
-        if is_full_disk(error):
-            raise
-        raise UserError(f"Cannot write to output_dir={job.output_dir}: {first_line(error)}") from None
 
 
 def job_folders(folder: str | PathLike[str]) -> list[Path]:
@@ -203,8 +199,10 @@ def _read_table(path: Path, status: str) -> pd.DataFrame:
     if status not in ENDED and not path.exists():
         return pd.DataFrame(columns=list(_TYPES)).astype(_TYPES)
     try:
-        options = {"keep_default_na": False, "na_values": [""], "float_precision": "round_trip"}
-        return pd.read_csv(path, dtype=_TYPES, **options)[list(_TYPES)]
+        # Floats are read as text first: pandas' own parser can change their last digit.
+        as_read = {name: "str" if kind == "float64" else kind for name, kind in _TYPES.items()}
+        table = pd.read_csv(path, dtype=as_read, keep_default_na=False, na_values=[""])[list(_TYPES)]
+        return table.astype({name: kind for name, kind in _TYPES.items() if kind == "float64"})
     except (OSError, ValueError, KeyError) as error:
         raise UserError(f"Cannot read {path}: {first_line(error)}. Run that job again.") from None
 

@@ -105,8 +105,8 @@ class Store:
         partial.mkdir(exist_ok=True)
         step.compute(partial)
         # What served to resume goes only once the entry stands, so that no moment is left without either.
-        scratch = [path.name for path in partial.iterdir() if path.name.startswith((*_SCRATCH, "entry.json"))]
-        files = {path.name: file_digest(path) for path in sorted(partial.iterdir()) if path.name not in scratch}
+        kept = (path for path in sorted(partial.iterdir()) if not path.name.startswith((*_SCRATCH, "entry.json")))
+        files = {path.name: file_digest(path) for path in kept}
         record = {
             "format": FORMAT,
             "settings": dict(step.settings),
@@ -118,9 +118,9 @@ class Store:
         if folder.exists():
             folder.rename(replaced)
         partial.rename(folder)
-        for name in scratch:
-            if name.startswith(_SCRATCH):
-                (folder / name).unlink()
+        for path in folder.iterdir():
+            if path.name.startswith(_SCRATCH):
+                path.unlink()
         shutil.rmtree(replaced, ignore_errors=True)
         return Entry(folder, files, self.command)
 

@@ -15,7 +15,7 @@ import pandas as pd
 from PIL import Image
 
 from unlearn_lab import sheets, terminal
-from unlearn_lab.errors import UserError, first_line, is_full_disk
+from unlearn_lab.errors import UserError, writing
 from unlearn_lab.report import across, curves, layers, retraining, tables
 from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, names, only, titles
 from unlearn_lab.report.drawing import STYLE, Palette, Plot
@@ -167,7 +167,7 @@ def _facts(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> list[str]:
 def _claim(out: Path) -> Any:
     """The folder's lock, once the files of an earlier report are gone. No other file is touched."""
     page = out / "index.html"
-    try:
+    with writing(f"the report to {out}", "Give another folder with --out."):
         if page.exists() and _MARK not in page.read_text(encoding="utf-8", errors="replace")[:1000]:
             raise UserError(f"{page} is not a report, and would be overwritten. Give another folder with --out.")
         lock = locked(out / ".lock", "another command, which is writing this report")
@@ -177,12 +177,6 @@ def _claim(out: Path) -> Any:
                 if page.exists():
                     path.unlink()
         return lock
-    except OSError as error:
-        if is_full_disk(error):
-            raise
-        raise UserError(
-            f"Cannot write the report to {out}: {first_line(error)}. Give another folder with --out."
-        ) from None
 
 
 def _png(plot: Plot, dpi: int) -> bytes:
