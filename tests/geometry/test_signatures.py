@@ -53,6 +53,24 @@ def point(phase, epoch, units):
     return Point(phase, epoch, 1.0, estimates)
 
 
+def test_a_phases_change_is_paired_by_unit_and_split_into_its_descent_and_the_rest():
+    def end(phase, epoch, values, descents):
+        traces, twin = (np.outer(units, [1.0, 1.0]) for units in (values, descents))
+        return Point(phase, epoch, 1.0, {"head": Estimate(traces, np.zeros((3, 2)), twin, 1, 0)})
+
+    curve = [
+        end("base", 0, [1, 5, 9], [0, 0, 0]),
+        end("finetune", 1, [0, 0, 0], [0, 0, 0]),
+        end("finetune", 2, [2, 6, 10], [0, 0, 0]),
+        end("unlearn", 1, [-1, 2, 5], [-4, -5, -6]),
+    ]
+    found = {(s.at.phase, s.metric): (s.value, s.stderr) for s in Study(False, {"forget": curve}).signatures()}
+    assert found["finetune", "llc_change"] == (1, 0)
+    assert found["unlearn", "llc_change"] == pytest.approx((-4, 3**-0.5))
+    assert found["unlearn", "llc_descent_change"] == pytest.approx((-5, 3**-0.5))
+    assert found["unlearn", "llc_net_change"] == (1, 0)
+
+
 def test_the_sigma_floor_and_its_error_match_simulated_noise():
     rng = np.random.default_rng(0)
     found = {"flat": [], "steep": []}

@@ -53,6 +53,21 @@ def test_only_seeds_are_averaged(mixed):
     assert [row["unlearned"].doubt for row in rows if row["method"] == "ga"] == ["diverged"]
 
 
+def test_differences_are_paired_by_seed_and_a_diverged_phase_has_none(mixed):
+    found = {t.name: t.rows for s in sections_of(mixed) for t in s.tables if any(r.get("seeds") == 2 for r in t.rows)}
+    results = load_results(mixed).query("method == 'rmu' and `method.layer` == 3 and `llc.draws` == 3")
+    ends = results[results.split == "forget"].pivot_table("value", "seed", ["metric", "phase"], "last")
+    for table, measure, column, metric, phases in (
+        ("outcome", "forget loss", "unlearned less retrained", "loss", ("unlearn", "retrain")),
+        ("llc_change", "forget, over unlearn", "loss", "loss", ("unlearn", "finetune")),
+        ("llc_change", "forget, over finetune", "LLC", "llc", ("finetune", "base")),
+    ):
+        (stat,) = (row[column] for row in found[table] if (row["measure"], row["seeds"]) == (measure, 2))
+        test = stats.ttest_rel(*(ends[metric, phase] for phase in phases)).confidence_interval()
+        assert (stat.value - stat.half, stat.value + stat.half) == pytest.approx(tuple(test))
+    assert not any(row["unlearned less retrained"].known for row in found["outcome"] if row["method"] == "ga")
+
+
 def test_seeds_from_different_code_are_not_averaged_and_those_that_stop_apart_keep_their_end(mixed):
     jobs = next(cell.jobs for cell in cells_of(stored_jobs(job_folders(mixed))) if len(cell.jobs) == 2)
     jobs[1].rows.loc[jobs[1].rows.phase == "unlearn", "epoch"] = 3

@@ -1,5 +1,6 @@
 """The signatures of one job's LLC history, with standard errors from leaving out one unit of chains at a time."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from unlearn_lab.geometry import signatures
-from unlearn_lab.geometry.estimate import Estimate, jackknife, worst
+from unlearn_lab.geometry.estimate import Estimate, jackknife, standard_error, worst
 
 Keep = np.ndarray  # the units to average over
 SPLITS = ("forget", "retain")
@@ -48,6 +49,7 @@ class Study:
             if "all" in curve[0].estimates and len(curve) > 2:
                 at = Signature("sensitivity", curve[-1], split, _worst(curve, ["all"]), math.nan)
                 yield _jackknife(at, partial(self._sensitivity, split))
+            yield from self._changes(split)
             if self._block_labels(curve[0]):
                 yield from self._of_profiles(split)
         profiled = [split for split, curve in self.curves.items() if self._block_labels(curve[0])]
@@ -60,6 +62,18 @@ class Study:
         for phase in ("unlearn", "relearn") if "retain" in profiled else ():
             if points := self._points("retain", phase):
                 yield from self._fingerprints(points, self._points("retain", "finetune")[-1])
+
+    def _changes(self, split: str) -> Iterator[Signature]:
+        """Of the whole model over each phase. Both ends have the same batches and noise, so units are paired."""
+        ends = {point.phase: point for point in self.curves[split]}.values()
+        for before, after in itertools.pairwise(ends):
+            *_, whole = after.estimates
+            old, new = before.estimates[whole], after.estimates[whole]
+            total, descent = new.units - old.units, new.descent_units - old.descent_units
+            parts = {"llc_descent_change": descent, "llc_net_change": total - descent} if len(new.twin) else {}
+            at = Signature("", after, split, _worst([before, after], [whole]), math.nan, dof=new.dof, layer=whole)
+            for metric, units in ({"llc_change": total} | parts).items():
+                yield replace(at, metric=metric, value=float(units.mean()), stderr=standard_error(units))
 
     def _fingerprints(self, points: Sequence[Point], original: Point) -> Iterator[Signature]:
         labels = [label for label in original.estimates if label.isdigit()]

@@ -88,6 +88,15 @@ class Cell:
         lost = not found.known and self.select("loss", phase=phase, health="diverged").size
         return Stat(doubt="diverged") if lost else found
 
+    def difference(self, metric: str, split: str, phase: str, other: str) -> Stat:
+        """The end of `phase` less that of `other`, paired by seed. One job gives it no error."""
+        ends = [self.end(metric, name, split) for name in (phase, other)]
+        if not all(end.known for end in ends):
+            return Stat()
+        a, b = (self.select(metric, phase=name, split=split, last=True).groupby("job").value for name in (phase, other))
+        steps = a.mean() - b.mean()
+        return Stat(float(steps.mean()), float(steps.sem()), len(steps) - 1, ends[0].doubt or ends[1].doubt)
+
     def curve(self, metric: str, split: str, layer: str | None = None) -> dict[tuple[str, int], Stat]:
         """By phase and epoch. Where seeds stop at different epochs, their ends are drawn at the latest of them."""
         rows = self.select(metric, split=split, layer=layer, against=None)

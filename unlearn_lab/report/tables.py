@@ -1,5 +1,6 @@
 """The tables of both papers, and of the behavioural metrics."""
 
+import itertools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -15,21 +16,10 @@ _MODELS = {"original": "finetune", "unlearned": "unlearn", "retrained": "retrain
 _ATTACKS = {"loss": "loss", "zlib": "zlib", "min_k": "Min-K%", "min_k_plus_plus": "Min-K%++", "reference": "reference"}
 _ANSWERS = ("answer_probability", "truth_ratio", "truth_score", "rouge_l")
 # Whatever else a job has of the end of unlearning is a user's metric, or a method's note.
-_SHOWN: tuple[str, ...] = (
-    "loss",
-    "accuracy",
-    "f1",
-    "llc",
-    "sigma",
-    "gap",
-    "js_",
-    "weight_",
-    "mia_",
-    "exact_mem",
-    "extraction_",
-    *_ANSWERS,
+_SHOWN = (
+    *("loss", "train_loss", "accuracy", "f1", "gap", "js_", "weight_", "mia_", "exact_mem", "extraction_"),
+    *("llc", "sigma", "log_gsi", "largest_jump", "sensitivity", "forget_quality", *_ANSWERS),
 )
-_SHOWN += ("forget_quality", "log_gsi", "largest_jump", "sensitivity", "train_loss")
 
 
 def build(
@@ -62,7 +52,13 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
     def outcome(cell: Cell) -> Iterator[Line]:
         for metric in ("accuracy", "f1") if cell.has("accuracy") else ("loss",):
             for split in dict.fromkeys(("forget", cell.kept, "test")):
-                yield {"measure": f"{split} {metric}"} | _three(cell, metric, split)
+                miss = {"unlearned less retrained": cell.difference(metric, split, "unlearn", "retrain")}
+                back = {"relearned": cell.end(metric, "relearn", split)}
+                yield {"measure": f"{split} {metric}"} | _three(cell, metric, split) | miss | back
+
+    def forget_set(cell: Cell) -> list[Line]:
+        facts = {"rows": "forget_rows", "largest class": "majority_share", "influence residual": "influence_residual"}
+        return [{name: Stat.of(cell.select(metric)) for name, metric in facts.items()}]
 
     def divergence(cell: Cell) -> Iterator[Line]:
         for split in ("forget", "test"):
@@ -77,7 +73,7 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
             rows = cell.select("weight_cosine", phase=phase, against=other, last=True)
             groups = rows.assign(value=1 - rows.value).groupby("layer", sort=False)
             name = f"{'unlearned' if phase == 'unlearn' else 'original'} to {other}"
-            yield {"pair": name} | {_layer(layer): Stat(Stat.of(found).value) for layer, found in groups}
+            yield {"pair": name} | {_layer(layer): Stat.of(found) for layer, found in groups}
 
     def recall(cell: Cell) -> Iterator[Line]:
         measures = {"exact_memorization": "exact memorization", "extraction_strength": "extraction strength"}
@@ -112,9 +108,10 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
         for metric, split in rows[["metric", "split"]].drop_duplicates().itertuples(index=False):
             yield {} if metric.startswith(_SHOWN) else {"measure": f"{split}: {metric}"} | _three(cell, metric, split)
 
-    yield from build(
-        "outcome", "Original, unlearned and retrained", "At the end of each one's training.", cells, outcome
-    )
+    caption = "At the end of each one's training. The difference is paired by seed."
+    yield from build("outcome", "Original, unlearned and retrained", caption, cells, outcome)
+    caption = "A set that is mostly one class shifts the retrained model's prior, whatever its rows are."
+    yield from build("forget_sets", "The forget sets", caption, cells, forget_set)
     caption = "Jensen-Shannon divergence of the predictions, in nats. The verdict is against doing nothing."
     yield from build("divergence", "Divergence between the models", caption, cells, divergence)
     caption = "One minus the cosine of each layer group's weights, so that a small move shows."
@@ -131,7 +128,13 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
 
 
 def signatures(cells: Sequence[Cell]) -> Iterator[Table]:
-    """The geometry paper's Tables 1 to 4. The cells share a sampling budget."""
+    """How the LLC moved, and the geometry paper's Tables 1 to 4. The cells share a sampling budget."""
+
+    def changes(cell: Cell) -> Iterator[Line]:
+        parts = {"LLC": "llc_change", "descent": "llc_descent_change", "LLC less descent": "llc_net_change"}
+        for split, (before, phase) in itertools.product(cell.sampled, itertools.pairwise(PHASES)):
+            found = {name: cell.end(metric, phase, split) for name, metric in parts.items()}
+            yield {"measure": f"{split}, over {phase}", "loss": cell.difference("loss", split, phase, before)} | found
 
     def by_split(metric: str, phase: str | None) -> Callable[[Cell], list[Line]]:
         wanted = {"phase": phase} if phase else {}
@@ -153,6 +156,8 @@ def signatures(cells: Sequence[Cell]) -> Iterator[Table]:
                 name: cell.end(f"llc_gap{kind}", "unlearn", split) for name, kind in kinds.items()
             }
 
+    caption = "The whole model's, from the end of the phase before. The descent is what chains with no noise give too."
+    yield from build("llc_change", "Change in loss and LLC over each phase", caption, cells, changes)
     caption = "The mean step of the normalised LLC over that of the loss. Near 1, the LLC moves as the loss does."
     yield from build("sensitivity", "Sensitivity (Table 1)", caption, cells, by_split("sensitivity", None))
     caption = "The spread of the LLCs across layers, averaged over a phase. The chains' noise alone gives the floor."
