@@ -8,6 +8,7 @@ import tiny
 
 from unlearn_lab import load_results
 from unlearn_lab.compose import CONF, GROUPS, jobs_of, named_sweep, parse
+from unlearn_lab.errors import UserError
 
 
 def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd):
@@ -145,7 +146,8 @@ def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument, status
 
 
 @pytest.mark.parametrize("option", [f"{g}={f.stem}" for g in GROUPS for f in sorted((CONF / g).glob("*.yaml"))])
-def test_every_option_composes(option):
+def test_every_option_composes(option, monkeypatch):
+    monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
     needs = {"data=text": ["data.retain=a", "data.forget=b"], "data=labelled": ["data.train=a"]}
     needs["data=qa"] = needs["data=text"]
     needs |= {"forget=ids": ["forget.file=a"], "forget=class_matched": ["data=sst2"]}
@@ -193,12 +195,38 @@ def test_the_retraining_papers_experiment_has_its_settings():
         ("influence_paper", ["model=distilbert-frozen", "data=trec", "seed=4"], 12),
         ("detectors", ["seed=3"], 9),
         ("tofu", [], 9),
+        ("geometry_study", ["method=rmu"], 4),
+        ("retraining_study", ["seed=0", "forget.fraction=0.1"], 13),
     ],
 )
-def test_a_named_sweep_composes_and_takes_further_overrides(name, more, count):
+def test_a_named_sweep_composes_and_takes_further_overrides(name, more, count, monkeypatch):
+    monkeypatch.setenv("UNLEARN_LAB_DATA", "my copies")
     jobs = [job for line in named_sweep([name, *more]) for job in jobs_of(parse(line))]
     assert len({job.folder for job in jobs}) == count
     assert {job.launcher.gpus for job in jobs} == {name == "geometry_paper"}
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("data=tinystories_oz", "Set UNLEARN_LAB_DATA to the folder that holds tinystories/train.jsonl.gz"),
+        ("data.max_documents={train:0}", "data.max_documents.train=0: it should be greater than 0"),
+    ],
+)
+def test_an_error_starts_with_its_cause(override, message, monkeypatch):
+    monkeypatch.delenv("UNLEARN_LAB_DATA", raising=False)
+    with pytest.raises(UserError, match=f"^{message}"):
+        jobs_of(parse([override]))
+
+
+def test_the_geometry_study_trains_as_the_paper_does(monkeypatch):
+    monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
+    papers = jobs_of(parse(["-m", "experiment=geometry_paper", "method=ga,rmu,npo"]))
+    for line in named_sweep(["geometry_study", "seed=0"]):
+        for ours, paper in zip(jobs_of(parse(line)), papers, strict=True):
+            same = ("finetune", "unlearn", "relearn", "method")
+            assert [getattr(ours, key) for key in same] == [getattr(paper, key) for key in same]
+            assert (ours.llc.n_beta, ours.llc.localization) == (paper.llc.n_beta, paper.llc.localization)
 
 
 def test_forms_of_settings_that_users_type():

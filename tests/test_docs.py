@@ -40,6 +40,7 @@ def write_examples(folder):
 @pytest.fixture
 def example(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
     monkeypatch.setattr(sys, "path", sys.path.copy())
     return write_examples(tmp_path)
 

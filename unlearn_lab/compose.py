@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import os
 import re
 import shlex
 import sys
@@ -31,6 +32,7 @@ CONF = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parent / 
 SWEEPS = CONF.with_name("sweeps")
 OmegaConf.register_new_resolver("tenth", lambda value: float(f"{float(value) / 10:.12g}"), replace=True)
 OmegaConf.register_new_resolver("tofu", lambda role, split: _tofu_subset(role, split), replace=True)
+OmegaConf.register_new_resolver("local", lambda name: _local_copy(name), replace=True)
 GROUPS = ("model", "data", "forget", "method", "llc", "trainer", "logger", "experiment")
 
 
@@ -88,6 +90,12 @@ def _tofu_subset(role: str, split: str) -> str:
     return f"retain{100 - int(split[-2:])}" if role == "retain" else f"{role}{split[-2:]}"
 
 
+def _local_copy(name: str) -> str:
+    if not (folder := os.environ.get("UNLEARN_LAB_DATA")):
+        raise UserError(f"Set UNLEARN_LAB_DATA to the folder that holds {name}. docs/replication.md lists its files.")
+    return str(Path(folder, name))
+
+
 def _at_home(override: str) -> str:
     """Hydra makes the output folder itself, and would make one named `~`."""
     if not re.match(r"output_dir=['\"]?~", override):
@@ -111,7 +119,8 @@ def jobs_of(parsed: Namespace) -> list[Job]:
             configs = [_compose([*cell, *parsed.search]) for cell in cells]
             return [job_of(config, config.hydra) for config in configs]
         except (HydraException, OmegaConfBaseException, ValueError) as error:
-            raise UserError(str(error) if isinstance(error, UserError) else first_line(error)) from None
+            cause = str(error) if isinstance(error, UserError) else first_line(error)
+            raise UserError(cause.removeprefix("UserError raised while resolving interpolation: ")) from None
 
 
 def job_of(config: DictConfig, hydra: Any) -> Job:

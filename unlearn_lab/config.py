@@ -84,13 +84,25 @@ class DataSettings(Settings):
     text_column: str | None
     label_column: Names = ()
     classes: Names | None = None
-    max_documents: PositiveInt | None
+    max_documents: PositiveInt | dict[Role, PositiveInt] | None
     max_length: Tokens
     min_length: Tokens
     extra_rows: NonNegativeInt
     held_out_rows: NonNegativeInt
     pretrain_share: Share
     seed: NonNegativeInt
+
+    def limit(self, role: str) -> int | None:
+        """The most documents to take from this role's source."""
+        limits: Any = self.max_documents
+        return limits.get(role) if isinstance(limits, dict) else limits
+
+    @model_validator(mode="after")
+    def _limits_have_sources(self) -> Self:
+        for role in self.max_documents if isinstance(self.max_documents, dict) and not self.generator else ():
+            if getattr(self, role) is None:
+                raise ValueError(f"max_documents limits {role}, and data.{role} is not set")
+        return self
 
     @model_validator(mode="after")
     def _lengths_agree(self) -> Self:
@@ -364,4 +376,5 @@ def explain(error: ValidationError, prefix: tuple[str, ...] = ()) -> UserError:
         else:
             line = f"{key}={problem['input']}: {message.replace('Input should', 'it should')}."
         lines.setdefault(key, line)
-    return UserError("\n".join(lines.values()))
+    # Where a union's branch fits but for one of its entries, the other branches' complaints would mislead.
+    return UserError("\n".join(line for key, line in lines.items() if not any(k.startswith(f"{key}.") for k in lines)))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from unlearn_lab.compose import jobs_of, parse
 from unlearn_lab.data import encode, stories
 from unlearn_lab.data.documents import classes_of, load_documents
-from unlearn_lab.errors import Notice
+from unlearn_lab.errors import Notice, UserError
 
 TOKENIZER = encode.train_tokenizer(["a b c"], 260)
 
@@ -33,6 +33,16 @@ def test_every_document_has_one_role_whatever_the_method_and_seed(tmp_path):
     assert sorted(itertools.chain(*found.values())) == sorted(retain + forget)
     assert set(found["forget"] + found["forget_test"]) == set(forget)
     assert found == documents_of(tmp_path, retain, forget, "model.pretrained=false", "method=rmu", "seed=5")
+
+
+def test_one_source_can_be_sampled_alone(tmp_path):
+    retain, forget = [f"r{i}" for i in range(50)], [f"f{i}" for i in range(50)]
+    whole = ("data.held_out_rows=0", "data.extra_rows=0")
+    with pytest.warns(Notice):
+        found = documents_of(tmp_path, retain, forget, *whole, "data.max_documents={forget:7}")
+    assert (found["retain"], len(found["forget"])) == (retain, 7)
+    with pytest.raises(UserError, match=r"limits train, and data\.train is not set"):
+        documents_of(tmp_path, retain, forget, "data.max_documents={train:7}")
 
 
 def test_forget_rows_that_are_retained_too_are_counted(tmp_path):

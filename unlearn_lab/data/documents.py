@@ -96,14 +96,14 @@ def _sources(settings: DataSettings) -> Documents:
     if settings.generator:
         generate = stories.generate if settings.generator == "stories" else reviews.generate
         for role, rows in generate(settings.seed).items():
-            documents[role] = pd.DataFrame(rows[: settings.max_documents]).rename(columns={0: "text"})
+            documents[role] = pd.DataFrame(rows[: settings.limit(role)]).rename(columns={0: "text"})
             documents[role].attrs["rows"] = len(documents[role])
     labels = settings.label_column if settings.labelled else None
     for role, split in {"holdout": "test", **settings.splits}.items():
         if (location := getattr(settings, role)) is not None:
             subset = settings.subsets.get(role, settings.subset)
             source = Source(f"data.{role}", location, split, subset, settings.text_column, labels, settings.answers)
-            documents[role] = read_documents(source, settings.max_documents, settings.seed)
+            documents[role] = read_documents(source, settings.limit(role), settings.seed)
     return documents
 
 

@@ -1,0 +1,5 @@
+# @package _global_
+defaults: [imdb, _self_]
+data:
+  train: ${local:imdb/train.jsonl.gz}
+  test: ${local:imdb/test.jsonl.gz}

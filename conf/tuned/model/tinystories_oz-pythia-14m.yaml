@@ -1,0 +1,2 @@
+# @package _global_
+data: {max_documents: {forget: 32}}
