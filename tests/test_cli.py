@@ -195,7 +195,7 @@ def test_the_retraining_papers_experiment_has_its_settings():
         ("influence_paper", ["model=distilbert-frozen", "data=trec", "seed=4"], 12),
         ("detectors", ["seed=3"], 9),
         ("tofu", [], 9),
-        ("geometry_study", ["method=rmu"], 4),
+        ("geometry_study", ["seed=0"], 7),
         ("retraining_study", ["seed=0", "forget.fraction=0.1"], 13),
     ],
 )
@@ -222,7 +222,8 @@ def test_an_error_starts_with_its_cause(override, message, monkeypatch):
 def test_the_geometry_study_trains_as_the_paper_does(monkeypatch):
     monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
     papers = jobs_of(parse(["-m", "experiment=geometry_paper", "method=ga,rmu,npo"]))
-    for line in named_sweep(["geometry_study", "seed=0"]):
+    small, _stronger_rmu, pythia = named_sweep(["geometry_study", "seed=0"])
+    for line in (small, pythia):
         for ours, paper in zip(jobs_of(parse(line)), papers, strict=True):
             same = ("finetune", "unlearn", "relearn", "method")
             assert [getattr(ours, key) for key in same] == [getattr(paper, key) for key in same]
