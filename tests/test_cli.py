@@ -219,6 +219,12 @@ def test_an_error_starts_with_its_cause(override, message, monkeypatch):
         jobs_of(parse([override]))
 
 
+@pytest.mark.parametrize(("more", "status"), [([], 0), (["--help"], 0), (["nope"], 2)])
+def test_asking_for_the_list_of_sweeps_is_no_error(more, status, capfd):
+    assert tiny.command("sweep", *more) == status
+    assert "geometry_study" in capfd.readouterr()[bool(status)]
+
+
 def test_the_geometry_study_trains_as_the_paper_does(monkeypatch):
     monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
     papers = jobs_of(parse(["-m", "experiment=geometry_paper", "method=ga,rmu,npo"]))

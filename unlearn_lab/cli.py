@@ -10,7 +10,7 @@ import hydra
 
 from unlearn_lab import terminal
 from unlearn_lab.commands.arguments import PARSERS
-from unlearn_lab.compose import CONF, jobs_of, named_sweep, parse
+from unlearn_lab.compose import CONF, jobs_of, list_sweeps, named_sweep, parse
 from unlearn_lab.errors import UserError, cause_of, is_full_disk
 
 if TYPE_CHECKING:
@@ -55,6 +55,9 @@ def _dispatch(arguments: list[str]) -> int:
     if name in PARSERS:
         options = PARSERS[name]().parse_intermixed_args(rest)
         return import_module(f"unlearn_lab.commands.{name}").main(options)
+    if name == "sweep" and rest in ([], ["--help"], ["-h"]):
+        terminal.say(list_sweeps())
+        return 0
     lines = named_sweep(rest) if name == "sweep" else [rest if name == "calibrate" else arguments]
     first, *_ = parsed = [parse(line) for line in lines]
     if first.help or first.hydra_help or first.cfg or first.info or first.shell_completion:

@@ -68,14 +68,21 @@ def parse(arguments: Sequence[str]) -> Namespace:
 
 def named_sweep(arguments: Sequence[str]) -> list[list[str]]:
     """The command lines of `sweep NAME [more]`: one for each of its grids."""
-    known = {path.stem: OmegaConf.load(path) for path in sorted(SWEEPS.glob("*.yaml"))}
-    name, *more = arguments or [""]
-    if name not in known:
-        listed = "".join(f"\n  {other:<16} {sweep.about}" for other, sweep in known.items())
-        raise UserError(f"Name one of these sweeps, then any further settings:{listed}")
+    name, *more = arguments
+    if name not in (known := _sweeps()):
+        raise UserError(f"There is no sweep {name}. {list_sweeps()}")
     on_slurm = any(re.fullmatch(r"hydra/launcher=\w*slurm", argument) for argument in more)
     resources = [f"hydra.launcher.{key}={value}" for key, value in known[name].slurm.items()] if on_slurm else []
     return [["-m", f"sweep={name}", *shlex.split(grid), *resources, *more] for grid in known[name].grids]
+
+
+def list_sweeps() -> str:
+    listed = "".join(f"\n  {name:<18}{sweep.about}" for name, sweep in _sweeps().items())
+    return f"Name one of these sweeps, then any further settings:{listed}"
+
+
+def _sweeps() -> dict[str, Any]:
+    return {path.stem: OmegaConf.load(path) for path in sorted(SWEEPS.glob("*.yaml"))}
 
 
 def _refuse_tokens(text: str) -> None:
