@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -51,6 +52,13 @@ def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd
     assert "to compute" not in again
     assert again.count("measurements: 0 computed") == 2
     assert load_results(tmp_path).equals(results)
+
+
+def test_jobs_are_numbered_across_the_grids_of_a_named_sweep(tmp_path, capfd, monkeypatch):
+    (tmp_path / "two.yaml").write_text("grids: ['method=ga,none', method=npo]")
+    monkeypatch.setattr("unlearn_lab.compose.SWEEPS", tmp_path)
+    assert tiny.command("sweep", "two", *tiny.DEMO, f"output_dir={tmp_path}") == 0
+    assert re.findall(r"Job (\S+):", capfd.readouterr().out) == ["1/3", "2/3", "3/3"]
 
 
 def test_a_diverged_method_is_recorded_and_the_sweep_goes_on(tmp_path, capfd):

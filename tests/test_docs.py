@@ -12,7 +12,7 @@ import tiny
 
 from unlearn_lab import load_results
 from unlearn_lab.commands.arguments import PARSERS
-from unlearn_lab.compose import CONF, flatten, jobs_of, named_sweep, parse
+from unlearn_lab.compose import CONF, SWEEPS, flatten, jobs_of, named_sweep, parse
 from unlearn_lab.data import stories
 
 ROOT = CONF.parent
@@ -23,6 +23,11 @@ def commands(page):
     text = page.read_text().replace("\\\n", " ")
     lines = re.findall(r"(?:^|`)python -m unlearn_lab\b(?!\.)([^`\n]*)", text, re.MULTILINE)
     return [shlex.split(line, comments=True) for line in lines]
+
+
+def first_job(parsed):
+    parsed.overrides = [re.sub(r"=([\w.-]+),[\w.,-]+$", r"=\1", override) for override in parsed.overrides]
+    return jobs_of(parsed)[0]
 
 
 def write_examples(folder):
@@ -60,9 +65,32 @@ def test_every_documented_command_is_understood(page, example):
             assert PARSERS[name]().parse_intermixed_args(rest)
             continue
         lines = named_sweep(rest) if name == "sweep" else [rest if name == "calibrate" else [name, *rest]]
-        for parsed in map(parse, lines):
-            parsed.overrides = [re.sub(r"=([\w.-]+),[\w.,-]+$", r"=\1", override) for override in parsed.overrides]
-            assert jobs_of(parsed)  # the first cell of each grid
+        assert all(map(first_job, map(parse, lines)))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_every_override_in_the_prose_composes(page, example):
+    for span in re.findall(r"`((?:[\w./]+=[^`\s]+ ?)+)`", page.read_text()):
+        if span.partition("=")[0] in ("key", "against", "health", "phase", "repeat", "split"):  # columns of results
+            continue
+        needs = {"forget": ["forget=random"], "method": ["method=rmu"]}.get(span.partition(".")[0], [])
+        needs += ["data.retain=a", "data.forget=b"] * (span == "data=qa")
+        assert jobs_of(parse([*needs, *span.replace("NAME", "rounding").split()])), span
+
+
+@pytest.mark.parametrize("name", [path.stem for path in sorted(SWEEPS.glob("*.yaml"))])
+def test_every_grid_of_every_named_sweep_composes(name, example):
+    assert all(map(first_job, map(parse, named_sweep([name]))))
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CONTRIBUTING.md"], ids=lambda page: page.name)
+def test_every_link_leads_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
 
 
 def test_every_setting_is_in_the_docs():

@@ -24,14 +24,18 @@ from unlearn_lab.results import Outcome
 Work = Callable[[Job, str], list[Outcome]]  # given a job and its place in the sweep, such as "2/9"
 
 
-def launch(parsed: Namespace, jobs: Sequence[Job], work: Work) -> tuple[list[Outcome], str | None]:
-    """What `work` returned for each job; and why the launcher failed, if it did."""
+def launch(
+    parsed: Namespace, jobs: Sequence[Job], work: Work, before: int = 0, after: int = 0
+) -> tuple[list[Outcome], str | None]:
+    """What `work` returned for each job; and why the launcher failed, if it did. `before` and `after` count the jobs
+    of the sweep's other grids."""
     paths, count, launcher = list(parsed.import_paths), len(jobs), jobs[0].launcher
+    total = before + count + after
 
     def task(config: DictConfig) -> list[Outcome]:  # a launcher may run this in another process
         sys.path += [path for path in paths if path not in sys.path]
         state = HydraConfig.get()
-        job, position = job_of(config, state), f"{state.job.num + 1}/{count}" if count > 1 else ""
+        job, position = job_of(config, state), f"{before + state.job.num + 1}/{total}" if total > 1 else ""
         with terminal.calm(), _exits_on_sigterm(), _side_by_side(job, position):
             return work(job, position)
 

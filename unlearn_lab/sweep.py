@@ -49,8 +49,9 @@ def run_sweep(grids: Sequence[Grid]) -> int:
             return 0
         work = partial(_shared, command, shares)
     outcomes: dict[Path, Outcome] = {}
-    for parsed, cells in grids:
-        found, failure = launch(parsed, cells, work)
+    sizes = [len(cells) for _, cells in grids]
+    for number, (parsed, cells) in enumerate(grids):
+        found, failure = launch(parsed, cells, work, sum(sizes[:number]), sum(sizes[number + 1 :]))
         outcomes |= {job.folder: Outcome.read(job.folder, command, failure) for job in cells if failure}
         outcomes |= {outcome.folder: outcome for outcome in found}
     ends = [outcomes.get(job.folder) or Outcome(job.folder, "failed", "it did not run") for job in jobs]
