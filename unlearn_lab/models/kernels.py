@@ -13,11 +13,12 @@ _ONEDNN_FROM = 2**21  # multiply-adds; below this, calling oneDNN costs more tha
 
 @cache
 def prefers_onednn() -> bool:
-    """PyTorch sends float32 products to MKL, which runs at half of oneDNN's rate on AMD processors."""
+    """PyTorch sends float32 products to MKL, which can run at half of oneDNN's rate on AMD processors. On those
+    without AVX-512 it is the faster of the two."""
     cpuinfo = Path("/proc/cpuinfo")
     processor = cpuinfo.read_text() if cpuinfo.exists() else platform.processor()
     available = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
-    return available and "AuthenticAMD" in processor
+    return available and "AuthenticAMD" in processor and torch.backends.cpu.get_cpu_capability() == "AVX512"
 
 
 def onednn_applies(x: Tensor, weight: Tensor) -> bool:
