@@ -34,3 +34,14 @@ def test_no_logits_are_kept_for_the_backward_pass():
     with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
         target_log_probs(hidden, weight, torch.zeros(300, dtype=torch.long))
     assert max(sizes) <= weight.numel()
+
+
+@pytest.mark.parametrize(
+    ("vendor", "vectors", "preferred"),
+    [("AuthenticAMD", "AVX512", True), ("AuthenticAMD", "AVX2", False), ("GenuineIntel", "AVX512", False)],
+)
+def test_onednn_is_chosen_only_where_it_is_faster(tmp_path, monkeypatch, vendor, vectors, preferred):
+    (tmp_path / "cpuinfo").write_text(f"vendor_id : {vendor}")
+    monkeypatch.setattr(kernels, "Path", lambda _: tmp_path / "cpuinfo")
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: vectors)
+    assert kernels.prefers_onednn.__wrapped__() == (preferred and torch.backends.mkldnn.is_available())
