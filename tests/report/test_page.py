@@ -1,7 +1,9 @@
+import itertools
 import json
 import math
 import shutil
 
+import matplotlib
 import pandas as pd
 import pytest
 import tiny
@@ -9,8 +11,9 @@ from scipy import stats
 
 from unlearn_lab import load_results, run, sheets
 from unlearn_lab.data import stories
-from unlearn_lab.report import across, page
-from unlearn_lab.report.cells import Stat, cells_of, names
+from unlearn_lab.report import across, page, retraining
+from unlearn_lab.report.cells import Cell, Stat, cells_of, names
+from unlearn_lab.report.drawing import STYLE, Palette
 from unlearn_lab.report.sheet import Table
 from unlearn_lab.results import job_folders, stored_jobs
 
@@ -83,6 +86,28 @@ def test_unequal_budgets_share_no_figure_or_table(mixed):
         1
     ] * 16
     assert sum(table.name == "sigma" for section in sections for table in section.tables) == 2
+
+
+def test_five_kinds_of_forget_set_have_titles_that_stay_apart_and_a_random_set_has_no_tail(tmp_path):
+    run([*tiny.DEMO, "forget=random", "forget.count=3", "relearn.epochs=0", f"output_dir={tmp_path}"])
+    (random,) = cells_of(stored_jobs(job_folders(tmp_path)))
+    kinds = [
+        ("influential", "highest"),
+        ("influential", "lowest"),
+        ("class_matched", "highest"),
+        ("high_loss", "highest"),
+    ]
+    cells = [
+        random,
+        *(Cell(random.settings | {"forget": kind, "forget.tail": tail}, random.jobs) for kind, tail in kinds),
+    ]
+    with matplotlib.rc_context(STYLE):
+        (plot,) = retraining.by_size(cells, Palette(cells))
+        plot.figure.draw_without_rendering()
+    titles = [axes.title for axes in plot.figure.axes[:5]]
+    assert titles[0].get_text() == "forget=random"
+    for row in (titles, [axes.xaxis.label for axes in plot.figure.axes[5:]]):
+        assert all(a.get_window_extent().x1 < b.get_window_extent().x0 for a, b in itertools.pairwise(row))
 
 
 @pytest.mark.slow

@@ -155,6 +155,8 @@ def _settings(job: StoredJob) -> dict[str, Any]:
     del settings["seed"]
     if not any(override.startswith("llc.seed=") for override in job.record["overrides"]):  # it follows the job's
         del settings["llc.seed"]
+    if settings["forget.kind"] in ("corpus", "random", "ids"):  # nothing is ranked
+        del settings["forget.tail"]
     return {key: value for key, value in settings.items() if not key.startswith(("calibration.", "llc.memory_gb"))} | {
         "status": f"diverged in {lost.iloc[0]}" if len(lost) else "finished",
         "method.code": provenance["code"]["method"][:8],

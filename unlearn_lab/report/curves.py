@@ -6,7 +6,18 @@ from typing import Any
 import pandas as pd
 
 from unlearn_lab.report.cells import Cell, Stat, grouped, only
-from unlearn_lab.report.drawing import PHASE_NAMES, RETRAINED, Palette, Plot, Timeline, fit_scale, legend, line, panels
+from unlearn_lab.report.drawing import (
+    PHASE_NAMES,
+    RETRAINED,
+    Palette,
+    Plot,
+    Timeline,
+    fit_scale,
+    folded,
+    legend,
+    line,
+    panels,
+)
 
 SPLITS = ("forget", "retain")
 _SHARED = "#555555"  # up to the original, which all methods start from
@@ -52,7 +63,7 @@ def scaling(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
         shown |= {look["label"]: look for look in looks.values()}
         for axes, split in zip(column, cells[0].sampled, strict=True):
             _course(axes, looks, Timeline(alike), "llc", split, alike[0].whole, rescale=False)
-            axes.set_title(f"model={alike[0].settings['model']}, {split} rows")
+            axes.set_title(folded(axes, f"model={alike[0].settings['model']}, {split} rows"))
     for row in grid:
         row[0].set_ylabel("LLC")
         fit_scale(max(row, key=lambda axes: axes.dataLim.height))

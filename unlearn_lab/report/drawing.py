@@ -1,6 +1,7 @@
 """What the figures share: colours, axes, and the timeline of phases."""
 
 import itertools
+import textwrap
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -73,6 +74,12 @@ class Palette:
 def panels(rows: int, columns: int, height: float = 2.7, **shared: Any) -> tuple[Figure, Any]:
     figure = Figure(figsize=(min(1.4 + 3.6 * columns, 10.5), height * rows + 0.6), layout="constrained")
     return figure, figure.subplots(rows, columns, squeeze=False, **shared)
+
+
+def folded(axes: Any, text: str) -> str:
+    """In lines that fit one panel. Matplotlib's own wrapping goes by the figure's edges."""
+    inches = axes.figure.get_figwidth() / axes.get_gridspec().ncols
+    return textwrap.fill(text, int(11 * inches), break_on_hyphens=False)
 
 
 def legend(figure: Figure, looks: Iterable[Mapping[str, Any]]) -> None:

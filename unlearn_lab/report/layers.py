@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from unlearn_lab.report.cells import Cell, Stat, names
-from unlearn_lab.report.drawing import PHASE_NAMES, Palette, Plot, Timeline, fit_scale, legend, line, panels
+from unlearn_lab.report.drawing import PHASE_NAMES, Palette, Plot, Timeline, fit_scale, folded, legend, line, panels
 
 _ABREAST = 3
 
@@ -126,7 +126,7 @@ def _pages(cells: Sequence[Cell]) -> Iterator[tuple[str, Figure, list[tuple[Any,
         places = [(cell, split) for split in splits for cell in some]
         slots = [(axes, *place) for axes, place in zip(grid.flat, places, strict=True)]
         for axes, cell, split in slots:
-            axes.set_title(f"{labels[cell]}: {split} rows", wrap=True)
+            axes.set_title(folded(axes, f"{labels[cell]}: {split} rows"))
         yield f"_{start // _ABREAST + 1}" if len(cells) > _ABREAST else "", figure, slots
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from unlearn_lab.report.cells import Cell, all_but, grouped, titles
-from unlearn_lab.report.drawing import RETRAINED, Palette, Plot, fit_scale, legend, line, panels
+from unlearn_lab.report.drawing import RETRAINED, Palette, Plot, fit_scale, folded, legend, line, panels
 
 SIZE = ("forget.fraction", "forget.count", "forget.file", "forget.content", "llc.n_beta_used")
 _ORIGINAL = {"color": "#888888", "linestyle": ":", "marker": ".", "label": "original"}
@@ -71,8 +71,8 @@ def by_size(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
                 if any(point.known for point in points):
                     line(axes, [100 * _share(cell) for cell in some], points, look)
                     shown[look["label"]] = look
-        column[0].set_title(title)
-        column[1].set_xlabel("forget set (% of the training rows)")
+        column[0].set_title(folded(column[0], title))
+        column[1].set_xlabel(folded(column[1], "forget set (% of the training rows)"))
     for row, split in zip(grid, splits, strict=True):
         row[0].set_ylabel(f"{split} {measure}")
     legend(figure, shown.values())
