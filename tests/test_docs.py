@@ -70,7 +70,8 @@ def test_every_documented_command_is_understood(page, example):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_override_in_the_prose_composes(page, example):
-    for span in re.findall(r"`((?:[\w./]+=[^`\s]+ ?)+)`", page.read_text()):
+    # Settings are in lower case, and environment variables are not. A span may wrap over a line's end.
+    for span in re.findall(r"`((?:[a-z][\w./]*=[^`\s]+\s*)+)`", page.read_text()):
         if span.partition("=")[0] in ("key", "against", "health", "phase", "repeat", "split"):  # columns of results
             continue
         needs = {"forget": ["forget=random"], "method": ["method=rmu"]}.get(span.partition(".")[0], [])
