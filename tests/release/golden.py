@@ -1,0 +1,73 @@
+"""Golden numbers: what the tiny jobs of jobs.py compute. A refactor must not move them.
+
+golden.csv holds each job's values. golden_keys.json holds a digest of the keys under which they were computed.
+"""
+
+import hashlib
+import json
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from release import jobs
+
+from unlearn_lab import run
+
+HERE = Path(__file__).resolve().parent
+PLACE = ["phase", "epoch", "split", "layer", "against", "repeat", "metric"]
+# Absolute room for another processor's rounding, by the start of a metric's name. Beside it, 1e-4 of the value is
+# allowed. A rank or a first guess can flip in one row, and an LLC is a small difference of two losses times n_beta.
+_ROOM = {
+    ("mia_", "exact_mem", "extraction_", "log_gsi", "llc_log_ratio"): 0.03,
+    ("llc", "sigma", "sensitivity"): 1e-4,
+    ("js_", "gap"): 1e-7,
+    ("",): 1e-5,
+}
+_OF_WEIGHTS = ("checkpoint", "other", "start")  # hashes of weights, which differ between processors
+
+
+def unpack(folder):
+    """Put the fixture that bb264b2 wrote in the folder."""
+    with tarfile.open(HERE / "bb264b2.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
+
+
+def compute(name):
+    """A job's values, and the digest of its keys. The working folder must hold the fixture."""
+    results = run([*jobs.GOLDEN[name], "output_dir=fresh", "sweep=golden"])
+    record = json.loads(Path("fresh/runs/golden", results.job[0], "job.json").read_text())
+    keys = {json.dumps([record["provenance"]["code"], record["provenance"].get("corrections") or []])}
+    for entry in record["store"]:
+        settings = json.loads(Path("fresh/store", entry, "entry.json").read_text())["settings"]
+        keys.add(json.dumps({key: settings[key] for key in settings if key not in _OF_WEIGHTS}, sort_keys=True))
+    return by_place(results), hashlib.sha256("".join(sorted(keys)).encode()).hexdigest()[:16]
+
+
+def by_place(results):
+    places = results[PLACE].astype(object).fillna("").astype(str).agg("/".join, axis=1)
+    return pd.Series(results.value.to_numpy(), places.to_numpy())
+
+
+def recorded():
+    """By job: its values, and the digest of its keys."""
+    table, keys = pd.read_csv(HERE / "golden.csv"), json.loads((HERE / "golden_keys.json").read_text())
+    return {name: (rows.set_index("place").value, keys[name]) for name, rows in table.groupby("job", sort=False)}
+
+
+def record(found):
+    table = pd.concat({name: values for name, (values, _) in found.items()}, names=["job", "place"])
+    table.rename("value").to_csv(HERE / "golden.csv", float_format="%.7g")
+    keys = {name: digest for name, (_, digest) in found.items()}
+    (HERE / "golden_keys.json").write_text(json.dumps(keys, indent=1) + "\n")
+
+
+def moved(before, now):
+    """A line for each earlier value that is now another, or is gone. A new measurement moves nothing."""
+    lines = []
+    for place, value in before.items():
+        room = next(room for starts, room in _ROOM.items() if place.rpartition("/")[2].startswith(starts))
+        if place not in now or not np.isclose(now[place], value, rtol=1e-4, atol=room, equal_nan=True):
+            lines.append(f"{place}: {value} -> {now.get(place, 'gone')}")
+    return lines

@@ -1,0 +1,44 @@
+"""The tiny jobs behind the release's fixture and the golden numbers. They run in the folder of the fixture's inputs."""
+
+_SMALL = [
+    *("logger=none", "report=false", "trainer.device=cpu", "retrain.repeats=0", "relearn.epochs=0", "llc=none"),
+    *("pretrain.epochs=1", "finetune.epochs=2", "unlearn.epochs=1", "finetune.lr=3e-3", "unlearn.lr=1e-3"),
+    *("relearn.lr=3e-3", "llc.draws=3", "llc.chains=2", "evaluation.max_targets=256", "evaluation.max_generated=4"),
+]
+TEXT = [*_SMALL, "model.name=./lm", "data=text", "data.retain=retain.jsonl", "data.forget=forget.jsonl"]
+TEXT += ["data.max_length=32"]
+QUESTIONS = [*_SMALL, "model.name=./lm", "data=tofu", "data.source=questions", "data.max_length=64"]
+CLASSIFIER = [*_SMALL, "model=distilbert", "model.name=./encoder", "data=labelled", "data.train=reviews.jsonl"]
+CLASSIFIER += ["forget.count=8"]
+_STORIES = [*_SMALL, "model.shape.layers=4", "model.shape.width=8", "model.shape.heads=2", "data.max_documents=30"]
+_EVERYTHING = ["llc=quick", "llc.when=ends", "retrain.repeats=2", "relearn.epochs=2"]
+_INFLUENTIAL = ["model=distilbert-frozen", "forget=influential", "influence.iterations=3"]
+_AUDITED = ["--original", "lm", "--unlearned", "other", "--forget", "forget.jsonl", "--retain", "retain.jsonl"]
+_METHODS = {
+    **{name: [] for name in ("ga", "graddiff", "npo", "simnpo", "undial", "retain_finetune", "none")},
+    "rmu": ["method.layer=2"],
+    "kga": ["method.updates_per_epoch=2"],
+}
+
+OWN = [*_SMALL, "-cd", "mine", "method=halved", "data=letters", "model.name=./lm", "data.max_length=32"]
+OWN += ["+metrics.worst=worst.worst_row", "unlearn.epochs=2", "retrain.repeats=1", "relearn.epochs=1"]
+
+# The commands whose output the fixture holds.
+STORED = {
+    "own": OWN,
+    "own with imports": [*TEXT, "-cd", "mine", "method=scaled", "llc=quick", "llc.splits=[forget]"],
+    "stories": [*_STORIES, *_EVERYTHING, "method=rmu", "method.steer_while_measuring=true", "recovery.tests=half"],
+    "diverged": [*TEXT, "unlearn.lr=1e30"],
+    "frozen": [*CLASSIFIER, *_INFLUENTIAL, "method=kga", *_METHODS["kga"], "retrain.repeats=2", "llc=quick"],
+    "classifier": [*CLASSIFIER, "forget=high_loss", "method=npo", "retrain.repeats=1", "recovery.tests=[]"],
+    "questions": [*QUESTIONS, "method=npo", "retrain.repeats=1"],
+    "audit": ["audit", *_AUDITED, "--out", "outputs", "logger=none", "report=false", "trainer.device=cpu", "llc=none"],
+}
+CALIBRATION = ["calibrate", *TEXT, "seed=7", "llc=quick", "llc.n_beta=3", "calibration.step_sizes=[1e-7,1e-6]"]
+CALIBRATION += ["calibration.localizations=[100]", "llc.splits=[retain]"]
+
+GOLDEN = {
+    f"{kind} {method}": [*job, f"method={method}", *more]
+    for kind, job in (("text", TEXT), ("questions", QUESTIONS), ("classifier", CLASSIFIER))
+    for method, more in _METHODS.items()
+} | {name: STORED[name] for name in ("stories", "frozen", "classifier", "questions")}
