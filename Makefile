@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-slow lint install
+.PHONY: demo test test-slow lint lock install
 
 # One size has time for more rows a draw than the nine-job sweep can afford.
 demo: $(INSTALLED)
@@ -20,6 +20,10 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
+
+# After a change to the package's source. CONTRIBUTING.md says why.
+lock: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m release.relock
 
 install: $(INSTALLED)
 

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from harness import hardware, isolated, now
 
-from unlearn_lab.compose import jobs_of, parse
 from unlearn_lab.data import stories
-from unlearn_lab.materials import prepare
+from unlearn_lab.job.prepare import prepare
+from unlearn_lab.sweep.arguments import parse
+from unlearn_lab.sweep.compose import jobs_of
 
 
 def write(path, count):

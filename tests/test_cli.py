@@ -8,8 +8,9 @@ import pytest
 import tiny
 
 from unlearn_lab import load_results
-from unlearn_lab.compose import CONF, GROUPS, jobs_of, named_sweep, parse
 from unlearn_lab.errors import UserError
+from unlearn_lab.sweep.arguments import CONF, GROUPS, named_sweep, parse
+from unlearn_lab.sweep.compose import jobs_of
 
 
 def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd):
@@ -56,7 +57,7 @@ def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd
 
 def test_jobs_are_numbered_across_the_grids_of_a_named_sweep(tmp_path, capfd, monkeypatch):
     (tmp_path / "two.yaml").write_text("grids: ['method=ga,none', method=npo]")
-    monkeypatch.setattr("unlearn_lab.compose.SWEEPS", tmp_path)
+    monkeypatch.setattr("unlearn_lab.sweep.arguments.SWEEPS", tmp_path)
     assert tiny.command("sweep", "two", *tiny.DEMO, f"output_dir={tmp_path}") == 0
     assert re.findall(r"Job (\S+):", capfd.readouterr().out) == ["1/3", "2/3", "3/3"]
 

@@ -12,8 +12,10 @@ import tiny
 
 from unlearn_lab import load_results
 from unlearn_lab.commands.arguments import PARSERS
-from unlearn_lab.compose import CONF, SWEEPS, flatten, jobs_of, named_sweep, parse
+from unlearn_lab.config.dotted import flatten
 from unlearn_lab.data import stories
+from unlearn_lab.sweep.arguments import CONF, SWEEPS, named_sweep, parse
+from unlearn_lab.sweep.compose import jobs_of
 
 ROOT = CONF.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -131,7 +133,7 @@ def test_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch):
         assert ended.returncode == 0, ended.stdout + ended.stderr
         return ended.stdout
 
-    assert str(tmp_path) in succeeds(sys.executable, "-c", "from unlearn_lab.compose import CONF; print(CONF)")
+    assert str(tmp_path) in succeeds(sys.executable, "-c", "from unlearn_lab.sweep.arguments import CONF; print(CONF)")
     program = tmp_path / "site" / "bin" / "unlearn-lab"
     succeeds(program, "sweep", "geometry_paper", *tiny.DEMO, "data=demo", "model=1m")
     succeeds(program, *tiny.DEMO, *write_examples(tmp_path))

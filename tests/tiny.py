@@ -18,7 +18,7 @@ from unlearn_lab.data import encode, reviews, stories
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.tasks import task_for
 from unlearn_lab.phases.phase import Context
-from unlearn_lab.store import file_digest
+from unlearn_lab.store.files import file_digest
 
 VOCABULARY = 50
 SHORT = [

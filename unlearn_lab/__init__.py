@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from unlearn_lab.geometry.llc import estimate_llc, layer_profile
     from unlearn_lab.geometry.sampler import Sampler
     from unlearn_lab.influence.scores import influence_scores
-    from unlearn_lab.results import load_results
+    from unlearn_lab.results.load import load_results
 
 __all__ = ["Sampler", "estimate_llc", "influence_scores", "layer_profile", "load_results", "run", "signatures"]
 
@@ -18,7 +18,7 @@ _HOMES = {
     "estimate_llc": "geometry.llc",
     "influence_scores": "influence.scores",
     "layer_profile": "geometry.llc",
-    "load_results": "results",
+    "load_results": "results.load",
     "run": "cli",
 }
 

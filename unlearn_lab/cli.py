@@ -3,15 +3,16 @@
 import sys
 import uuid
 from collections.abc import Sequence
-from importlib import import_module
 from typing import TYPE_CHECKING
 
 import hydra
 
 from unlearn_lab import terminal
+from unlearn_lab.commands import imported
 from unlearn_lab.commands.arguments import PARSERS
-from unlearn_lab.compose import CONF, jobs_of, list_sweeps, named_sweep, parse
 from unlearn_lab.errors import UserError, cause_of, is_full_disk
+from unlearn_lab.sweep.arguments import CONF, list_sweeps, named_sweep, parse
+from unlearn_lab.sweep.compose import jobs_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -40,12 +41,12 @@ def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
         raise UserError("run starts one job, here. Call it once for each job, or sweep from the command line.")
     (job,) = jobs_of(parsed)
     with terminal.calm():
-        from unlearn_lab.materials import prepare
-        from unlearn_lab.pipeline import run_job
-        from unlearn_lab.results import load_results
+        from unlearn_lab.job.prepare import prepare
+        from unlearn_lab.pipeline import plan, run_job
+        from unlearn_lab.results.load import load_results
 
         command = uuid.uuid4().hex
-        prepare(job, command)  # a bad setting leaves no folder behind
+        plan(prepare(job, command))  # a bad setting leaves no folder behind
         run_job(job, command)
     return load_results(job.folder)
 
@@ -54,7 +55,7 @@ def _dispatch(arguments: list[str]) -> int:
     name, *rest = arguments or [""]
     if name in PARSERS:
         options = PARSERS[name]().parse_intermixed_args(rest)
-        return import_module(f"unlearn_lab.commands.{name}").main(options)
+        return imported(f"unlearn_lab.commands.{name}").main(options)
     if name == "sweep" and rest in ([], ["--help"], ["-h"]):
         terminal.say(list_sweeps())
         return 0
@@ -65,8 +66,8 @@ def _dispatch(arguments: list[str]) -> int:
         return 0
     grids = [(line, jobs_of(line)) for line in parsed]
     if name == "calibrate":
-        return import_module("unlearn_lab.commands.calibrate").main(*grids[0])
-    return import_module("unlearn_lab.sweep").run_sweep(grids)
+        return imported("unlearn_lab.commands.calibrate").main(*grids[0])
+    return imported("unlearn_lab.commands.sweep").main(grids)
 
 
 def _let_hydra_print(arguments: list[str]) -> None:

@@ -1,15 +1,25 @@
 """What the package says to its user when something is wrong."""
 
+import os
 import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from unlearn_lab import secrets
+_TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_API_KEY")
+_TOKEN_FORMS = (
+    r"\bhf_[A-Za-z0-9]{30,}",
+    r"\bwandb_v1_\w{30,}",
+    rf"(?:{'|'.join(_TOKEN_VARIABLES)})['\"]?\s*=\s*['\"]?\w{{8,}}",
+)
 
 
 class UserError(ValueError):
     """Bad settings or input. The message names the cause and the remedy; the command shows no traceback."""
+
+
+class Pruned(UserError):
+    """A checkpoint that is needed has been deleted from the store."""
 
 
 class Notice(UserWarning):
@@ -51,6 +61,12 @@ def cause_of(error: BaseException) -> str:
     """What the user is told of a failure."""
     if is_full_disk(error):
         return "The disk is full, or its quota is. Free some space (`store prune` can), and run the same command again."
-    return secrets.hidden(
+    return without_tokens(
         str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {first_line(error)}"
     )
+
+
+def without_tokens(text: str) -> str:
+    """The text, with `<token>` for each access token of the environment and for whatever has a token's form."""
+    known = [re.escape(value) for name in _TOKEN_VARIABLES if len(value := os.environ.get(name, "")) >= 8]
+    return re.sub("|".join([*known, *_TOKEN_FORMS]), "<token>", text)

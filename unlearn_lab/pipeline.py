@@ -1,4 +1,4 @@
-"""One job, top to bottom.
+"""One job, top to bottom. No other module trains a stage.
 
 base ──> finetune ──> choose forget set ──> unlearn ──> relearn
   │                          │                 ^
@@ -6,50 +6,37 @@ base ──> finetune ──> choose forget set ──> unlearn ──> relearn
                              └──> a method's helper models
 """
 
-import platform
 import time
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from importlib.metadata import version
-from typing import Any
+from functools import partial
 
 from unlearn_lab import seeds, terminal
+from unlearn_lab.callbacks.epochs import EpochEnd
 from unlearn_lab.config import Job
 from unlearn_lab.errors import cause_of
-from unlearn_lab.lab import Lab
-from unlearn_lab.mirror import Mirror
+from unlearn_lab.job.prepare import prepare
+from unlearn_lab.job.provenance import provenance
+from unlearn_lab.job.selection import selection_step
+from unlearn_lab.job.setup import Setup
+from unlearn_lab.job.splits import Splits
+from unlearn_lab.job.stage import Stage, checkpoint_of
+from unlearn_lab.job.training import train
+from unlearn_lab.measure.recorder import Recorder
 from unlearn_lab.models.base import Checkpoint
-from unlearn_lab.phases.training import (
-    RECOVERIES,
-    Finetune,
-    FinetuneOnCorpus,
-    Pretrain,
-    Relearn,
-    Retrain,
-    RetrainOnCorpus,
-)
-from unlearn_lab.recorder import Recorder
-from unlearn_lab.results import JobFolder, Outcome
-from unlearn_lab.selection import selection_step
-from unlearn_lab.stages import Stage, checkpoint_of
-from unlearn_lab.store import Step, digest
-
-_VERSIONS = (
-    "unlearn-lab",
-    "torch",
-    "pytorch-lightning",
-    "transformers",
-    "datasets",
-    "devinterp",
-    "hydra-core",
-    "numpy",
-)
+from unlearn_lab.phases import training as phases
+from unlearn_lab.results.folder import JobFolder
+from unlearn_lab.results.record import Outcome
+from unlearn_lab.store.entries import Step
+from unlearn_lab.store.files import digest
+from unlearn_lab.tracking.run import WandbRun
 
 
 @dataclass(frozen=True)
 class Plan:
-    """A job's stages, none of them computed yet. An audit knows no base."""
+    """A job's rows and its stages. An audit knows no base."""
 
+    splits: Splits
     base: Stage | Checkpoint | None
     original: Stage
     retrained: Sequence[Stage]
@@ -57,104 +44,142 @@ class Plan:
     relearned: Sequence[Stage] = ()
     recoveries: Sequence[Stage] = ()
 
-    def steps(self, lab: Lab) -> dict[str, Step]:
-        """By label, parents first."""
+    @property
+    def stages(self) -> list[Stage]:
+        """All stages, each after those that it starts from."""
         stages = [self.base, self.original, *self.retrained, *self.unlearned.helpers.values(), self.unlearned]
-        steps = {s.label: s.step for s in (*stages, *self.relearned, *self.recoveries) if isinstance(s, Stage)}
-        if lab.selection and (scoring := lab.selection.parents.get("scores")):
-            steps[f"{scoring.kind.replace('_', ' ')} scores"] = scoring
-        return steps
+        return [stage for stage in (*stages, *self.relearned, *self.recoveries) if isinstance(stage, Stage)]
+
+    @property
+    def scoring(self) -> Step | None:
+        """The step that scores the training rows under the original, where the forget set is chosen by that."""
+        return self.splits.selection.parents.get("scores") if self.splits.selection else None
+
+    @property
+    def steps(self) -> dict[str, Step]:
+        """The steps that take long, by label."""
+        scoring = {f"{self.scoring.kind.replace('_', ' ')} scores": self.scoring} if self.scoring else {}
+        return {stage.label: stage.step for stage in self.stages} | scoring
 
 
-def plan(lab: Lab) -> Plan:
-    """The lab then knows how its forget set is chosen."""
-    job, method = lab.job, lab.materials.method
-    finetune, retrain = (FinetuneOnCorpus, RetrainOnCorpus) if job.corpus else (Finetune, Retrain)
+def plan(setup: Setup) -> Plan:
+    """List the job's stages, without training any."""
+    job, splits = setup.job, Splits(setup)
+    finetune = phases.FinetuneOnCorpus if job.corpus else phases.Finetune
+    retrain = phases.RetrainOnCorpus if job.corpus else phases.Retrain
 
-    base: Stage | Checkpoint = lab.inputs.base.start(job.seed)
+    base: Stage | Checkpoint = setup.inputs.base.start(job.seed)
     if not job.model.pretrained:
-        base = Stage(lab, "pretrain", Pretrain, job.pretrain, base)
-    original = Stage(lab, "finetune", finetune, job.finetune, base)
+        base = Stage(splits, "pretrain", phases.Pretrain, job.pretrain, base)
+    original = Stage(splits, "finetune", finetune, job.finetune, base)
     if not job.corpus:
-        lab.selection = selection_step(lab, original)
+        splits = Splits(setup, selection_step(setup, original))
     retrained = [
-        Stage(lab, "retrain", retrain, job.finetune, _with_new_head(lab, base, repeat), repeat=repeat)
+        Stage(splits, "retrain", retrain, job.finetune, _with_new_head(setup, base, repeat), repeat=repeat)
         for repeat in range(1, job.retrain.repeats + 1)
     ]
     helpers = {
-        name: Stage(lab, "helper", module, job.finetune, _with_new_head(lab, base, name), name=name)
-        for name, module in method.helpers.items()
+        name: Stage(splits, "helper", module, job.finetune, _with_new_head(setup, base, name), name=name)
+        for name, module in setup.method.helpers.items()
     }
-    unlearned = Stage(lab, "unlearn", method, job.unlearn, original, lab.materials.arguments, helpers)
-    relearned = [Stage(lab, "relearn", Relearn, job.relearn, unlearned)] if job.relearn.epochs else []
+    unlearned = Stage(splits, "unlearn", setup.method, job.unlearn, original, setup.arguments, helpers)
+    relearned = [Stage(splits, "relearn", phases.Relearn, job.relearn, unlearned)] if job.relearn.epochs else []
     # What a model that never knew the rows gains from the same training is the control.
     recoveries = [
-        Stage(lab, "relearn", RECOVERIES[test], job.relearn, start, repeat=start.repeat, name=f"relearn_{test}")
+        Stage(
+            splits, "relearn", phases.RECOVERIES[test], job.relearn, start, repeat=start.repeat, name=f"relearn_{test}"
+        )
         for test in job.recovery.tests
         for start in (unlearned, *retrained[:1])
     ]
-    return Plan(base, original, retrained, unlearned, relearned, recoveries)
+    return Plan(splits, base, original, retrained, unlearned, relearned, recoveries)
 
 
-def follow(lab: Lab, record: Recorder, stages: Plan | None = None) -> str:
-    """Compute and record a whole job, and return its status."""
-    stages = stages or plan(lab)
-    announce(lab, stages.steps(lab))
-    if lab.selection:
-        record.forget_set()
-    if stages.base:
-        record.base(checkpoint_of(stages.base))
-    for stage in (stages.original, *stages.retrained):
-        record.follow(stage)
-    record.compare_with(stages.original, stages.retrained)
-    for stage in (stages.unlearned, *stages.relearned):
-        record.follow(stage)
+def run_whole(plan: Plan, record: Recorder) -> str:
+    """Train and measure every stage of the plan, and return the job's status."""
+    announce(plan, plan.steps)
+    _begin(plan, record)
+    for stage in (plan.original, *plan.retrained):
+        _run(stage, record)
+    record.compare_with(plan.original, plan.retrained)
+    for helper in plan.unlearned.helpers.values():
+        train(helper)
+    for stage in (plan.unlearned, *plan.relearned):
+        _run(stage, record)
         if stage.diverged:
             break
-    for recovery in () if stages.unlearned.diverged else stages.recoveries:
-        record.recovery(recovery)
+    for test in () if plan.unlearned.diverged else plan.recoveries:
+        record.recovery_epoch(test, EpochEnd(0, checkpoint_of(test.start), {}, last=False))
+        train(test, partial(record.recovery_epoch, test))
+        record.stage_end(test)
     record.conclude()
     return "diverged" if stage.diverged else "finished"
 
 
-def share(labels: Collection[str], lab: Lab, record: Recorder) -> str:
-    """Compute these stages alone, and measure the base, the original and the retrained models among them."""
-    stages = plan(lab)
-    steps = {label: step for label, step in stages.steps(lab).items() if label in labels}
-    announce(lab, steps)
-    if stages.base and (shared := [stage for stage in (stages.original, *stages.retrained) if stage.label in labels]):
-        if lab.selection:
-            record.forget_set()
-        record.base(checkpoint_of(stages.base))
-        for stage in dict.fromkeys([stages.original, *shared]):
-            record.follow(stage)
-    for step in steps.values():
-        if step.kind != "relearn" or not stages.unlearned.diverged:
-            lab.store.get(step)
+def run_shared(labels: Collection[str], plan: Plan, record: Recorder) -> str:
+    """Compute the steps with these labels alone, and measure the original and the retrained models among them."""
+    announce(plan, labels)
+    if measured := [stage for stage in (plan.original, *plan.retrained) if stage.label in labels]:
+        _begin(plan, record)
+        for stage in dict.fromkeys([plan.original, *measured]):
+            _run(stage, record)
+    for stage in (stage for stage in plan.stages if stage.label in labels):
+        if stage.phase != "relearn" or not plan.unlearned.diverged:
+            train(stage)
+    if plan.scoring and plan.scoring in map(plan.steps.get, labels):
+        plan.splits.setup.store.get(plan.scoring)
     return "unfinished"
 
 
-def _with_new_head(lab: Lab, base: Stage | Checkpoint, purpose: object) -> Stage | Checkpoint:
-    return base if isinstance(base, Stage) else lab.inputs.base.start(seeds.derive(lab.job.seed, "head", purpose))
+def train_unmeasured(plan: Plan, with_original: bool) -> None:
+    """Train the plan's base, if it is made on the spot, and perhaps its original."""
+    if isinstance(plan.base, Stage):
+        train(plan.base)
+    if with_original:
+        train(plan.original)
+
+
+def _begin(plan: Plan, record: Recorder) -> None:
+    # A forget set that is chosen by scores needs the original first. Its epochs are then measured from the store.
+    train_unmeasured(plan, with_original=plan.scoring is not None)
+    if plan.splits.selection:
+        record.forget_set()
+    if plan.base:
+        record.base(checkpoint_of(plan.base))
+
+
+def _run(stage: Stage, record: Recorder) -> None:
+    train(stage, partial(record.epoch, stage))
+    record.stage_end(stage)
+
+
+def _with_new_head(setup: Setup, base: Stage | Checkpoint, purpose: object) -> Stage | Checkpoint:
+    return base if isinstance(base, Stage) else setup.inputs.base.start(seeds.derive(setup.job.seed, "head", purpose))
 
 
 def run_job(
-    job: Job, command: str, position: str = "", work: Callable[[Lab, Recorder], str] = follow, mirrored: bool = True
+    job: Job,
+    command: str,
+    position: str = "",
+    planner: Callable[[Setup], Plan] = plan,
+    shared: Collection[str] | None = None,
 ) -> Outcome:
-    """Run the job into its folder. A failure is recorded there, and raised."""
+    """Run the job into its folder: all of it, or the steps whose labels are `shared`. A failure is recorded there, and
+    raised."""
     started = time.monotonic()
     terminal.say(f"\nJob {position}".rstrip() + ": " + " ".join(f"{k}={v}" for k, v in job.identity.items()), "bold")
     with JobFolder.open(job, command) as folder:
-        mirror, status, error = Mirror(job), "unfinished", None
+        wandb, status, error = WandbRun(job), "unfinished", None
         try:
-            lab = Lab(job, command)
-            provenance = _provenance(lab)
-            if mirrored:
-                mirror.start(digest([provenance, job.recompute and command]))
-            folder.save(provenance=provenance, wandb=mirror.description, store=lab.store.used)
-            status = work(lab, Recorder(lab, folder, mirror))
+            setup = prepare(job, command)
+            origins, planned = provenance(setup), planner(setup)
+            if shared is None:
+                wandb.start(digest([origins, job.recompute and command]))
+            folder.save(provenance=origins, wandb=wandb.description, store=setup.store.used)
+            record = Recorder(planned.splits, folder, wandb)
+            status = run_whole(planned, record) if shared is None else run_shared(shared, planned, record)
         except SystemExit:
-            mirror.abandon()
+            wandb.abandon()
             raise
         except Exception as failure:
             status, error = "failed", cause_of(failure)
@@ -163,39 +188,22 @@ def run_job(
             try:
                 folder.save(status=status, error=error)
             finally:
-                mirror.finish(status)
-    computed, found = lab.store.tally("evaluation", "llc")
+                wandb.finish(status)
+    computed, found = setup.store.tally("evaluation", "llc")
     terminal.say(f"  measurements: {computed} computed, {found} from the store; {time.monotonic() - started:.0f} s")
-    return Outcome(job.folder, status, None, (mirror.description or {}).get("where"))
+    return Outcome(job.folder, status, None, (wandb.description or {}).get("where"))
 
 
-def announce(lab: Lab, steps: dict[str, Step]) -> None:
-    job = lab.job
+def announce(plan: Plan, labels: Collection[str]) -> None:
+    """Say what the job starts from, and which of the steps with these labels the store has."""
+    setup, job = plan.splits.setup, plan.splits.setup.job
     published = f"published weights of {job.model.name} (retraining is exact only if they never saw the forget rows)"
     base = (
         "none, since this is an audit" if job.audit else published if job.model.pretrained else "pretrained on the spot"
     )
-    terminal.say(f"  base: {base}; on {lab.device}")
-    terminal.say("  rows: " + ", ".join(f"{role} {len(rows):,}" for role, rows in lab.inputs.tokens.items()))
+    terminal.say(f"  base: {base}; on {setup.device}")
+    terminal.say("  rows: " + ", ".join(f"{role} {len(rows):,}" for role, rows in setup.inputs.tokens.items()))
+    steps = {label: step for label, step in plan.steps.items() if label in labels}
     for heading, stored in (("from the store", True), ("to read" if job.audit else "to compute", False)):
-        if labels := [label for label, step in steps.items() if lab.store.has(step) == stored]:
-            terminal.say(f"  {heading}: {', '.join(labels)}")
-
-
-def _provenance(lab: Lab) -> dict[str, Any]:
-    inputs = lab.inputs
-    return {
-        "versions": {"python": platform.python_version()} | {package: version(package) for package in _VERSIONS},
-        "device": lab.device.type,
-        "precision": lab.materials.precision,
-        "code": lab.materials.code,
-        "base": inputs.base.digest,
-        "published": [part and part.weights_digest for part in (inputs.encoder, inputs.base)],
-        "architecture": None if lab.job.model.pretrained else lab.keep_architecture(),
-        "classes": inputs.classes,
-        "requested": digest(lab.materials.requested),
-        "data": {
-            role: {"documents": len(inputs.documents[role]), "rows": len(rows), "digest": rows.digest}
-            for role, rows in inputs.tokens.items()
-        },
-    }
+        if found := [label for label, step in steps.items() if setup.store.has(step) == stored]:
+            terminal.say(f"  {heading}: {', '.join(found)}")

@@ -1,6 +1,7 @@
 """Everything that the package prints."""
 
 import logging
+import re
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -29,6 +30,21 @@ _bars = Progress(
 )
 _shown: list[set[str]] = []  # the notices printed so far, for each open `calm`
 _marks: list[str] = []
+# The libraries' warnings that are not shown: a pattern in the message, and the logger that gives it, if one does.
+_HARMLESS = {
+    # A classifier's head is new on purpose. Any other weight that a checkpoint lacks is refused by name.
+    "LOAD REPORT": "transformers.modeling_utils",
+    # `dropout=false` puts the model in eval mode on purpose, and a method's reference model is always in it.
+    r"module\(s\) in eval mode at the start of training": None,
+    # `method=none` trains nothing on purpose.
+    r"`LightningModule.configure_optimizers` returned `None`|`training_step` returned `None`": None,
+    # Lightning calls a part of PyTorch that is deprecated, which no user can change.
+    r"`isinstance\(treespec, LeafSpec\)` is deprecated": None,
+    # The job says which device it uses, and `trainer.device=cpu` is the user's choice.
+    "GPU available but not used": None,
+    # A job is one process that Lightning must not relaunch, so it is not started with srun.
+    "The `srun` command is available on your system but is not used": None,
+}
 
 
 def say(text: str, style: str | None = None) -> None:
@@ -76,18 +92,26 @@ def table(columns: dict[str, list[str]], notes: Sequence[str]) -> None:
 
 @contextmanager
 def calm() -> Iterator[None]:
-    """Print each of our own notices once, and none of the libraries' warnings."""
-    shown = _shown[-1] if _shown else set()
+    """Print each of our own notices once. The libraries' warnings pass, apart from those in `_HARMLESS`."""
+    shown, show_other = _shown[-1] if _shown else set(), warnings.showwarning
 
-    def show(message: Warning | str, *_: Any, **__: Any) -> None:
-        if isinstance(message, Notice) and str(message) not in shown:
-            shown.add(str(message))
-            say(f"Note: {message}", "yellow")
+    def show(message: Warning | str, *more: Any, **named: Any) -> None:
+        if (text := str(message)) not in shown:
+            shown.add(text)
+            if isinstance(message, Notice):
+                say(f"Note: {text}", "yellow")
+            elif not _is_harmless(text):
+                show_other(message, *more, **named)
 
-    level = logging.root.manager.disable
-    logging.disable(logging.WARNING)
+    def passes(record: logging.LogRecord) -> bool:
+        return not _is_harmless(record.getMessage())
+
+    loggers, level = [logging.getLogger(name) for name in _HARMLESS.values() if name], logging.root.manager.disable
+    logging.disable(max(level, logging.INFO))  # Lightning logs its hardware and a tip for every stage
     _shown.append(shown)
     try:
+        for logger in loggers:
+            logger.addFilter(passes)
         with warnings.catch_warnings():
             warnings.simplefilter("always", Notice)
             warnings.showwarning = show
@@ -95,3 +119,9 @@ def calm() -> Iterator[None]:
     finally:
         _shown.pop()
         logging.disable(level)
+        for logger in loggers:
+            logger.removeFilter(passes)
+
+
+def _is_harmless(message: str) -> bool:
+    return any(re.search(pattern, message) for pattern in _HARMLESS)

@@ -2,7 +2,7 @@ import re
 
 import tiny
 
-from unlearn_lab.report.workspace import build_workspace
+from unlearn_lab.tracking.workspace import build_workspace
 
 
 def test_every_metric_of_the_workspace_is_in_a_real_run(tmp_path):

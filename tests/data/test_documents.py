@@ -5,10 +5,11 @@ import tiny
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unlearn_lab.compose import jobs_of, parse
 from unlearn_lab.data import encode, stories
 from unlearn_lab.data.documents import classes_of, load_documents
 from unlearn_lab.errors import Notice, UserError
+from unlearn_lab.sweep.arguments import parse
+from unlearn_lab.sweep.compose import jobs_of
 
 TOKENIZER = encode.train_tokenizer(["a b c"], 260)
 

@@ -4,9 +4,9 @@ import pytest
 import tiny
 
 from unlearn_lab import run
-from unlearn_lab.findings import edit_rows
 from unlearn_lab.geometry.detector import raised_band
-from unlearn_lab.results import Row
+from unlearn_lab.measure.summaries import edited_layers
+from unlearn_lab.results.table import Measurement, table_of
 
 
 @pytest.mark.parametrize(
@@ -28,8 +28,10 @@ def test_the_band(changes, band):
 )
 def test_a_noisy_or_broken_profile_gives_no_answer(first, stderr, target):
     at = {"phase": "unlearn", "epoch": 1, "metric": "llc_log_ratio", "stderr": stderr}
-    rows = [Row(layer=str(layer), value=value, **at) for layer, value in enumerate([first, 1.0, 0.0, 0.0], start=1)]
-    assert list(edit_rows(rows))[-1].value == pytest.approx(target, nan_ok=True)
+    rows = [
+        Measurement(layer=str(layer), value=value, **at) for layer, value in enumerate([first, 1.0, 0.0, 0.0], start=1)
+    ]
+    assert list(edited_layers(table_of(rows)))[-1].value == pytest.approx(target, nan_ok=True)
 
 
 def test_the_weights_show_rmus_layers_and_no_edit_where_there_is_none(tmp_path):

@@ -9,13 +9,14 @@ import pytest
 import tiny
 from scipy import stats
 
-from unlearn_lab import load_results, run, sheets
+from unlearn_lab import load_results, run
 from unlearn_lab.data import stories
 from unlearn_lab.report import across, page, retraining
 from unlearn_lab.report.cells import Cell, Stat, cells_of, names
 from unlearn_lab.report.drawing import STYLE, Palette
-from unlearn_lab.report.sheet import Table
-from unlearn_lab.results import job_folders, stored_jobs
+from unlearn_lab.report.table_formats import Table
+from unlearn_lab.results import spreadsheet
+from unlearn_lab.results.load import job_folders, stored_jobs
 
 MARKUP = '=<img src="nowhere.png"><script>document.title="ran"</script> $\\frac$ & 100%'
 NAME = "<b>bold&co"
@@ -178,11 +179,11 @@ def test_text_stays_text_in_csv_and_latex():
         "",
         [{"=name": "=1+1", "value": Stat(-2.0, 0.5, 1)}, {"=name": r"a_b & \c %", "value": Stat(doubt="diverged")}],
     )
-    header, first, _ = sheets.to_csv(table.frame()).splitlines()
+    header, first, _ = spreadsheet.to_csv(table.frame()).splitlines()
     assert header == "'=name,value,value ci95,value health"
     assert first.startswith("'=1+1,-2.0,6.353")
     assert r"a\_b \& \textbackslash{}c \% & diverged \\" in table.latex()
-    assert sheets.to_csv(pd.DataFrame({"a": [" @x", "-y", "z"]})).splitlines()[1:] == ["' @x", "'-y", "z"]
+    assert spreadsheet.to_csv(pd.DataFrame({"a": [" @x", "-y", "z"]})).splitlines()[1:] == ["' @x", "'-y", "z"]
 
 
 def test_the_interval_of_a_rank_correlation():

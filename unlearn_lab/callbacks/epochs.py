@@ -10,7 +10,8 @@ from pytorch_lightning import Callback, Trainer
 
 from unlearn_lab import terminal
 from unlearn_lab.models.base import Checkpoint, save_trained
-from unlearn_lab.store import damaged, file_digest
+from unlearn_lab.store.entries import damaged
+from unlearn_lab.store.files import file_digest, follow_umask
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,7 @@ class SaveWeights(Callback):
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         path = self.folder / weights_file(module.current_epoch + 1)
         save_trained(module.model, path)
+        follow_umask(self.folder)
         last = trainer.should_stop or module.current_epoch + 1 == module.context.settings.epochs
         self.epochs.append({"digest": file_digest(path), "notes": module.take_notes(), "last": bool(last)})
 

@@ -11,7 +11,8 @@ from typing import Any
 import torch
 from pytorch_lightning import Callback, Trainer
 
-from unlearn_lab.store import damaged, file_digest
+from unlearn_lab.store.entries import damaged
+from unlearn_lab.store.files import file_digest
 
 # Ctrl-C, pre-emption, and submitit's notice of a time-out.
 _STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if hasattr(signal, name)]

@@ -48,6 +48,9 @@ def _store() -> ArgumentParser:
     parser.add_argument("action", choices=("list", "prune"))
     parser.add_argument("output_dir", nargs="?", type=_path, default=Path("outputs"))
     parser.add_argument("--yes", action="store_true", help="delete; without it, prune only shows what would go")
+    parser.add_argument(
+        "--unclaimed", action="store_true", help="also prune the stages whose jobs were moved away or deleted"
+    )
     return parser
 
 

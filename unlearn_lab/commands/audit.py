@@ -8,28 +8,33 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from unlearn_lab import sweep
 from unlearn_lab.callbacks.epochs import weights_file
-from unlearn_lab.compose import jobs_of, key_of, parse, quoted
-from unlearn_lab.config import AuditSettings, Job
+from unlearn_lab.config import Job
+from unlearn_lab.config.dotted import key_of
+from unlearn_lab.config.running import AuditSettings
 from unlearn_lab.errors import UserError, notify
-from unlearn_lab.inputs import no_download_bars
-from unlearn_lab.lab import Lab
+from unlearn_lab.job.inputs import Inputs, no_download_bars
+from unlearn_lab.job.prepare import prepare
+from unlearn_lab.job.setup import Setup
+from unlearn_lab.job.splits import Splits
+from unlearn_lab.job.stage import Stage
 from unlearn_lab.models import load
 from unlearn_lab.models.base import save_trained
 from unlearn_lab.models.rows import tensor_digest
 from unlearn_lab.phases.phase import Phase
-from unlearn_lab.pipeline import Plan, follow, run_job
-from unlearn_lab.recorder import Recorder
-from unlearn_lab.stages import Stage
-from unlearn_lab.store import Step, write_json
+from unlearn_lab.pipeline import Plan, run_job
+from unlearn_lab.store.entries import Step
+from unlearn_lab.store.files import write_json
+from unlearn_lab.sweep.arguments import parse, quoted
+from unlearn_lab.sweep.compose import jobs_of
+from unlearn_lab.sweep.run import attempt, conclude
 
 # Settings that trainers rewrite, and that have no bearing on what the model computes in eval mode.
 _INCIDENTAL = re.compile(r"^_|dropout|pdrop|token_id|use_cache|dtype|version|label|architectures|problem_type|init")
 _ALLOWED = ("llc", "data", "evaluation", "metrics", "logger", "trainer", "seed", "recompute", "report")
 
 
-@dataclass(eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Given(Stage):
     """A stage of one epoch, whose weights are a checkpoint's."""
 
@@ -38,9 +43,11 @@ class Given(Stage):
 
     @cached_property
     def step(self) -> Step:
+        inputs, location = self.setup.inputs, self.location
+
         def compute(folder: Path) -> None:
             with no_download_bars():
-                save_trained(_load(self.lab, self.location)[0], folder / weights_file(1))
+                save_trained(_load(inputs, location)[0], folder / weights_file(1))
             write_json(folder / "outcome.json", {"notes": [{}], "diverged": False})
 
         return Step("given", {"weights": self.digest}, compute)
@@ -48,11 +55,11 @@ class Given(Stage):
 
 def main(options: Namespace) -> int:
     command, job = uuid.uuid4().hex, _job(options)
-    lab = Lab(job, command)
-    if lab.inputs.base.new:
+    inputs = prepare(job, command).inputs
+    if inputs.base.new:
         raise UserError(f"--original {options.original} has no trained head. Give the fine-tuned classifier.")
     with no_download_bars():
-        digests = _compare(lab, [options.original, *options.unlearned, *options.retrained])
+        digests = _compare(inputs, [options.original, *options.unlearned, *options.retrained])
     if job.llc.when != "never" and "llc.step_size" not in map(key_of, options.overrides):
         notify(
             f"llc.step_size={job.llc.step_size:g} is not calibrated for this model. See each LLC's health, or run "
@@ -69,8 +76,8 @@ def main(options: Namespace) -> int:
             "method": name if names.count(name) == 1 else location,
         }
         one = job.model_copy(update={"audit": audit, "choices": choices})
-        outcomes.append(sweep.attempt(one, partial(run_job, one, command, "", partial(_measure, digests))))
-    return sweep.conclude(outcomes, job.report, options.out / "report")
+        outcomes.append(attempt(one, partial(run_job, one, command, "", partial(_plan, digests))))
+    return conclude(outcomes, job.report, options.out / "report")
 
 
 def _job(options: Namespace) -> Job:
@@ -94,32 +101,29 @@ def _job(options: Namespace) -> Job:
     return job
 
 
-def _measure(digests: dict[str, str], lab: Lab, record: Recorder) -> str:
-    job = lab.job
+def _plan(digests: dict[str, str], setup: Setup) -> Plan:
+    job, splits, start = setup.job, Splits(setup), setup.inputs.base.start(0)
     assert job.audit is not None
 
-    def given(phase: str, location: str, repeat: int | None = None) -> Stage:
-        start = lab.inputs.base.start(0)
-        return Given(lab, phase, Phase, job.finetune, start, repeat=repeat, location=location, digest=digests[location])
+    def given(phase: str, where: str, repeat: int | None = None) -> Stage:
+        return Given(splits, phase, Phase, job.finetune, start, repeat=repeat, location=where, digest=digests[where])
 
     retrained = [given("retrain", location, repeat) for repeat, location in enumerate(job.audit.retrained, start=1)]
-    return follow(
-        lab, record, Plan(None, given("finetune", job.model.name), retrained, given("unlearn", job.audit.unlearned))
-    )
+    return Plan(splits, None, given("finetune", job.model.name), retrained, given("unlearn", job.audit.unlearned))
 
 
-def _compare(lab: Lab, locations: list[str]) -> dict[str, str]:
+def _compare(inputs: Inputs, locations: list[str]) -> dict[str, str]:
     """Each checkpoint's digest, once it is seen to be another set of weights for the original's model and tokenizer."""
-    original = lab.inputs.base.template
+    original = inputs.base.template
     digests: dict[str, str] = {}
-    texts = lab.inputs.documents["forget"].text.tolist()[:200]
+    texts = inputs.documents["forget"].text.tolist()[:200]
     for location in locations:
-        model, tokenizer = _load(lab, location)
+        model, tokenizer = _load(inputs, location)
         if difference := _architecture_difference(original, model):
             raise UserError(f"{location} and {locations[0]} differ in architecture: {difference}.")
         if tokenizer is None:
             notify(f"{location} has no tokenizer, so it is taken to share that of {locations[0]}.")
-        elif _behaviour(tokenizer, texts) != _behaviour(lab.inputs.tokenizer, texts):
+        elif _behaviour(tokenizer, texts) != _behaviour(inputs.tokenizer, texts):
             raise UserError(
                 f"{location} and {locations[0]} differ in their tokenizers, so their losses do not compare."
             )
@@ -127,11 +131,12 @@ def _compare(lab: Lab, locations: list[str]) -> dict[str, str]:
         if twins := [other for other, theirs in digests.items() if theirs == digest]:
             raise UserError(f"{twins[0]} and {location} are the same checkpoint: all their weights are equal.")
         digests[location] = digest
+        del model  # before the next one is loaded
     return digests
 
 
-def _load(lab: Lab, location: str) -> tuple[Any, Any]:
-    return load.trained(location, lab.inputs.task.classifies)
+def _load(inputs: Inputs, location: str) -> tuple[Any, Any]:
+    return load.trained(location, inputs.task.classifies)
 
 
 def _behaviour(tokenizer: Any, texts: list[str]) -> tuple[Any, ...]:

@@ -7,50 +7,48 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from unlearn_lab import sheets, sweep, terminal
+from unlearn_lab import terminal
 from unlearn_lab.config import Job
 from unlearn_lab.errors import UserError
 from unlearn_lab.geometry.calibration import Trial, choose
 from unlearn_lab.geometry.estimate import Estimate
-from unlearn_lab.lab import Lab
-from unlearn_lab.measurements import Subject, measure_llc
+from unlearn_lab.job.bases import remember
+from unlearn_lab.job.prepare import prepare
+from unlearn_lab.job.splits import Splits
+from unlearn_lab.job.stage import checkpoint_of
+from unlearn_lab.measure.checkpoint import Subject, measure_llc
 from unlearn_lab.models.base import Checkpoint
-from unlearn_lab.pipeline import announce, plan
+from unlearn_lab.pipeline import Plan, announce, plan, train_unmeasured
 from unlearn_lab.report.calibration import plot_calibration
-from unlearn_lab.stages import checkpoint_of
-from unlearn_lab.store import write_text
+from unlearn_lab.results import spreadsheet
+from unlearn_lab.results.record import CALIBRATION_RECORD, FORMAT, JOB_LOCK
+from unlearn_lab.store.files import locked, write_json, write_text
+from unlearn_lab.sweep.check import check
 
 
 def main(parsed: Namespace, jobs: Sequence[Job]) -> int:
     if parsed.dry_run or parsed.shared_only or jobs[0].launcher.kind != "basic":
         raise UserError("calibrate runs here and now. It takes no launcher, --dry-run or --shared-only.")
     command = uuid.uuid4().hex
-    sweep.check(jobs, command)
+    check(jobs, command)
     return 1 if [job for job in jobs if not calibrate(job, command)] else 0
 
 
 def calibrate(job: Job, command: str) -> bool:
     """Whether some setting was healthy."""
-    lab, grid = Lab(job, command), job.calibration
-    stages = plan(lab)
-    source = stages.base if stages.base and grid.phase == "base" else stages.original
-    terminal.say(
-        f"\nCalibrating model={job.choices['model']} data={job.choices['data']} at its {grid.phase} checkpoint", "bold"
-    )
-    announce(lab, {label: step for label, step in stages.steps(lab).items() if label in ("pretrain", grid.phase)})
-    checkpoint = checkpoint_of(source)
-    cells = list(itertools.product(sorted(set(grid.localizations)), sorted(set(grid.step_sizes))))
-    trials = []
-    with terminal.progress("calibration", len(cells)) as advance:
-        for localization, step_size in cells:
-            trials.append(_trial(lab, checkpoint, step_size, localization))
-            advance(1)
-    best = choose(trials)
-
     folder = job.folder.with_name(f"calibration_{job.name}")
-    folder.mkdir(parents=True, exist_ok=True)
+    where = f"model={job.choices['model']} data={job.choices['data']} at its {job.calibration.phase} checkpoint"
+    terminal.say(f"\nCalibrating {where}", "bold")
+    with locked(folder / JOB_LOCK, "another command, which is running this calibration"):
+        setup = prepare(job, command)
+        remember(setup.inputs, setup.store.root)
+        record = {"format": FORMAT, "status": "unfinished", "settings": job.settings(), "store": setup.store.used}
+        write_json(folder / CALIBRATION_RECORD, record)  # `store prune` keeps what this lists
+        trials = _trials(plan(setup), job)
+        write_json(folder / CALIBRATION_RECORD, record | {"status": "finished"})
+    best = choose(trials)
     table = _table(trials, best)
-    write_text(folder / "calibration.csv", sheets.to_csv(table.drop(columns="trace")))
+    write_text(folder / "calibration.csv", spreadsheet.to_csv(table.drop(columns="trace")))
     plot_calibration(table, folder / "calibration.png")
     _print(trials)
     terminal.say(f"Traces and estimates: {folder / 'calibration.png'}")
@@ -62,13 +60,29 @@ def calibrate(job: Job, command: str) -> bool:
     return best is not None
 
 
-def _trial(lab: Lab, checkpoint: Checkpoint, step_size: float, localization: float) -> Trial:
+def _trials(planned: Plan, job: Job) -> list[Trial]:
+    grid = job.calibration
+    announce(planned, ("pretrain", grid.phase))
+    train_unmeasured(planned, with_original=grid.phase == "finetune" or planned.scoring is not None)
+    checkpoint = checkpoint_of(planned.base if planned.base and grid.phase == "base" else planned.original)
+    cells = list(itertools.product(sorted(set(grid.localizations)), sorted(set(grid.step_sizes))))
+    trials = []
+    with terminal.progress("calibration", len(cells)) as advance:
+        for localization, step_size in cells:
+            trials.append(_trial(planned.splits, checkpoint, step_size, localization))
+            advance(1)
+    return trials
+
+
+def _trial(splits: Splits, checkpoint: Checkpoint, step_size: float, localization: float) -> Trial:
     """Of the whole model alone: no block is sharper than the model that it is part of."""
-    settings = lab.job.llc.model_copy(update={"step_size": step_size, "localization": localization, "descent": True})
+    settings = splits.setup.job.llc.model_copy(
+        update={"step_size": step_size, "localization": localization, "descent": True}
+    )
     estimates: dict[str, Estimate] = {}
     for split in settings.splits:
         found, _ = measure_llc(
-            lab, Subject(checkpoint), split, f"step {step_size:g}, {split}", settings, by_block=False
+            splits, Subject(checkpoint), split, f"step {step_size:g}, {split}", settings, by_block=False
         )
         (estimates[split],) = found.values()
     return Trial(step_size, localization, estimates)

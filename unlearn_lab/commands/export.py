@@ -8,12 +8,13 @@ from transformers import AutoConfig, AutoTokenizer
 
 from unlearn_lab import terminal
 from unlearn_lab.errors import UserError
-from unlearn_lab.inputs import no_download_bars
-from unlearn_lab.lab import require_files
+from unlearn_lab.job.inputs import no_download_bars
+from unlearn_lab.job.setup import require_files
 from unlearn_lab.models import frozen, load
 from unlearn_lab.models.base import Base, Checkpoint
-from unlearn_lab.results import read_record
-from unlearn_lab.store import read_entry
+from unlearn_lab.results.record import read_record
+from unlearn_lab.store.entries import read_entry
+from unlearn_lab.store.files import follow_umask
 
 
 def main(options: Namespace) -> int:
@@ -36,6 +37,7 @@ def main(options: Namespace) -> int:
             model.config.label2id = {label: number for number, label in enumerate(classes)}
         tokenizer.save_pretrained(out)
         model.save_pretrained(out)
+    follow_umask(out)
     terminal.say(f"Exported {name.replace('/', ', epoch ')} to {out}")
     return 0
 

@@ -1,113 +1,86 @@
 """The `store` command: what the store holds, and pruning its checkpoints."""
 
-import shutil
+import os
 from argparse import Namespace
-from contextlib import ExitStack
-from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock, Timeout
 from rich.filesize import decimal
 
 from unlearn_lab import terminal
 from unlearn_lab.errors import UserError
-from unlearn_lab.results import ENDED, JOB_LOCK, read_record
-from unlearn_lab.store import prune_files
-
-
-@dataclass(frozen=True)
-class Item:
-    """An entry, or a stage that was stopped halfway."""
-
-    folder: Path
-    users: list[str]  # the status of each job that has read it
-
-    @property
-    def name(self) -> str:
-        return f"{self.folder.parent.name}/{self.folder.name}"
-
-    @property
-    def files(self) -> list[Path]:
-        return sorted(self.folder.iterdir())
-
-    @property
-    def checkpoints(self) -> list[Path]:
-        return sorted(self.folder.glob("epoch-*.safetensors"), key=lambda path: int(path.stem.partition("-")[2]))
+from unlearn_lab.results.record import CALIBRATION_RECORD, ENDED, JOB_LOCK, RECORD, read_record
+from unlearn_lab.store.files import is_locked
+from unlearn_lab.store.prune import UNCLAIMED, Item, Reader, Spare, delete, items_of, spare_files
+from unlearn_lab.store.uses import sweep_ids
 
 
 def main(options: Namespace) -> int:
-    root = options.output_dir / "store"
-    if not root.is_dir():
+    store = options.output_dir / "store"
+    if not store.is_dir():
         raise UserError(f"There is no store in {options.output_dir}. Give a run's output_dir.")
-    jobs = sorted(path.parent for path in options.output_dir.glob("runs/*/*/job.json"))
-    records = [read_record(job) for job in jobs]
-    for job, record in zip(jobs, records, strict=True) if options.action == "prune" else []:
-        with ExitStack() as held:
-            _lock(held, job / JOB_LOCK, f"The job {job.name} is running")
-        if record["status"] == "unfinished":
-            raise UserError(f"{job} is unfinished, and may need any checkpoint. Finish it, or delete that folder.")
-    items = [
-        Item(folder, [r["status"] for r in records if f"{folder.parent.name}/{folder.name}" in r.get("store", ())])
-        for folder in sorted(root.glob("*/*"))
-        if folder.is_dir()
-    ]
+    readers, sweeps = _survey(options.output_dir)
     if options.action == "list":
-        _list(items)
-    else:
-        _prune(items, all(record["status"] in ENDED for record in records), options.yes)
+        _list(items_of(store, list(readers.values())))
+        return 0
+    if running := [folder.name for folder in readers if is_locked(folder / JOB_LOCK)]:
+        raise UserError(f"The job {running[0]} is running. Prune when it has ended.")
+    spare = list(spare_files(store, list(readers.values()), sweeps))
+    kept = [] if options.unclaimed else [one for one in spare if one.why == UNCLAIMED]
+    _prune(store, [one for one in spare if options.unclaimed or one.why != UNCLAIMED], options.yes)
+    if kept:
+        size = _size([file for one in kept for file in one.files])
+        terminal.say(
+            f"{len(kept)} stages ({size}) stay, since the jobs that used them are not in {options.output_dir} and may "
+            "have been moved. If those jobs are gone for good, add --unclaimed."
+        )
+    if pending := [folder for folder, reader in readers.items() if not reader.ended]:
+        terminal.say(
+            f"Whatever a job that has not ended may need stays ({len(pending)} such jobs, the first in {pending[0]}). "
+            "Finish those jobs, or delete their folders, to free more."
+        )
     return 0
+
+
+def _survey(output_dir: Path) -> tuple[dict[Path, Reader], set[str]]:
+    """The jobs and calibrations anywhere below `output_dir`, by folder, and the ids of the sweeps there."""
+    readers, sweeps = {}, set()
+    for top in sorted(path for path in output_dir.iterdir() if path.name not in ("store", "wandb")):
+        for folder, _, files in os.walk(top):
+            sweeps.update(sweep_ids(files))
+            for name in {RECORD, CALIBRATION_RECORD}.intersection(files):
+                record = read_record(Path(folder), name)
+                readers[Path(folder)] = Reader(record.get("store", ()), record["settings"], record["status"] in ENDED)
+    return readers, sweeps
 
 
 def _list(items: list[Item]) -> None:
     """Stages one by one; measurements, which are many and small, by kind."""
-    lines = [
-        (item.name, str(len(item.checkpoints)), str(len(item.users)), item.files) for item in items if item.checkpoints
-    ]
+    lines = [(i.name, str(len(i.checkpoints)), str(len(i.readers)), i.files) for i in items if i.checkpoints]
     small = [item for item in items if not item.checkpoints]
-    for kind in dict.fromkeys(item.folder.parent for item in small):
-        alike = [item for item in small if item.folder.parent == kind]
-        lines.append((f"{kind.name} ({len(alike)})", "", "", [file for item in alike for file in item.files]))
+    for kind in dict.fromkeys(item.kind for item in small):
+        alike = [item for item in small if item.kind == kind]
+        lines.append((f"{kind} ({len(alike)})", "", "", [file for item in alike for file in item.files]))
     columns = {header: [str(line[i]) for line in lines] for i, header in enumerate(("entry", "checkpoints", "jobs"))}
     total = _size([file for item in items for file in item.files])
     terminal.table(columns | {"size": [_size(line[3]) for line in lines]}, [f"In all: {total}."])
 
 
-def _prune(items: list[Item], all_ended: bool, delete: bool) -> None:
-    """A stage's last checkpoint stays while any job has used it. Whatever a failed job may need stays whole."""
-    spare: dict[Path, tuple[str, list[Path]]] = {}
-    for item in items:
-        if not item.users and all_ended and (item.checkpoints or item.folder.suffix):
-            spare[item.folder] = "no job uses it", item.files
-        elif item.users and set(item.users) <= set(ENDED) and len(item.checkpoints) > 1:
-            spare[item.folder] = "earlier epochs, measured", item.checkpoints[:-1]
+def _prune(store: Path, spare: list[Spare], confirmed: bool) -> None:
+    for lock in store.glob("[!.]*/*.lock") if confirmed else ():
+        is_locked(lock)  # deletes the lock files that killed jobs and earlier releases left
     if not spare:
         terminal.say("There is nothing to prune.")
         return
-    total = _size([file for _, files in spare.values() for file in files])
+    total = _size([file for one in spare for file in one.files])
     columns = {
-        "entry": [f"{folder.parent.name}/{folder.name}" for folder in spare],
-        "what would go": [why for why, _ in spare.values()],
-        "size": [_size(files) for _, files in spare.values()],
+        "entry": [one.item.name for one in spare],
+        "what would go": [one.why for one in spare],
+        "size": [_size(one.files) for one in spare],
     }
-    terminal.table(columns, ["A new measurement of a pruned epoch needs its phase to be trained again."])
-    if not delete:
-        terminal.say(f"Nothing was deleted. Add --yes to free {total}.")
-        return
-    for folder, (_, files) in spare.items():
-        with ExitStack() as held:
-            _lock(held, folder.with_suffix(".lock"), f"A job is computing {folder}")
-            if set(files) == set(folder.iterdir()):
-                shutil.rmtree(folder.rename(folder.with_suffix(".replaced")))
-            else:
-                prune_files(folder, [file.name for file in files])
-    terminal.say(f"Freed {total}.")
-
-
-def _lock(held: ExitStack, path: Path, problem: str) -> None:
-    try:
-        held.enter_context(FileLock(path).acquire(timeout=0))
-    except Timeout:
-        raise UserError(f"{problem}. Prune when it has ended.") from None
+    terminal.table(columns, ["A new measurement skips a pruned epoch, unless its phase is trained again."])
+    for one in spare if confirmed else ():
+        delete(store, one)
+    terminal.say(f"Freed {total}." if confirmed else f"Nothing was deleted. Add --yes to free {total}.")
 
 
 def _size(files: list[Path]) -> str:

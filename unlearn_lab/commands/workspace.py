@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from unlearn_lab import terminal
 from unlearn_lab.errors import UserError, cause_of
-from unlearn_lab.mirror import logged_in
-from unlearn_lab.report.workspace import PANELS, build_workspace
+from unlearn_lab.tracking.run import logged_in
+from unlearn_lab.tracking.workspace import PANELS, build_workspace
 
 
 def main(options: Namespace) -> int:

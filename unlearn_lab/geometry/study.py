@@ -63,10 +63,13 @@ class Study:
             if points := self._points("retain", phase):
                 yield from self._fingerprints(points, self._points("retain", "finetune")[-1])
 
+    def ends(self, split: str) -> list[Point]:
+        """The last point of each phase."""
+        return list({point.phase: point for point in self.curves[split]}.values())
+
     def _changes(self, split: str) -> Iterator[Signature]:
         """Of the whole model over each phase. Both ends have the same batches and noise, so units are paired."""
-        ends = {point.phase: point for point in self.curves[split]}.values()
-        for before, after in itertools.pairwise(ends):
+        for before, after in itertools.pairwise(self.ends(split)):
             *_, whole = after.estimates
             old, new = before.estimates[whole], after.estimates[whole]
             total, descent = new.units - old.units, new.descent_units - old.descent_units

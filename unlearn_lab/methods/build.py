@@ -2,12 +2,13 @@
 
 import inspect
 from collections.abc import Mapping
+from functools import cache
 from typing import Any, get_type_hints
 
 from hydra.utils import get_object
 from pydantic import ConfigDict, ValidationError, create_model
 
-from unlearn_lab.config import explain
+from unlearn_lab.config.base import explain
 from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.methods.method import Method
 
@@ -26,14 +27,20 @@ def build_method(settings: Mapping[str, Any]) -> tuple[type[Method], dict[str, A
     kind = imported("method._target_", target)
     if not (isinstance(kind, type) and issubclass(kind, Method)):
         raise UserError(f"method._target_={target} must be a subclass of unlearn_lab.methods.method.Method.")
-    hints = get_type_hints(kind.__init__, include_extras=True)
-    fields: dict[str, Any] = {
-        name: (hints.get(name, Any), ... if argument.default is argument.empty else argument.default)
-        for name, argument in inspect.signature(kind).parameters.items()
-        if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
-    }
-    schema = create_model(kind.__name__, __config__=ConfigDict(extra="forbid"), **fields)
     try:
-        return kind, schema(**{name: value for name, value in settings.items() if name != "_target_"}).model_dump()
+        return kind, _schema(kind.__init__)(
+            **{name: settings[name] for name in settings if name != "_target_"}
+        ).model_dump()
     except ValidationError as error:
         raise explain(error, ("method",)) from None
+
+
+@cache
+def _schema(constructor: Any) -> Any:
+    hints = get_type_hints(constructor, include_extras=True)
+    fields: dict[str, Any] = {
+        name: (hints.get(name, Any), ... if argument.default is argument.empty else argument.default)
+        for name, argument in list(inspect.signature(constructor).parameters.items())[1:]
+        if argument.kind not in (argument.VAR_POSITIONAL, argument.VAR_KEYWORD)
+    }
+    return create_model("Arguments", __config__=ConfigDict(extra="forbid"), **fields)

@@ -2,6 +2,7 @@
 
 import copy
 import hashlib
+from collections import OrderedDict
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -30,16 +31,22 @@ class Checkpoint:
 
 @dataclass(frozen=True, eq=False)
 class Base:
-    """`new` names the matrices that have no published values: a classifier's head, or all of an untrained model."""
+    """`new` names the matrices that have no published values: a classifier's head, or all of an untrained model.
+
+    `known_as` is the digest that this base had under another version of transformers, if a store remembers one.
+    """
 
     template: Any
     new: frozenset[str]
+    known_as: str | None = None
 
     @cached_property
     def digest(self) -> str:
-        """Of the architecture and the published weights, and not of where they were read from."""
-        config = {k: v for k, v in self.template.config.to_dict().items() if k[0] != "_" and "version" not in k}
-        return _joined(type(self.template).__name__, repr(sorted(config.items())), self.weights_digest)
+        """A hash of the architecture and the published weights, and not of where they were read from."""
+        return self.known_as or self.digest_with(architecture_of(self.template.config))
+
+    def digest_with(self, architecture: dict[str, Any]) -> str:
+        return _joined(type(self.template).__name__, repr(sorted(architecture.items())), self.weights_digest)
 
     @cached_property
     def weights_digest(self) -> str:
@@ -51,7 +58,9 @@ class Base:
     @torch.no_grad()
     def load(self, checkpoint: Checkpoint, device: torch.device | str = "cpu") -> nn.Module:
         """A model of its own, in eval mode."""
-        model = copy.deepcopy(self.template)
+        # Every module has a dozen empty tables of hooks, and copying those one by one is slow.
+        empty = (v for part in self.template.modules() for v in vars(part).values() if type(v) is OrderedDict and not v)
+        model = copy.deepcopy(self.template, {id(table): OrderedDict() for table in empty})
         unset = dict(model.named_parameters())
         for path in reversed(checkpoint.files):
             with safe_open(path, "pt") as file:
@@ -62,6 +71,11 @@ class Base:
             source = torch.Generator().manual_seed(seeds.derive(checkpoint.seed, "weights", name))
             unset[name].normal_(std=spread, generator=source)
         return model.to(device).eval()
+
+
+def architecture_of(config: Any) -> dict[str, Any]:
+    """A model's config, without where it was read from and which version of transformers wrote it."""
+    return {key: value for key, value in config.to_dict().items() if key[0] != "_" and "version" not in key}
 
 
 def save_trained(model: nn.Module, path: Path) -> None:

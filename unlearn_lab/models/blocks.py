@@ -11,12 +11,14 @@ from unlearn_lab.errors import UserError
 
 def stack_name(model: nn.Module) -> str | None:
     """The name of the list of blocks: of the lists of like modules, the one with the most parameters."""
-    sizes = {
-        name: sum(p.numel() for p in module.parameters())
+    lists = {
+        name: module
         for name, module in model.named_modules()
         if isinstance(module, nn.ModuleList) and len({type(block) for block in module}) == 1
     }
-    return max(sizes, key=sizes.__getitem__, default=None)
+    if len(lists) < 2:
+        return next(iter(lists), None)
+    return max(lists, key=lambda name: sum(p.numel() for p in lists[name].parameters()))
 
 
 def blocks(model: nn.Module) -> list[nn.Module]:

@@ -1,8 +1,9 @@
 """What every training phase and unlearning method shares."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -60,6 +61,10 @@ class Phase(LightningModule):
         self.context, self.task, self.model = context, context.task, context.load_start()
         self._resumed: dict[str, Any] = {"epoch": 0, "batch": 0, "updates": 0}
         self._noted: dict[str, tuple[float, int]] = {}
+
+    def input_files(self) -> Iterable[str | PathLike[str]]:
+        """The files or folders that training reads. Their content is in the stage's key, so an edit trains it again."""
+        return ()
 
     def progress(self, epoch: int, batch: int) -> dict[str, Any]:
         """All that `resume` needs to go on with this batch. A subclass adds its own state in `on_save_checkpoint`."""

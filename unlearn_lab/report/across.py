@@ -9,8 +9,8 @@ from scipy import stats
 
 from unlearn_lab.report.cells import Cell, Stat, telling
 from unlearn_lab.report.drawing import PHASE_NAMES
-from unlearn_lab.report.sheet import Table
-from unlearn_lab.results import StoredJob
+from unlearn_lab.report.table_formats import Table
+from unlearn_lab.results.load import StoredJob
 
 DETECTORS = {"Algorithm 1": "largest_jump", "LLC band": "llc_edit_target", "weight band": "weight_edit_target"}
 FEWEST_JOBS = 5

@@ -9,10 +9,11 @@ from typing import Any
 import pandas as pd
 from scipy import stats
 
-from unlearn_lab.results import ENDED, StoredJob, flat_settings
-from unlearn_lab.store import digest
+from unlearn_lab.results.load import StoredJob
+from unlearn_lab.results.record import ENDED, flat_settings
+from unlearn_lab.results.table import PHASES, at_phase_end
+from unlearn_lab.store.files import digest
 
-PHASES = ("base", "finetune", "unlearn", "relearn")
 # A setting is freed by its own name or by its group's. These are tuned with the method, and so differ between methods.
 OF_THE_METHOD = ("method", "unlearn", "relearn", "recovery", "metrics", "audit", "model.rmu_layer", "status")
 DOUBTS = ("diverged", "descending", "nonlocal", "undefined", "not_reached", "selected_on_test")  # worst first
@@ -63,10 +64,7 @@ class Cell:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        rows = pd.concat([job.rows.assign(job=job.name) for job in self.jobs], ignore_index=True)
-        # A recovery test's control, from a retrained model, ends apart from the test itself.
-        ends = rows.groupby(["job", "phase", rows.repeat.isna() | rows.against.notna()]).epoch.transform("max")
-        return rows.assign(last=rows.epoch == ends)
+        return pd.concat([job.rows.assign(job=job.name, last=at_phase_end) for job in self.jobs], ignore_index=True)
 
     @cached_property
     def _by_metric(self) -> dict[str, pd.DataFrame]:
@@ -150,7 +148,7 @@ def _order(value: Any) -> tuple[float, str]:
 
 def _settings(job: StoredJob) -> dict[str, Any]:
     """With what the same settings can hide: the content of the inputs, the device, and n_beta where it is derived."""
-    settings, provenance = flat_settings(job.record), job.record["provenance"]
+    settings, provenance = flat_settings(job.record, additions=False), job.record["provenance"]
     lost = job.rows.phase[(job.rows.metric == "loss") & (job.rows.health == "diverged")]
     del settings["seed"]
     if not any(override.startswith("llc.seed=") for override in job.record["overrides"]):  # it follows the job's

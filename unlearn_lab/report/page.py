@@ -4,7 +4,9 @@ import base64
 import io
 import itertools
 import json
+import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,19 +16,22 @@ import matplotlib
 import pandas as pd
 from PIL import Image
 
-from unlearn_lab import sheets, terminal
+from unlearn_lab import terminal
 from unlearn_lab.errors import UserError, writing
 from unlearn_lab.report import across, curves, layers, retraining, tables
 from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, names, only, titles
 from unlearn_lab.report.drawing import STYLE, Palette, Plot
-from unlearn_lab.report.sheet import Table
+from unlearn_lab.report.table_formats import Table
 from unlearn_lab.report.verdicts import verdict_of
-from unlearn_lab.results import ENDED, StoredJob, job_folders, stored_jobs
-from unlearn_lab.store import locked, write_text
+from unlearn_lab.results import spreadsheet
+from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
+from unlearn_lab.results.record import ENDED
+from unlearn_lab.store.files import locked, write_text
 
 Draw = Callable[[Sequence[Cell], Palette], Iterable[Plot]]
 _MARK = '<meta name="generator" content="unlearn_lab">'
 _SAMPLE_ROWS, _SAMPLE_SETS = 5, 12
+_FILES = {"figures": ("png", "pdf"), "tables": ("csv", "tex")}
 
 
 @dataclass
@@ -42,15 +47,14 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     jobs, out = stored_jobs(job_folders(folder)), out or folder / "report"
     cells = cells_of(jobs)
     palette, sections = Palette(cells), [*_sections(cells), Section("Jobs", tables=list(_job_tables(jobs, cells)))]
-    with _claim(out), matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
+    with _staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
         shown = []
         for number, section in enumerate(sections, start=1):
             plots = (plot for draw, some in section.drawings for plot in draw(some, palette))
-            figures = [_save_plot(plot, out / "figures" / f"{number:02d}_{plot.name}") for plot in plots]
-            saved = [_save_table(table, out / "tables" / f"{number:02d}_{table.name}") for table in section.tables]
-            shown += [{"title": section.title, "note": section.note, "figures": figures, "tables": saved}] * bool(
-                figures or saved
-            )
+            figures = [_save_plot(plot, draft / "figures" / f"{number:02d}_{plot.name}") for plot in plots]
+            saved = [_save_table(table, draft / "tables" / f"{number:02d}_{table.name}") for table in section.tables]
+            if figures or saved:
+                shown.append({"title": section.title, "note": section.note, "figures": figures, "tables": saved})
             advance(1)
         labels = names(cells)
         methods = {
@@ -70,7 +74,7 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
             methods=methods,
             sections=shown,
         )
-        write_text(out / "index.html", page)
+        write_text(draft / "index.html", page)
     return out / "index.html"
 
 
@@ -164,19 +168,29 @@ def _facts(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> list[str]:
     return list(dict.fromkeys(facts))
 
 
-def _claim(out: Path) -> Any:
-    """The folder's lock, once the files of an earlier report are gone. No other file is touched."""
-    page = out / "index.html"
-    with writing(f"the report to {out}", "Give another folder with --out."):
-        if page.exists() and _MARK not in page.read_text(encoding="utf-8", errors="replace")[:1000]:
-            raise UserError(f"{page} is not a report, and would be overwritten. Give another folder with --out.")
-        lock = locked(out / ".lock", "another command, which is writing this report")
-        for kind, suffixes in (("figures", ("png", "pdf")), ("tables", ("csv", "tex"))):
-            (out / kind).mkdir(exist_ok=True)
-            for path in (path for suffix in suffixes for path in (out / kind).glob(f"[0-9][0-9]*_*.{suffix}")):
-                if page.exists():
-                    path.unlink()
-        return lock
+@contextmanager
+def _staged(out: Path) -> Iterator[Path]:
+    """A folder to write the report in. Its files replace those of an earlier report in `out` only if all went well.
+
+    No other file in `out` is touched.
+    """
+    page, draft = out / "index.html", out / ".draft"
+    with ExitStack() as held:
+        with writing(f"the report to {out}", "Give another folder with --out."):
+            if page.exists() and _MARK not in page.read_text(encoding="utf-8", errors="replace")[:1000]:
+                raise UserError(f"{page} is not a report, and would be overwritten. Give another folder with --out.")
+            held.enter_context(locked(out / ".lock", "another command, which is writing this report"))
+            shutil.rmtree(draft, ignore_errors=True)
+            held.callback(shutil.rmtree, draft, ignore_errors=True)
+            for folder in (parent / kind for parent in (out, draft) for kind in _FILES):
+                folder.mkdir(parents=True, exist_ok=True)
+        yield draft
+        patterns = [f"{kind}/[0-9][0-9]*_*.{suffix}" for kind, suffixes in _FILES.items() for suffix in suffixes]
+        earlier = {path for pattern in patterns for path in out.glob(pattern) if page.exists()}
+        for path in [*draft.glob("*/*"), draft / page.name]:
+            earlier.discard(path.replace(out / path.relative_to(draft)))
+        for path in earlier:
+            path.unlink()
 
 
 def _png(plot: Plot, dpi: int) -> bytes:
@@ -193,7 +207,7 @@ def _save_plot(plot: Plot, stem: Path) -> dict[str, Any]:
 
 
 def _save_table(table: Table, stem: Path) -> dict[str, Any]:
-    write_text(stem.with_suffix(".csv"), sheets.to_csv(table.frame()))
+    write_text(stem.with_suffix(".csv"), spreadsheet.to_csv(table.frame()))
     write_text(stem.with_suffix(".tex"), table.latex())
     shown = {"title": table.title, "caption": table.caption, "columns": table.columns, "rows": table.texts}
     return shown | {"file": f"tables/{stem.name}"}

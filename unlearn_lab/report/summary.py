@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import pandas as pd
 
 from unlearn_lab.report.cells import telling
-from unlearn_lab.report.sheet import shown
-from unlearn_lab.results import AXES
+from unlearn_lab.report.table_formats import shown
+from unlearn_lab.results.table import AXES, at_phase_end
 
 _PHASES = ("finetune", "unlearn", "relearn")
 _HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "selected_on_test": "t"}
@@ -15,12 +15,13 @@ _HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "selected_on_test": "t"}
 
 def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
     """The table's columns, a job to a row, and the notes under it."""
-    jobs = [rows for _, rows in results.groupby("job", sort=False)]
+    jobs = [rows.assign(last=at_phase_end) for _, rows in results.groupby("job", sort=False)]
     columns = {
         name: [shown(rows[name].dropna().iloc[0]) if rows[name].notna().any() else "-" for rows in jobs]
         for name in _telling(results)
     }
-    cells = [_cells(rows, bool((results.phase == "relearn").any())) for rows in jobs]
+    relearned = bool((results.phase == "relearn").any())
+    cells = [_cells(rows, relearned) for rows in jobs]
     for header in dict.fromkeys(header for row in cells for header in row):
         columns[header] = [row.get(header, "-") for row in cells]
     if (results.status != "finished").any():
@@ -75,8 +76,7 @@ def _last(
     rows: pd.DataFrame, metric: str, phase: str, split: str | None = None, layer: str | None = None
 ) -> pd.DataFrame:
     """The metric's rows at the end of the phase: one, or one for each retraining. None if the phase diverged first."""
-    rows = rows[rows.phase == phase]
-    rows = rows[(rows.epoch == rows.epoch.max()) & (rows.metric == metric)]
+    rows = rows[(rows.metric == metric) & (rows.phase == phase) & rows["last"]]
     for column, wanted in (("split", split), ("layer", layer)):
         rows = rows if wanted is None else rows[rows[column] == wanted]
     return rows

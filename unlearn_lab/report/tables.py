@@ -6,10 +6,11 @@ from typing import Any
 
 import pandas as pd
 
-from unlearn_lab.report.cells import PHASES, Cell, Stat, telling
+from unlearn_lab.report.cells import Cell, Stat, telling
 from unlearn_lab.report.curves import SPLITS
-from unlearn_lab.report.sheet import Table
 from unlearn_lab.report.summary import verdict
+from unlearn_lab.report.table_formats import Table
+from unlearn_lab.results.table import PHASES
 
 Line = dict[str, Any]
 _MODELS = {"original": "finetune", "unlearned": "unlearn", "retrained": "retrain"}

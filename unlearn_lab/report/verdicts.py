@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from unlearn_lab.report.cells import Cell, Stat
 from unlearn_lab.report.drawing import PHASE_NAMES
-from unlearn_lab.report.sheet import number
+from unlearn_lab.report.table_formats import number
 from unlearn_lab.report.tables import closeness
 
 Finding = tuple[str | None, str]  # a few words for the headline, and the sentence behind them

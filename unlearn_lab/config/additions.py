@@ -1,0 +1,20 @@
+"""The settings that were added after the first release, so that adding one changes no key and no folder's name."""
+
+from collections.abc import Mapping
+from typing import Any
+
+# Each added setting, with the default at which the folders and keys of earlier releases stand. A method's argument is
+# listed under its class, as in "unlearn_lab.methods.npo.NPO.gamma".
+ADDED: dict[str, Any] = {}
+
+
+def without_additions(settings: Mapping[str, Any], group: str = "") -> dict[str, Any]:
+    """The settings of `group` (by default a whole job's), less the added ones that are at their defaults."""
+    group, kept = settings.get("_target_", group), {}
+    for key, value in settings.items():
+        name = f"{group}.{key}" if group else key
+        if name not in ADDED or ADDED[name] != value:
+            inner = without_additions(value, name) if isinstance(value, dict) else value
+            if inner or not value:  # a group that holds nothing but added settings is itself an addition
+                kept[key] = inner
+    return kept

@@ -1,0 +1,80 @@
+"""The settings under `data`. A source is a file, a folder or an id on the Hugging Face Hub."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+
+from unlearn_lab.config.base import Names, Settings, Share, Tokens
+
+Role = Literal["train", "validation", "retain", "forget", "test", "forget_test", "holdout"]
+
+
+class DataSettings(Settings):
+    generator: Literal["stories", "reviews"] | None = None
+    """The built-in generator that makes the rows, for the demos."""
+    labelled: bool = False
+    """Whether each row has a class label."""
+    answers: bool = False
+    """Whether each row is a question with an answer."""
+    source: str | None = None
+    """Where `data=tofu` finds all of its subsets."""
+    forget_split: str | None = None
+    """Which of TOFU's forget sets `data=tofu` uses."""
+    train: str | None = None
+    """The source of the labelled training rows."""
+    validation: str | None = None
+    """The source of the rows on which influence is measured."""
+    retain: str | None = None
+    """The source of the rows that the model should keep."""
+    forget: str | None = None
+    """The source of the rows that the model should forget."""
+    test: str | None = None
+    """The source of held-out rows that are like the retain rows."""
+    forget_test: str | None = None
+    """The source of held-out rows that are like the forget rows."""
+    holdout: str | None = None
+    """The source of the unseen rows from which membership inference tries to tell the forget rows."""
+    splits: dict[Role, str]
+    """The split to read from each source that is a data set with several splits."""
+    subset: str | None
+    """The subset (the Hub's "config") to read from every source."""
+    subsets: dict[Role, str] = Field(default_factory=dict)
+    """The subset to read from a single source, in place of `subset`."""
+    text_column: str | None
+    """The column that holds the text. By default it is found among the usual names."""
+    label_column: Names = ()
+    """The column that holds the label, or several names of which the first present is used."""
+    classes: Names | None = None
+    """The labels in the order of the model's classes. By default they are sorted."""
+    max_documents: PositiveInt | dict[Role, PositiveInt] | None
+    """The most rows to take from every source, or from each named one, as a seeded random sample."""
+    max_length: Tokens
+    """The most tokens in a row."""
+    min_length: Tokens
+    """The fewest tokens in the last chunk of packed text. A shorter chunk is dropped."""
+    extra_rows: NonNegativeInt
+    """The most rows to set aside for methods that need rows which the original never saw, such as KGA."""
+    held_out_rows: NonNegativeInt
+    """The most rows to hold out for each test or validation split that has no source."""
+    pretrain_share: Share
+    """The share of the retain rows on which a base is pretrained on the spot."""
+    seed: NonNegativeInt
+    """The seed of the generators, the samples and the reserved rows. All seeds of a job see the same data."""
+
+    def limit(self, role: str) -> int | None:
+        """The most documents to take from this role's source."""
+        limits: Any = self.max_documents
+        return limits.get(role) if isinstance(limits, dict) else limits
+
+    @model_validator(mode="after")
+    def _limits_have_sources(self) -> Self:
+        for role in self.max_documents if isinstance(self.max_documents, dict) and not self.generator else ():
+            if getattr(self, role) is None:
+                raise ValueError(f"max_documents limits {role}, and data.{role} is not set")
+        return self
+
+    @model_validator(mode="after")
+    def _lengths_agree(self) -> Self:
+        if self.min_length > self.max_length:
+            raise ValueError(f"min_length={self.min_length} is above max_length={self.max_length}")
+        return self

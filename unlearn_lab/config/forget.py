@@ -1,0 +1,60 @@
+"""The settings under `forget` and `influence`, which choose the forget set."""
+
+from typing import Any, Literal, Self
+
+from pydantic import PositiveInt, model_validator
+
+from unlearn_lab.config.base import Names, Settings, Share
+from unlearn_lab.influence.settings import Solver
+
+
+class ForgetSettings(Settings):
+    kind: Literal["corpus", "random", "influential", "high_loss", "class_matched", "ids"]
+    """How the forget set is chosen. With `corpus` the data brings its own."""
+    fraction: Share | None = None
+    """The forget set's size, as a share of the training rows."""
+    count: PositiveInt | None = None
+    """The forget set's size in rows, in place of `fraction`."""
+    tail: Literal["highest", "lowest", "absolute"] = "highest"
+    """Which end of the ranking by influence or loss is forgotten."""
+    file: str | None = None
+    """The file that lists the row numbers to forget, for `forget=ids`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _count_replaces_fraction(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        return raw if raw.get("count") is None else raw | {"fraction": None}
+
+    @property
+    def by_influence(self) -> bool:
+        return self.kind in ("influential", "class_matched")
+
+
+class InfluenceSettings(Settings):
+    target: Literal["validation", "test"]
+    """The split on whose loss each training row's influence is measured."""
+    parameters: Names | None
+    """Names or patterns of the parameters that count. By default all that train count."""
+    solver: str
+    """How the curvature is inverted: `cg` (conjugate gradients), `lissa`, or `identity` for not at all."""
+    damping: float
+    """The number added to the curvature's diagonal."""
+    tolerance: float
+    """The relative residual at which `cg` stops."""
+    iterations: int
+    """The most iterations that `cg` takes."""
+    scale: float | None
+    """The divisor of the curvature in `lissa`. By default a stable one is estimated."""
+    depth: int | str | None
+    """The number of steps of `lissa`, or `rows` for one step a training row. By default it follows from the scale."""
+    batch_size: int
+    """The rows in each step of `lissa`."""
+
+    def typed(self, seed: int) -> Solver:
+        rest = self.model_dump(exclude={"target", "parameters"})
+        return Solver(name=rest.pop("solver"), seed=seed, **rest)
+
+    @model_validator(mode="after")
+    def _solver_accepts(self) -> Self:
+        self.typed(0)
+        return self

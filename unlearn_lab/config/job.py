@@ -1,0 +1,168 @@
+"""All settings of one job, the checks that they fit together, and the name of the job's folder."""
+
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import Field, NonNegativeInt, model_validator
+
+from unlearn_lab.config.additions import without_additions
+from unlearn_lab.config.base import Settings
+from unlearn_lab.config.data import DataSettings
+from unlearn_lab.config.evaluation import EvaluationSettings, RecoverySettings
+from unlearn_lab.config.forget import ForgetSettings, InfluenceSettings
+from unlearn_lab.config.llc import CalibrationSettings, LLCSettings
+from unlearn_lab.config.model import ModelSettings
+from unlearn_lab.config.running import AuditSettings, LauncherSettings, LoggerSettings
+from unlearn_lab.config.training import PhaseSettings, RetrainSettings, TrainerSettings
+
+Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn"]
+BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger", "report")  # these say where results go, not what they are
+
+
+class Job(Settings):
+    """One cell of a sweep."""
+
+    choices: dict[str, str | None]
+    """The option that was taken in each config group."""
+    overrides: tuple[str, ...]
+    """The job's overrides, as they were typed."""
+    launcher: LauncherSettings = Field(exclude=True)
+    """How the job is launched."""
+    seed: NonNegativeInt
+    """The seed of new weights, data order, dropout, random forget sets and the sampler."""
+    output_dir: Path
+    """The folder that holds the store, the results and the W&B runs."""
+    sweep: Annotated[str, Field(pattern=r"^\w[\w.,=+-]*$")]
+    """The name of the job's parent folder under runs/, and of its W&B group."""
+    recompute: Literal[Training, "features", "influence", "evaluation", "llc"] | None
+    """A kind of step to compute again, although the store has it."""
+    model: ModelSettings
+    """The model that the job starts from."""
+    data: DataSettings
+    """The rows that the job trains on and measures."""
+    forget: ForgetSettings
+    """How the forget set is chosen."""
+    influence: InfluenceSettings
+    """How influence is computed, for a forget set that is chosen by it."""
+    method: dict[str, Any]
+    """The unlearning method: `_target_` names its class, and the other keys are that class's arguments."""
+    pretrain: PhaseSettings
+    """The training of a base that is pretrained on the spot."""
+    finetune: PhaseSettings
+    """The training of the original, of the retrained models and of a method's helper models."""
+    unlearn: PhaseSettings
+    """The training that unlearns."""
+    relearn: PhaseSettings
+    """The training that tries to bring the forget rows back."""
+    retrain: RetrainSettings
+    """How many retrained models there are."""
+    recovery: RecoverySettings
+    """Further tests of whether forgetting lasts."""
+    evaluation: EvaluationSettings
+    """How many rows the measurements use."""
+    metrics: dict[str, str | None]
+    """The metrics, each as the dotted name of a function, or null to switch it off."""
+    llc: LLCSettings
+    """How the Local Learning Coefficients are estimated."""
+    calibration: CalibrationSettings
+    """What the `calibrate` command tries."""
+    trainer: TrainerSettings
+    """The device and the precision of training."""
+    logger: LoggerSettings | None
+    """Where the W&B run goes, or null for no run."""
+    report: bool
+    """Whether the command ends by writing the report."""
+    audit: AuditSettings | None = None
+    """The checkpoints that the `audit` command was given."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_pretrained(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        """`auto`: the generated stories get a base of their own, unless the user has named another model."""
+        model = raw["model"]
+        if model.get("pretrained") != "auto":
+            return raw
+        own_base = raw["data"].get("generator") == "stories" and model["name"] == (model.get("shape") or {}).get("of")
+        return raw | {"model": model | {"pretrained": not own_base}}
+
+    @model_validator(mode="after")
+    def _parts_fit(self) -> Self:
+        model, data, forget = self.model, self.data, self.forget
+        named_model, named_data = f"model={self.choices['model']}", f"data={self.choices['data']}"
+        classifier, source = model.kind == "classifier", "train" if data.labelled else "retain"
+        typed = {override.partition("=")[0] for override in self.overrides if not override.endswith("=null")}
+        faults = {
+            f"{phase}.epochs must be at least 1. Only relearn can be skipped.": getattr(self, phase).epochs == 0
+            for phase in ("pretrain", "finetune", "unlearn")
+        } | {
+            f"{named_model} is a classifier, and {named_data} has no labels. Use data=labelled, or a language model.": (
+                classifier and not data.labelled
+            ),
+            "A classifier starts from a published encoder. Leave model.pretrained true, and set model.name.": (
+                classifier and not model.pretrained
+            ),
+            f"model.frozen is for classifiers, and {named_model} is a language model.": model.frozen and not classifier,
+            f"data.{source} is not set. Add data.{source}=FILE, FOLDER or HUB_ID.": (
+                not data.generator and getattr(data, source) is None
+            ),
+            f"{named_data} has no forget corpus. Select rows with forget=random, influential or ids.": (
+                self.corpus and data.labelled and data.forget is None
+            ),
+            "recovery.tests train for relearn.epochs, which is 0.": bool(self.recovery.tests)
+            and not self.relearn.epochs,
+            f"trainer.device={self.trainer.device}, but SLURM is asked for no GPU. Set hydra.launcher.gpus_per_node.": (
+                self.launcher.kind == "slurm" and self.trainer.device.startswith("cuda") and not self.launcher.gpus
+            ),
+            "data.forget is not set. Add data.forget=FILE, FOLDER or HUB_ID, or select rows with forget=random.": (
+                self.corpus and not data.generator and data.forget is None
+            ),
+            f"forget=class_matched needs labels, and {named_data} has none. Use forget=random.": (
+                forget.kind == "class_matched" and not data.labelled
+            ),
+            "forget=ids needs forget.file=FILE, a file of row numbers.": forget.kind == "ids" and not forget.file,
+            "Set one of forget.fraction and forget.count.": (
+                {"forget.fraction", "forget.count"} <= typed
+                or (forget.kind not in ("corpus", "ids") and not (forget.fraction or forget.count))
+            ),
+        }
+        for message, found in faults.items():
+            if found:
+                raise ValueError(message)
+        return self
+
+    @property
+    def corpus(self) -> bool:
+        """Whether the data brings its own forget part, rather than having one selected."""
+        return self.forget.kind == "corpus"
+
+    @property
+    def selects_on_test(self) -> bool:
+        return self.forget.by_influence and self.influence.target == "test"
+
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude={"choices", "overrides"})
+
+    @property
+    def identity(self) -> dict[str, Any]:
+        """The first five columns of the job's results."""
+        return {**{axis: self.choices[axis] for axis in ("model", "data", "forget", "method")}, "seed": self.seed}
+
+    @property
+    def name(self) -> str:
+        """The name of the job's folder. The same settings give the same name, in this release and in later ones."""
+        settings = without_additions(self.model_dump(mode="json", exclude={"choices", "overrides", *BOOKKEEPING}))
+        *axes, seed = self.identity.values()
+        return slug("_".join([*axes, f"seed{seed}"]), settings)
+
+    @property
+    def folder(self) -> Path:
+        return self.output_dir / "runs" / self.sweep / self.name
+
+
+def slug(readable: str, whole: Any) -> str:
+    """A folder name: the start of `readable`, made safe, and a short hash of `whole`."""
+    digest = hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
+    return re.sub(r"[^A-Za-z0-9_.]+", "-", readable)[:80].strip("-._") + f"_{digest[:8]}"

@@ -1,0 +1,64 @@
+"""The settings under `llc` and `calibration`, for the Local Learning Coefficient (LLC) and its sampler."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from unlearn_lab.config.base import NonNegative, Positive, Settings, Tokens, listed
+from unlearn_lab.geometry.sampler import Sampler
+
+
+class LLCSettings(Settings):
+    when: Literal["epochs", "ends", "never"]
+    """Whether the LLCs are estimated after every epoch, at the ends of phases, or never."""
+    splits: Annotated[tuple[Literal["forget", "retain"], ...], BeforeValidator(listed), Field(min_length=1)]
+    """The splits on whose loss the LLCs are estimated."""
+    engine: Literal["fast", "devinterp"]
+    """Whether the chains run in our sampler or in devinterp's."""
+    max_length: Tokens | None
+    """The most tokens of a packed row that the chains read, or null for all."""
+    skip_last_block: bool
+    """Whether the summaries across layers leave out the last block, as the geometry paper does."""
+    n_beta: Positive | Literal["by_size"]
+    """The inverse temperature times the number of rows. `by_size` is n / ln n for a split of n rows."""
+    step_size: float
+    """The step size of the chains. The `calibrate` command finds one."""
+    localization: float
+    """The strength with which a chain is pulled back to the checkpoint."""
+    chains: int
+    """The number of chains for each layer."""
+    draws: int
+    """The number of steps of a chain that enter the estimate."""
+    burn_in: int
+    """The number of steps that a chain takes before its first draw."""
+    batch_size: int
+    """The rows in each step of a chain."""
+    seed: int
+    """The seed of the chains' batches and noise."""
+    descent: bool
+    """Whether a chain without noise runs too, to show how much of the estimate is plain descent."""
+    antithetic: bool
+    """Whether the chains run in pairs with opposite noise, which lowers the standard error."""
+    preconditioner: str
+    """`none`, or `rmsprop` to scale each parameter's step by its recent gradients."""
+    memory_gb: float
+    """The memory that the chains' weights and activations may take. It changes no result."""
+    precision: str
+    """`32`, or `bf16` to compute in bfloat16 over float32 weights."""
+
+    def sampler(self, n_beta: float) -> Sampler:
+        return Sampler(n_beta=n_beta, **self.model_dump(include=set(Sampler.__dataclass_fields__) - {"n_beta"}))
+
+    @model_validator(mode="after")
+    def _sampler_accepts(self) -> Self:
+        self.sampler(1.0)
+        return self
+
+
+class CalibrationSettings(Settings):
+    phase: Literal["base", "finetune"]
+    """The checkpoint at which `calibrate` tries its samplers."""
+    step_sizes: Annotated[tuple[Positive, ...], Field(min_length=1)]
+    """The step sizes that `calibrate` tries."""
+    localizations: Annotated[tuple[NonNegative, ...], Field(min_length=1)]
+    """The localizations that `calibrate` tries."""

@@ -1,0 +1,43 @@
+"""The settings under `model`."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, PositiveInt, model_validator
+
+from unlearn_lab.config.base import Positive, Settings
+
+
+class Shape(Settings):
+    of: str
+    """The published model whose shape this is. The shape applies only while `model.name` is this name."""
+    layers: PositiveInt
+    """The number of transformer blocks."""
+    width: PositiveInt
+    """The size of a hidden state."""
+    heads: PositiveInt
+    """The number of attention heads in a block."""
+
+    @model_validator(mode="after")
+    def _heads_divide_width(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError("its width must be a multiple of its heads")
+        return self
+
+
+class ModelSettings(Settings):
+    kind: Literal["language", "classifier"]
+    """Whether the model predicts the next token or a row's class."""
+    name: str
+    """The model's id on the Hugging Face Hub, or its folder."""
+    pretrained: bool
+    """Whether to start from the published weights. If false, a base is pretrained on the spot."""
+    frozen: bool
+    """Whether a classifier's encoder stays fixed, so that only its head trains."""
+    shape: Shape | None = None
+    """The GPT-Neo architecture to build when the model is not pretrained."""
+    vocabulary: Annotated[int, Field(gt=256)]
+    """The largest vocabulary of a base that is pretrained on the spot."""
+    step_size: Positive
+    """The model's default for `llc.step_size`."""
+    rmu_layer: PositiveInt
+    """The model's default for RMU's `method.layer`."""

@@ -1,0 +1,28 @@
+"""The settings that say where a job runs and logs, and what an audit was given."""
+
+from typing import Literal
+
+from unlearn_lab.config.base import Settings
+
+
+class LoggerSettings(Settings):
+    project: str
+    """The W&B project that the runs go to."""
+    entity: str | None
+    """The W&B user or team. By default it is that of the login."""
+
+
+class LauncherSettings(Settings):
+    """What the job needs to know of `hydra.launcher`."""
+
+    kind: Literal["basic", "joblib", "slurm"]
+    """Whether the jobs run in turn, side by side, or on a SLURM cluster."""
+    gpus: bool
+    """Whether the launcher asks for a GPU."""
+
+
+class AuditSettings(Settings):
+    unlearned: str
+    """The folder or Hub id of the unlearned model."""
+    retrained: tuple[str, ...]
+    """The folders or Hub ids of the retrained models."""

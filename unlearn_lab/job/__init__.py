@@ -1,0 +1,1 @@
+"""One job: its checked inputs, its splits, its forget set and its training stages."""

@@ -1,0 +1,87 @@
+"""Keeping a base model's digest when a new version of transformers adds a default to its config.
+
+The digest covers the whole config, and all of a job's keys follow from it. So the store remembers each base's config
+under its digest, in `.bases/`, and a base keeps that digest for as long as transformers reads both configs alike.
+"""
+
+import itertools
+import json
+import uuid
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from unlearn_lab.job.inputs import Inputs
+from unlearn_lab.models.base import Base, architecture_of
+from unlearn_lab.store.entries import FORMAT
+from unlearn_lab.store.files import write_json
+
+MOST_ADDED = 3  # defaults that may have been added since the first release wrote a store, which kept no configs
+
+
+def as_stored(base: Base, output_dir: Path) -> Base:
+    """The base, under the digest by which this output folder knows it."""
+    records = {path.stem: path for path in sorted((output_dir / "store").glob(".bases/*.json"))}
+    if base.digest in records:
+        return base
+    for digest, architecture in itertools.chain(_remembered(base, records), _earlier(base, output_dir, set(records))):
+        if digest == base.digest:
+            break
+        if _reads_alike(base.template.config, architecture):
+            return replace(base, known_as=digest)
+    return base
+
+
+def remember(inputs: Inputs, store: Path) -> None:
+    """Keep the config of the job's base, and of its frozen encoder, unless the store has it."""
+    for base in filter(None, (inputs.encoder, inputs.base)):
+        if not (path := store / ".bases" / f"{base.digest}.json").exists():
+            path.parent.mkdir(parents=True, exist_ok=True)
+            own = path.with_suffix(f".{uuid.uuid4().hex}")  # several jobs may do this at once
+            write_json(own, {"format": FORMAT, "model": _model(base), "config": architecture_of(base.template.config)})
+            own.replace(path)
+
+
+def _model(base: Base) -> list[str]:
+    return [type(base.template).__name__, base.weights_digest]
+
+
+def _remembered(base: Base, records: dict[str, Path]) -> Iterator[tuple[str, dict[str, Any]]]:
+    for digest, path in records.items():
+        if (record := _read(path)).get("model") == _model(base):
+            yield digest, record["config"]
+
+
+def _earlier(base: Base, output_dir: Path, remembered: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Each digest in the first release's records that this base has once a few entries are taken out of its config."""
+    digests = {_read(path).get("provenance", {}).get("base") for path in output_dir.glob("runs/*/*/job.json")}
+    digests |= {
+        _read(path).get("settings", {}).get("encoder") for path in output_dir.glob("store/features/*/entry.json")
+    }
+    digests -= {None, *remembered}
+    architecture = architecture_of(base.template.config)
+    for count in range(MOST_ADDED + 1) if digests else ():
+        for added in itertools.combinations(architecture, count):
+            shorter = {key: value for key, value in architecture.items() if key not in added}
+            if (digest := base.digest_with(shorter)) in digests:
+                yield digest, shorter
+
+
+def _reads_alike(config: Any, other: dict[str, Any]) -> bool:
+    """Whether today's transformers fills in `other` to the same config as `config`."""
+
+    def filled(entries: dict[str, Any]) -> dict[str, Any]:
+        return architecture_of(type(config).from_dict(json.loads(json.dumps(entries))))
+
+    try:
+        return filled(other) == filled(architecture_of(config))
+    except Exception:  # a config's validation has no common class of errors; one that it refuses is another config
+        return False
+
+
+def _read(path: Path) -> dict[str, Any]:
+    with suppress(OSError, ValueError):  # a damaged record is named when a job or a report needs it
+        return json.loads(path.read_bytes())
+    return {}

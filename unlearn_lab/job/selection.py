@@ -1,0 +1,108 @@
+"""Choosing a forget set among the training rows, as steps of the store."""
+
+import json
+import math
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+
+from unlearn_lab import terminal
+from unlearn_lab.data import select
+from unlearn_lab.data.documents import warn_of_overlap
+from unlearn_lab.influence.scores import Influence, influence, warn_if_rough
+from unlearn_lab.job.setup import LOADING, Setup
+from unlearn_lab.job.splits import Splits
+from unlearn_lab.job.stage import Stage, checkpoint_of
+from unlearn_lab.store.entries import Step
+from unlearn_lab.store.files import digest, write_json, write_text
+
+
+def selection_step(setup: Setup, original: Stage) -> Step:
+    """The step that chooses the forget set. One that ranks the rows needs the `original` to have been trained."""
+    job, train, count = setup.job, setup.inputs.documents["train"], setup.forget_count
+    kind, tail = job.forget.kind, job.forget.tail
+    labels = train.label.tolist() if kind == "class_matched" else []
+    requested = train.index.get_indexer(setup.requested)
+    parents = {"scores": _scores_step(original)} if kind not in ("random", "ids") else {}
+
+    def compute(folder: Path) -> None:
+        if parents:
+            positions = select.ranked(_read(setup, parents["scores"]).scores, count, tail)
+            positions = select.class_matched(labels, positions, job.seed) if labels else positions
+        else:
+            positions = requested if kind == "ids" else select.at_random(len(train), count, job.seed)
+        write_json(folder / "selection.json", {"positions": positions.tolist()})
+
+    settings: dict[str, Any] = {"kind": kind, "count": count, "tail": tail, "rows": len(train), "seed": job.seed}
+    settings |= {
+        "inputs": digest([labels, requested.tolist()]),
+        "code": setup.code(select.__name__, callers=[__name__]),
+    }
+    return Step("selection", settings, compute, parents)
+
+
+def save_forget_set(splits: Splits, folder: Path) -> dict[str, Any]:
+    """Write the chosen rows with their text, labels and scores, and all rows' scores; describe the set."""
+    assert splits.selection is not None
+    train = splits.inputs.documents["train"]
+    chosen = train.iloc[splits.forgotten].assign(score=None)
+    facts: dict[str, Any] = {"rows": len(chosen), "of": len(train)}
+    if scoring := splits.selection.parents.get("scores"):
+        found = _read(splits.setup, scoring)
+        chosen["score"] = found.scores[splits.forgotten]
+        every = pd.DataFrame({"row": train.index, "score": found.scores, "forgotten": train.index.isin(chosen.index)})
+        write_text(folder / "scores.csv", every.to_csv(index=False))
+        if not math.isnan(found.residual):
+            facts["influence_residual"] = found.residual
+            warn_if_rough(found.residual)
+    if "label" in train:
+        facts["classes"] = dict(Counter(chosen.label).most_common())
+    warn_of_overlap("forget", chosen, train.drop(chosen.index), "retain")
+    records = chosen.reset_index(names="row").filter(["row", "text", "label", "flipped", "score"]).to_dict("records")
+    write_text(
+        folder / "forget_set.jsonl", "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+    )
+    return facts
+
+
+def _scores_step(original: Stage) -> Step:
+    """A score for every training row under the original model. Forget sets of all sizes share it."""
+    splits, setup = original.splits, original.setup
+    job, task = setup.job, setup.inputs.task
+
+    def by_loss() -> Influence:
+        model = setup.load(checkpoint_of(original))
+        with torch.no_grad():
+            losses = splits.rows("train").map(lambda batch: task.row_loss(model, batch), setup.device)
+        return Influence(losses.double().numpy(), math.nan)
+
+    def by_influence() -> Influence:
+        model = setup.load_plain(checkpoint_of(original))
+        rows = splits.rows("train"), splits.rows(job.influence.target)
+        with terminal.progress(f"influence, by {job.influence.solver}", 1) as advance:
+            return influence(model, *rows, job.influence.typed(job.seed), None, job.influence.parameters, advance)
+
+    def step(kind: str, score: Callable[[], Influence], roles: list[str], code: str, settings: dict[str, Any]) -> Step:
+        digests, parents = splits.sources(roles)
+        settings |= {
+            "rows": digests,
+            "code": setup.code(code, *LOADING, callers=[__name__]),
+            "device": setup.device.type,
+        }
+        parents |= {"original": original.step}
+        return Step(kind, settings, lambda folder: np.savez(folder / "scores.npz", **vars(score())), parents)
+
+    if job.forget.kind == "high_loss":
+        return step("row_loss", by_loss, ["train"], type(task).__module__, {})
+    settings = job.influence.model_dump() | {"seed": job.seed}
+    return step("influence", by_influence, ["train", job.influence.target], influence.__module__, settings)
+
+
+def _read(setup: Setup, step: Step) -> Influence:
+    with np.load(setup.store.get(step).file("scores.npz")) as stored:
+        return Influence(stored["scores"], float(stored["residual"]))

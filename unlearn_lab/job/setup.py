@@ -1,0 +1,57 @@
+"""What all parts of a job work with: its checked settings and inputs, its device and its store."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from unlearn_lab.config import Job
+from unlearn_lab.errors import Pruned
+from unlearn_lab.evaluation.metric import Metric
+from unlearn_lab.job.inputs import Inputs
+from unlearn_lab.methods.method import Method
+from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.models.speedups import accelerate
+from unlearn_lab.store.code import code_digest
+from unlearn_lab.store.entries import Store
+
+LOADING = ("unlearn_lab.models.base", "unlearn_lab.models.speedups")  # the code between a checkpoint and a model
+
+
+@dataclass(frozen=True, eq=False)
+class Setup:
+    """`prepare` makes one. Making it writes nothing."""
+
+    job: Job
+    store: Store
+    inputs: Inputs
+    method: type[Method]
+    arguments: dict[str, Any]  # of the method's constructor
+    metrics: dict[str, Metric]
+    requested: list[int]  # the row numbers in `forget.file`
+    forget_count: int
+    device: torch.device
+    precision: str
+
+    def load(self, checkpoint: Checkpoint) -> nn.Module:
+        """A new model at the checkpoint, with its faster modules, which take right-padded rows only."""
+        return accelerate(self.load_plain(checkpoint))
+
+    def load_plain(self, checkpoint: Checkpoint) -> nn.Module:
+        """A new model at the checkpoint, as transformers builds it."""
+        require_files(checkpoint.files)
+        return self.inputs.base.load(checkpoint, self.device)
+
+    def code(self, *modules: str, callers: Iterable[str] = ()) -> str:
+        """The digest of the code behind a step. See `code_digest`."""
+        return code_digest(*modules, command=self.store.command, callers=(__name__, *callers))
+
+
+def require_files(files: Iterable[Path]) -> None:
+    for path in files:
+        if not path.exists():
+            remedy = f"Add recompute={path.parent.parent.name} to the job's command to train it again."
+            raise Pruned(f"The checkpoint {path} has been pruned or deleted. {remedy}")

@@ -1,0 +1,114 @@
+"""A job's rows by role, such as `forget` and `retain`, and what determines them."""
+
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from unlearn_lab import seeds, terminal
+from unlearn_lab.evaluation.predictions import subsample
+from unlearn_lab.job.inputs import packed
+from unlearn_lab.job.setup import LOADING, Setup
+from unlearn_lab.models import frozen
+from unlearn_lab.models.rows import Batch, Rows
+from unlearn_lab.models.speedups import accelerate
+from unlearn_lab.store.entries import Step
+
+_SELECTED = ("forget", "retain")
+_HALVES = ("forget_seen", "forget_unseen")
+
+
+class Splits:
+    """Where the data brings no forget corpus, the step `selection` divides `train` into `forget` and `retain`."""
+
+    def __init__(self, setup: Setup, selection: Step | None = None) -> None:
+        self.setup, self.inputs, self.selection = setup, setup.inputs, selection
+        self._rows: dict[str, Rows] = {}
+        self._samples: dict[tuple[str, int], Rows] = {}
+
+    def has(self, role: str) -> bool:
+        return role in _SELECTED or role in self.inputs.tokens
+
+    def rows(self, role: str) -> Rows:
+        """What the model reads. Asking may run a frozen encoder, or choose the forget set."""
+        if role not in self._rows:
+            self._rows[role] = self._fetch(role)
+        return self._rows[role]
+
+    def documents(self, role: str) -> pd.DataFrame:
+        if role in _HALVES:
+            return self.documents("forget").iloc[self._half(role)]
+        if self.selection and role in _SELECTED:
+            return self.inputs.documents["train"].iloc[self._positions(role)]
+        return self.inputs.documents[role]
+
+    def sample(self, role: str, targets: int) -> Rows:
+        """The rows that every checkpoint is measured on."""
+        if (role, targets) not in self._samples:
+            self._samples[role, targets] = subsample(self.inputs.task, self.rows(role), targets)
+        return self._samples[role, targets]
+
+    def sources(self, roles: Iterable[str]) -> tuple[dict[str, Any], dict[str, Step]]:
+        """What determines these roles' rows, for a step's settings and parents. It computes nothing."""
+        digests, parents = {}, {}
+        for role in roles:
+            if role in _HALVES and self.inputs.packed:
+                digests[role] = self.rows(role).digest
+            role = "forget" if role in _HALVES else role
+            if self.selection and role in _SELECTED:
+                role, parents["selection"] = "train", self.selection
+            digests[role] = self.inputs.tokens[role].digest
+            if self.inputs.encoder:
+                parents[f"{role} features"] = self._features(role)
+        return digests, parents
+
+    @cached_property
+    def forgotten(self) -> np.ndarray:
+        """The selected rows' positions in `train`, in the order of their rank."""
+        assert self.selection is not None
+        return np.array(self.setup.store.get(self.selection).json("selection.json")["positions"])
+
+    def _positions(self, role: str) -> np.ndarray:
+        chosen = np.isin(np.arange(len(self.inputs.tokens["train"])), self.forgotten)
+        return np.flatnonzero(chosen if role == "forget" else ~chosen)
+
+    def _half(self, role: str) -> np.ndarray:
+        count = len(self.documents("forget"))
+        return np.sort(seeds.draw(count, count, 0, "halves")[_HALVES.index(role) :: 2])
+
+    def _fetch(self, role: str) -> Rows:
+        if role in _HALVES and self.inputs.packed:  # by document, so that none lies in both halves
+            return packed(role, self.documents(role), self.inputs.tokenizer, self.setup.job.data)[role]
+        if role in _HALVES:
+            return self.rows("forget").take(self._half(role))
+        if self.selection and role in _SELECTED:
+            return self.rows("train").take(self._positions(role))
+        tokens = self.inputs.tokens[role]
+        if self.inputs.encoder is None:
+            return tokens
+        stored = load_file(self.setup.store.get(self._features(role)).file("features.safetensors"))
+        return Rows({"inputs_embeds": stored["features"], "labels": tokens.columns["labels"]})
+
+    def _features(self, role: str) -> Step:
+        encoder, tokens = self.inputs.encoder, self.inputs.tokens[role]
+        assert encoder is not None
+
+        def compute(folder: Path) -> None:
+            model = accelerate(encoder.load(encoder.start(0), self.setup.device))
+            with terminal.progress(f"features of the {role} rows", len(tokens)) as advance:
+
+                def of_batch(batch: Batch) -> Tensor:
+                    advance(len(batch["labels"]))
+                    return frozen.features(model, batch)
+
+                save_file({"features": tokens.map(of_batch, self.setup.device)}, folder / "features.safetensors")
+
+        code, device = self.setup.code(frozen.__name__, *LOADING, callers=[__name__]), self.setup.device.type
+        return Step(
+            "features", {"encoder": encoder.digest, "rows": tokens.digest, "code": code, "device": device}, compute
+        )

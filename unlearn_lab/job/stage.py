@@ -1,0 +1,124 @@
+"""A stage: one training phase of a job, as a step of the store. It describes the training, and reads its outcome."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from unlearn_lab import seeds
+from unlearn_lab.callbacks.epochs import EpochEnd, weights_file
+from unlearn_lab.config import PhaseSettings
+from unlearn_lab.config.additions import without_additions
+from unlearn_lab.errors import UserError
+from unlearn_lab.job.setup import LOADING, Setup
+from unlearn_lab.job.splits import Splits
+from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.models.rows import Rows
+from unlearn_lab.phases.phase import Phase
+from unlearn_lab.store.entries import Step
+from unlearn_lab.store.files import digest, file_digest
+
+_TRAINING = ("job.stage", "job.training", "job.splits", "callbacks.epochs", "callbacks.resume")
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """`module` trains with `settings`, from the end of `start`. `phase` is also the kind of its step in the store."""
+
+    splits: Splits
+    phase: str
+    module: type[Phase]
+    settings: PhaseSettings
+    start: "Stage | Checkpoint"
+    arguments: Mapping[str, Any] = field(default_factory=dict)
+    helpers: Mapping[str, "Stage"] = field(default_factory=dict)
+    repeat: int | None = None
+    name: str | None = None
+
+    @property
+    def setup(self) -> Setup:
+        return self.splits.setup
+
+    @property
+    def label(self) -> str:
+        return (self.name or self.phase) + ("" if self.repeat is None else f" {self.repeat}")
+
+    @property
+    def seed(self) -> int:
+        return seeds.derive(self.setup.job.seed, self.label)
+
+    @property
+    def keyed_arguments(self) -> dict[str, Any]:
+        return without_additions(self.arguments, f"{self.module.__module__}.{self.module.__qualname__}")
+
+    @cached_property
+    def step(self) -> Step:
+        setup, ignored = self.setup, getattr(self.module, "measuring_only", ())
+        digests, parents = self.splits.sources(self.module.roles)
+        settings = {
+            "module": self.module.__qualname__,
+            "code": setup.code(self.module.__module__, *LOADING, callers=[f"unlearn_lab.{m}" for m in _TRAINING]),
+            "arguments": {name: value for name, value in self.keyed_arguments.items() if name not in ignored},
+            "training": without_additions(self.settings.model_dump(), self._settings_group),
+            "seed": self.seed,
+            "start": None if isinstance(self.start, Stage) else self.start.digest,
+            "rows": digests,
+            "device": setup.device.type,
+            "precision": setup.precision,
+            "accumulate_grad_batches": setup.job.trainer.accumulate_grad_batches,
+        }
+        if files := input_digests(self.module, self.arguments):
+            settings["files"] = files
+        parents |= {name: s.step for name, s in {"start": self.start, **self.helpers}.items() if isinstance(s, Stage)}
+        return Step(self.phase, settings, parents=parents, resumes=True)
+
+    @cached_property
+    def epochs(self) -> list[EpochEnd]:
+        """The epochs that ended with usable weights. The stage must have been trained."""
+        entry = self.setup.store.get(self.step)
+        outcome = entry.json("outcome.json")
+        ends = []
+        for epoch, notes in enumerate(outcome["notes"], start=1):
+            name, final = weights_file(epoch), epoch == len(outcome["notes"])
+            path = entry.folder / name
+            if final or path.exists():  # an earlier epoch may have been pruned
+                entry.file(name)
+            checkpoint = checkpoint_of(self.start).then(path, entry.files[name])
+            ends.append(EpochEnd(epoch, checkpoint, notes, final and not outcome["diverged"]))
+        return ends
+
+    @property
+    def diverged(self) -> bool:
+        return not (self.epochs and self.epochs[-1].last)
+
+    def rows(self, role: str) -> Rows:
+        if role not in self.module.roles:  # they are not in the key
+            raise UserError(f"{self.module.__name__} reads the {role} rows, so {role!r} must be among its `roles`.")
+        return self.splits.rows(role)
+
+    @property
+    def _settings_group(self) -> str:
+        return "finetune" if self.phase in ("retrain", "helper") else self.phase
+
+
+def checkpoint_of(source: Stage | Checkpoint) -> Checkpoint:
+    """A trained stage's last checkpoint, or the checkpoint itself."""
+    return source.epochs[-1].checkpoint if isinstance(source, Stage) else source
+
+
+def input_digests(module: type[Phase], arguments: Mapping[str, Any]) -> list[str]:
+    """A hash of the content of each file or folder that the module declares in `input_files`."""
+    if module.input_files is Phase.input_files:
+        return []
+    declared: Any = module(**arguments).input_files()
+    digests = []
+    for path in (Path(one).expanduser() for one in ([declared] if isinstance(declared, str | Path) else declared)):
+        if path.is_dir():
+            inside = (file for file in path.rglob("*") if file.is_file())
+            digests.append(digest({file.relative_to(path).as_posix(): file_digest(file) for file in inside}))
+        elif path.is_file():
+            digests.append(file_digest(path))
+        else:
+            raise UserError(f"{module.__name__} reads {path}, and there is no such file or folder in {Path.cwd()}.")
+    return digests

@@ -1,0 +1,1 @@
+"""What is measured at a checkpoint, through the store, and the summaries of a phase."""

@@ -1,0 +1,119 @@
+"""Measurements of a checkpoint, kept in the store apart from training."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from torch import nn
+
+from unlearn_lab import terminal
+from unlearn_lab.config import LLCSettings
+from unlearn_lab.evaluation.compare import js_divergence, weight_cosines, weight_distances
+from unlearn_lab.evaluation.predictions import Predictions, predict
+from unlearn_lab.geometry.estimate import Estimate, load_estimates, save_estimates
+from unlearn_lab.geometry.llc import block_targets, estimate_targets
+from unlearn_lab.geometry.passes import Target
+from unlearn_lab.job.setup import LOADING, Setup
+from unlearn_lab.job.splits import Splits
+from unlearn_lab.methods.method import Probe
+from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.models.generate import greedy_answers
+from unlearn_lab.models.rounding import round_weights
+from unlearn_lab.models.rows import Rows
+from unlearn_lab.models.speedups import accelerate
+from unlearn_lab.store.entries import Entry, Step
+from unlearn_lab.store.files import write_json
+
+
+@dataclass(frozen=True)
+class Subject:
+    """What is measured: a checkpoint, perhaps under one of a method's probes, which `probe_key` then identifies."""
+
+    checkpoint: Checkpoint
+    probe: Probe | None = None
+    probe_key: Any = None
+
+
+def measure_predictions(setup: Setup, subject: Subject, rows: Rows, bits: int | None = None) -> Predictions:
+    def compute(folder: Path) -> None:
+        with _model(setup, subject) as model:
+            model = accelerate(round_weights(model, bits) if bits else model)
+            predict(model, setup.inputs.task, rows).save(folder / "predictions.npz")
+
+    key = {"rows": rows.digest, "bits": bits, "code": setup.code(predict.__module__, round_weights.__module__)}
+    return Predictions.load(_stored(setup, "evaluation", subject, key, compute).file("predictions.npz"))
+
+
+def measure_answers(setup: Setup, subject: Subject, rows: Rows) -> list[list[int]]:
+    """The tokens of the greedy answer to each row's question."""
+
+    def compute(folder: Path) -> None:
+        with _model(setup, subject) as model:
+            write_json(folder / "answers.json", greedy_answers(model, rows, setup.inputs.tokenizer.eos_token_id))
+
+    key = {"questions": rows.digest, "code": setup.code(greedy_answers.__module__)}
+    return _stored(setup, "evaluation", subject, key, compute).json("answers.json")
+
+
+def measure_llc(
+    splits: Splits, subject: Subject, split: str, label: str, settings: LLCSettings, by_block: bool = True
+) -> tuple[dict[str, Estimate], Path]:
+    """The LLC of each block and of the whole model, or of a frozen encoder's head, and the file of their traces."""
+    setup, rows = splits.setup, splits.rows(split)
+    sampler = settings.sampler(len(rows) / math.log(len(rows)) if settings.n_beta == "by_size" else settings.n_beta)
+    rows = setup.inputs.task.shorten(rows, settings.max_length) if settings.max_length else rows
+
+    def compute(folder: Path) -> None:
+        with _model(setup, subject) as model, terminal.progress(label, 1) as advance:
+            whole = Target("head" if setup.inputs.encoder else "all", tuple(dict(model.named_parameters())))
+            targets = [*block_targets(model), whole] if by_block else [whole]
+            estimates = estimate_targets(model, rows, sampler, targets, engine=settings.engine, progress=advance)
+        save_estimates(estimates, folder / "traces.npz")
+
+    engine_code = ["unlearn_lab.geometry.devinterp_engine"] if settings.engine == "devinterp" else []
+    key = {
+        "code": setup.code(estimate_targets.__module__, *engine_code),
+        "rows": rows.digest,
+        "by_block": by_block,
+        "engine": settings.engine,
+        "sampler": {name: value for name, value in asdict(sampler).items() if name != "memory_gb"},
+    }
+    traces = _stored(setup, "llc", subject, key, compute).file("traces.npz")
+    return load_estimates(traces), traces
+
+
+def measure_distances(splits: Splits, a: Checkpoint, b: Checkpoint) -> dict[str, Any]:
+    """`js`: the Jensen-Shannon divergence and its error, by split. `cosine`, `distance`: of the weights."""
+    setup, task, most = splits.setup, splits.inputs.task, splits.setup.job.evaluation.max_compared_targets
+    samples = {split: splits.sample(split, most) for split in ("forget", "test") if splits.has(split)}
+
+    def compute(folder: Path) -> None:
+        pair = setup.load(a), setup.load(b)
+        js = {split: js_divergence(*pair, task, rows) for split, rows in samples.items()}
+        write_json(
+            folder / "distances.json", {"js": js, "cosine": weight_cosines(*pair), "distance": weight_distances(*pair)}
+        )
+
+    digests = {split: rows.digest for split, rows in samples.items()}
+    key = {"other": b.digest, "rows": digests, "code": setup.code(js_divergence.__module__)}
+    return _stored(setup, "evaluation", Subject(a), key, compute).json("distances.json")
+
+
+def _stored(setup: Setup, kind: str, subject: Subject, key: dict[str, Any], compute: Callable[[Path], None]) -> Entry:
+    common = {
+        "checkpoint": subject.checkpoint.digest,
+        "probe": subject.probe_key,
+        "device": setup.device.type,
+        "loading": setup.code(*LOADING, callers=[__name__]),
+    }
+    return setup.store.get(Step(kind, key | common, compute))
+
+
+@contextmanager
+def _model(setup: Setup, subject: Subject) -> Iterator[nn.Module]:
+    model = setup.load_plain(subject.checkpoint)
+    with subject.probe(model) if subject.probe else nullcontext():
+        yield model

@@ -1,0 +1,102 @@
+"""The unlearned model beside the original and the retrained ones, as result rows."""
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from unlearn_lab.geometry.estimate import Estimate, jackknife, worst
+from unlearn_lab.job.splits import Splits
+from unlearn_lab.measure.checkpoint import measure_distances
+from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.results.table import Measurement
+
+_GAPS = {"js_divergence": "gap", "llc_distance": "llc_gap"}
+
+
+class Distance(NamedTuple):
+    value: float
+    stderr: float = math.nan
+    health: str | None = None
+    dof: int | None = None
+
+
+Distances = dict[tuple[str, str | None, str | None], Distance]  # by metric, split and layer
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    """A measured checkpoint. `at` holds its phase, epoch and repeat; `llc` its estimates by split and layer."""
+
+    at: Measurement
+    checkpoint: Checkpoint
+    llc: Mapping[str, Mapping[str, Estimate]]
+
+
+class Comparison:
+    """Unlearning has to beat doing nothing, and cannot be told from it inside the floor between retrainings."""
+
+    def __init__(self, splits: Splits, original: Snapshot, retrained: Sequence[Snapshot]) -> None:
+        self.splits, self.original, self.retrained = splits, original, retrained
+        self.do_nothing = [self._between(original, other) for other in retrained]
+        pairs = itertools.combinations(range(len(retrained)), 2)
+        self.floor = {(i, j): self._between(retrained[i], retrained[j]) for i, j in pairs}
+
+    def reference_rows(self) -> Iterator[Measurement]:
+        """The original against each retraining, and each retraining against the mean of the others."""
+        for i, (other, distances) in enumerate(zip(self.retrained, self.do_nothing, strict=True)):
+            yield from _rows(replace(self.original.at, against="retrained", repeat=other.at.repeat), distances)
+            to_the_rest = _mean([found for pair, found in self.floor.items() if i in pair])
+            yield from _rows(replace(other.at, against="retrained"), to_the_rest)
+
+    def rows(self, changed: Snapshot) -> Iterator[Measurement]:
+        yield from _rows(replace(changed.at, against="original"), self._between(changed, self.original))
+        to_retrained = [self._between(changed, other) for other in self.retrained]
+        at = replace(changed.at, against="retrained")
+        for other, distances in zip(self.retrained, to_retrained, strict=True):
+            yield from _rows(replace(at, repeat=other.at.repeat), distances)
+        means = {
+            "": _mean(to_retrained),
+            "_do_nothing": _mean(self.do_nothing),
+            "_floor": _mean([*self.floor.values()]),
+        }
+        for suffix, mean in means.items():
+            for (metric, split, layer), found in mean.items():
+                if metric in _GAPS and (metric, split, layer) in means[""]:
+                    yield from _rows(at, {(_GAPS[metric] + suffix, split, layer): found})
+
+    def _between(self, a: Snapshot, b: Snapshot) -> Distances:
+        found = measure_distances(self.splits, a.checkpoint, b.checkpoint)
+        distances: Distances = {("js_divergence", split, None): Distance(*pair) for split, pair in found["js"].items()}
+        for kind in ("cosine", "distance"):
+            distances |= {(f"weight_{kind}", None, layer): Distance(value) for layer, value in found[kind].items()}
+        for split in (split for split in a.llc if split in b.llc):
+            distances["llc_distance", split, None] = _profile_distance(a.llc[split], b.llc[split])
+        return distances
+
+
+def _profile_distance(a: Mapping[str, Estimate], b: Mapping[str, Estimate]) -> Distance:
+    layers = [layer for layer in a if layer != "all"]
+    steps = np.stack([a[layer].units - b[layer].units for layer in layers])
+    value, stderr = jackknife(lambda keep: math.sqrt(np.square(steps[:, keep].mean(1)).mean()), steps.shape[1])
+    health = worst(profile[layer].health for profile in (a, b) for layer in layers)
+    return Distance(value, stderr, health, steps.shape[1] - 1)
+
+
+def _mean(many: Sequence[Distances]) -> Distances:
+    """All are measured on the same rows, so their errors are averaged too, and do not shrink."""
+
+    def mean(found: Sequence[Distance]) -> Distance:
+        values, errors, states, dofs = zip(*found, strict=True)
+        return Distance(float(np.mean(values)), float(np.mean(errors)), states[0] and worst(states), dofs[0])
+
+    return {key: mean([one[key] for one in many]) for key in (many[0] if many else ())}
+
+
+def _rows(at: Measurement, distances: Distances) -> Iterator[Measurement]:
+    for (metric, split, layer), found in distances.items():
+        found = found if math.isfinite(found.value) else Distance(math.nan, health="diverged")
+        yield replace(at, metric=metric, split=split, layer=layer, **found._asdict())

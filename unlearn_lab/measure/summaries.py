@@ -1,0 +1,67 @@
+"""Measurements that sum up a job's history: its LLC signatures, its edited layers, and its time to recover."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from unlearn_lab.evaluation.lasting import epochs_to_recover
+from unlearn_lab.geometry import detector
+from unlearn_lab.geometry.study import Study
+from unlearn_lab.results.table import Measurement, at_phase_end
+
+_OF_ALL_EPOCHS = ("sensitivity", "sigma", "sigma_floor", "log_gsi", "largest_jump")
+
+
+def signatures(study: Study, all_epochs: bool) -> Iterator[Measurement]:
+    """Unless the study has `all_epochs`, the signatures that average over a phase are left out."""
+    for found in study.signatures():
+        if all_epochs or found.metric not in _OF_ALL_EPOCHS:
+            at = Measurement(phase=found.at.phase, epoch=found.at.epoch, split=found.split, layer=found.layer)
+            yield replace(
+                at, metric=found.metric, value=found.value, stderr=found.stderr, health=found.health, dof=found.dof
+            )
+
+
+def edited_layers(table: pd.DataFrame) -> Iterator[Measurement]:
+    """At the end of each phase, the band of blocks that the LLCs show and the one that the weights show. 0 is none."""
+    ends = table[at_phase_end(table) & table.layer.map(lambda layer: str(layer).isdigit())]
+    for phase in ("unlearn", "relearn"):
+        blocks = ends[ends.phase == phase]
+        ratios = blocks[blocks.metric == "llc_log_ratio"]
+        moves = blocks.value[(blocks.metric == "weight_distance") & (blocks.against == "original")]
+        profiles = {
+            "llc": (ratios.value.tolist(), ratios.stderr.tolist()),
+            "weight": ([math.log(max(move, detector.NO_MOVE)) for move in moves], [0.0]),
+        }
+        for name, (changes, errors) in profiles.items():
+            if len(changes) >= detector.FEWEST_LAYERS:
+                known = np.isfinite(changes).all() and np.median(errors) <= detector.NOISIEST
+                band = (detector.raised_band(changes) or (0, 0)) if known else (math.nan, math.nan)
+                at = Measurement(phase=phase, epoch=int(blocks.epoch.max()), against="original")
+                for end, layer in zip(("first", "target"), band, strict=True):
+                    yield replace(at, metric=f"{name}_edit_{end}", value=layer, health=None if known else "undefined")
+
+
+def recovery_time(table: pd.DataFrame, tolerance: float) -> Iterator[Measurement]:
+    """The epochs of relearning until the forget loss is back. It needs the loss after each of them."""
+    is_loss = (table.metric == "loss") & (table.split == "forget")
+    relearned, ends = table[is_loss & (table.phase == "relearn")], table[is_loss & at_phase_end(table)]
+    if len(relearned) == relearned.epoch.max() and not math.isnan(relearned.value.iloc[-1]):
+        original, unlearned = (ends.value[ends.phase == phase].item() for phase in ("finetune", "unlearn"))
+        epochs = epochs_to_recover(original, [unlearned, *relearned.value], tolerance)
+        at = Measurement(phase="relearn", epoch=len(relearned), split="forget", metric="epochs_to_recover")
+        yield replace(at, health="not_reached") if epochs is None else replace(at, value=epochs)
+
+
+def whole_model_traces(study: Study) -> pd.DataFrame:
+    """n_beta times each unit's rise in loss at each draw, at the ends of phases: enough to plot without the store."""
+    records = []
+    for split in study.curves:
+        for point in study.ends(split):
+            *_, whole = point.estimates.values()
+            for (unit, draw), rise in np.ndenumerate(np.empty((0, 0)) if whole.diverged else whole.n_beta * whole.rise):
+                records.append((point.phase, split, unit + 1, draw + 1, rise))
+    return pd.DataFrame(records, columns=["phase", "split", "unit", "draw", "value"])

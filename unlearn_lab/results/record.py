@@ -1,0 +1,55 @@
+"""A job's record, job.json: its status, its settings, and where its checkpoints are."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from unlearn_lab.config.additions import without_additions
+from unlearn_lab.config.dotted import flatten
+from unlearn_lab.config.job import BOOKKEEPING
+from unlearn_lab.errors import UserError, first_line
+
+FORMAT = 1
+RECORD, CALIBRATION_RECORD, JOB_LOCK = "job.json", "calibration.json", ".lock"
+ENDED = ("finished", "diverged")  # the statuses of a job whose results are whole
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """How a command's try at a job ended. `wandb` says where its W&B run is."""
+
+    folder: Path
+    status: str
+    error: str | None = None
+    wandb: str | None = None
+
+    @classmethod
+    def read(cls, folder: Path, command: str, otherwise: str) -> "Outcome":
+        """The outcome of a job whose launcher failed before it could report, as far as its record tells."""
+        record = read_record(folder)
+        if record["command"] == command and record["status"] != "unfinished":
+            return cls(folder, record["status"], record.get("error"))
+        return cls(folder, "failed", otherwise)
+
+
+def read_record(folder: Path, name: str = RECORD) -> dict[str, Any]:
+    try:
+        record = json.loads((folder / name).read_text(encoding="utf-8"))
+        newer = record["format"] > FORMAT
+    except (OSError, ValueError, KeyError, TypeError) as error:
+        raise UserError(f"Cannot read {folder / name}: {first_line(error)}. Run that job again.") from None
+    if newer:
+        raise UserError(f"{folder} has format {record['format']}, from a later release. Upgrade unlearn_lab.")
+    return record
+
+
+def flat_settings(record: dict[str, Any], additions: bool = True) -> dict[str, Any]:
+    """The choices and the settings that bear on a job's results, under their dotted names.
+
+    Without `additions`, a job of an earlier release has the same settings as its rerun today.
+    """
+    settings = {key: value for key, value in record["settings"].items() if key not in BOOKKEEPING}
+    flat = flatten(settings if additions else without_additions(settings))
+    flat |= {group: choice for group, choice in record["choices"].items() if group not in BOOKKEEPING}
+    return {key: json.dumps(value) if isinstance(value, list) else value for key, value in flat.items()}

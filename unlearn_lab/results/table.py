@@ -1,0 +1,48 @@
+"""The table of results.csv: its columns, and the one definition of a phase's end."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, fields
+
+import pandas as pd
+
+AXES = ("model", "data", "forget", "method", "seed")
+PHASES = ("base", "finetune", "unlearn", "relearn")  # the timeline; retrainings and recovery tests are beside it
+
+
+@dataclass(frozen=True, kw_only=True)
+class Measurement:
+    """One line of results.csv, less the job's `AXES`. With no metric and value, it names a place in the table."""
+
+    phase: str
+    epoch: int
+    split: str | None = None
+    layer: str | None = None
+    against: str | None = None
+    repeat: int | None = None
+    metric: str = ""
+    value: float = math.nan
+    stderr: float = math.nan
+    health: str | None = None
+    n_beta: float = math.nan
+    dof: int | None = None
+
+
+_OWN = [field.name for field in fields(Measurement)]
+COLUMNS = [*AXES, *_OWN]
+FLOATS, OPTIONAL_INTEGERS = ("value", "stderr", "n_beta"), ("repeat", "dof")
+
+
+def table_of(measurements: Iterable[Measurement]) -> pd.DataFrame:
+    table = pd.DataFrame(map(vars, measurements), columns=_OWN)
+    return table.astype(dict.fromkeys(FLOATS, "float64") | dict.fromkeys(OPTIONAL_INTEGERS, "Int64"))
+
+
+def at_phase_end(rows: pd.DataFrame) -> pd.Series:
+    """Which of one job's rows belong to the end of their phase, which is the last epoch that the phase reached.
+
+    A phase that diverged ends at the epoch in which it did, so that no earlier epoch stands in for it. A recovery test
+    and its control, which starts from a retrained model and so has a `repeat`, each have an end of their own.
+    """
+    is_control = rows.repeat.notna() & rows.against.isna()
+    return rows.epoch == rows.epoch.groupby([rows.phase, is_control]).transform("max")

@@ -1,0 +1,99 @@
+"""The part of a key that stands for code: it follows a user's edits, and stays the same from release to release.
+
+A digest is a hash of the sources of some modules and of all that they import, apart from libraries. A module of ours
+that is as we shipped it, which code.lock tells, counts by the source that it had in the first release, which
+bb264b2.zip keeps. So every key of that release stands, also the key of a user's method that imports our modules. Any
+other module counts by its source of today. A release that corrects a result says so in the step's settings.
+"""
+
+import hashlib
+import json
+import zipfile
+from collections.abc import Callable, Iterable, Iterator
+from functools import cache, lru_cache
+from pathlib import Path
+
+from unlearn_lab.store.source import Source, running_source, source_file
+
+LOCK = Path(__file__).with_name("code.lock")
+_FIRST_RELEASE = Path(__file__).with_name("bb264b2.zip")
+# The parts of the package whose code can change a number. What the others contribute to a result is in its settings.
+KEYED = {"pipeline", "seeds", "job", "measure", "phases", "methods", "callbacks"}
+KEYED |= {"geometry", "influence", "evaluation", "models", "data"}
+_IN_NO_KEY = {f"unlearn_lab{part}" for part in ("", ".config", ".errors", ".store", ".terminal", ".code_digest")}
+
+
+@lru_cache(maxsize=256)
+def code_digest(*modules: str, command: str, callers: tuple[str, ...] = ()) -> str:
+    """The digest of the modules and all that they import. A command works each digest out once.
+
+    `callers` are modules of ours that hand these their inputs. An edit to one counts, but what it imports does not.
+    """
+    counted = {name: _counted_source(name) for name in _reached(modules, _counted_imports)}
+    texts = {name: source.text if source else name for name, source in counted.items()}
+    edited = filter(_counts_as_written, (*imported_by(*modules), *callers))
+    texts |= {name: running_source(name).text for name in edited}
+    return hashlib.sha256("\0".join(sorted(texts.values())).encode()).hexdigest()
+
+
+def imported_by(*modules: str) -> tuple[str, ...]:
+    """The modules, and all that they import today, directly or not, as far as that can change a number."""
+
+    def imports(name: str) -> Iterable[str]:
+        found = running_source(name).imports
+        return (other for other in found if (is_keyed(other) or not _is_ours(other)) and source_file(other, name))
+
+    return tuple(sorted(_reached(modules, imports)))
+
+
+def is_keyed(name: str) -> bool:
+    return _is_ours(name) and [*name.split("."), ""][1] in KEYED
+
+
+def _is_ours(name: str) -> bool:
+    return name.partition(".")[0] == "unlearn_lab"
+
+
+def _counts_as_written(name: str) -> bool:
+    """Whether the module is a user's own, or one of ours that a user has edited or added."""
+    if not _is_ours(name):
+        return True
+    return bool(is_keyed(name) and source_file(name, name)) and running_source(name).fingerprint != _lock().get(name)
+
+
+def _counted_source(name: str) -> Source | None:
+    """None for a module of ours that is newer than the first release, which counts by its name."""
+    return running_source(name) if _counts_as_written(name) else _first_source(name)
+
+
+def _counted_imports(name: str) -> Iterable[str]:
+    found = source.imports if (source := _counted_source(name)) else ()
+    return (other for other in found if other not in _IN_NO_KEY and (_first_source(other) or source_file(other, name)))
+
+
+def _reached(starts: Iterable[str], imports: Callable[[str], Iterable[str]]) -> Iterator[str]:
+    seen, waiting = set(), list(starts)
+    while waiting:
+        if (name := waiting.pop()) not in seen:
+            seen.add(name)
+            yield name
+            waiting += imports(name)
+
+
+@cache
+def _lock() -> dict[str, str]:
+    return json.loads(LOCK.read_text(encoding="utf-8"))
+
+
+@cache
+def _first_release() -> dict[str, bytes]:
+    with zipfile.ZipFile(_FIRST_RELEASE) as archive:
+        return {name: archive.read(name) for name in archive.namelist()}
+
+
+@cache
+def _first_source(name: str) -> Source | None:
+    for ending in (".py", "/__init__.py"):
+        if (code := _first_release().get(name.replace(".", "/") + ending)) is not None:
+            return Source(name, code, ending != ".py")
+    return None

@@ -1,0 +1,163 @@
+"""The store's entries: each is the files of one step, in a folder that is named by the step's key."""
+
+import json
+import shutil
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from unlearn_lab import terminal
+from unlearn_lab.errors import UserError
+from unlearn_lab.store.files import digest, file_digest, follow_umask, locked, write_json
+from unlearn_lab.store.near import near_match
+
+FORMAT = 1
+_SCRATCH = ("resume", ".tmp")  # the starts of the names of saved states, and of safetensors' half-written files
+
+Compute = Callable[[Path], None]  # writes a step's files into the folder that it is given
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """Work that writes files into a folder. `settings` and `parents` are all that may affect them.
+
+    A step with no `compute` of its own is a training stage, which nothing trains by asking for it. A step that
+    `resumes` finds in its folder whatever an interrupted try left there.
+    """
+
+    kind: str
+    settings: Mapping[str, Any]
+    compute: Compute | None = None
+    parents: Mapping[str, "Step"] = field(default_factory=dict)
+    resumes: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    folder: Path
+    files: dict[str, str]  # name -> SHA-256; a pruned file keeps its hash
+    command: str
+
+    def file(self, name: str) -> Path:
+        """The path of one of the entry's files, once it is seen to be as it was written."""
+        path = self.folder / name
+        if not path.is_file() or file_digest(path) != self.files[name]:
+            raise damaged(self.folder, name)
+        return path
+
+    def json(self, name: str) -> Any:
+        return json.loads(self.file(name).read_text(encoding="utf-8"))
+
+
+class Store:
+    """One job's view of the store. Steps of the kind `recompute` are computed again, once in the command."""
+
+    def __init__(self, root: Path, command: str, recompute: str | None = None) -> None:
+        self.root, self.command, self.recompute = root, command, recompute
+        self.used: dict[str, bool] = {}  # "kind/key" -> whether this job computed it
+        self._found: WeakKeyDictionary[Step, Entry] = WeakKeyDictionary()
+        self._explained: set[tuple[str, ...]] = set()
+
+    def look_up(self, step: Step) -> tuple[str, Entry | None]:
+        """The step's key, and its entry if the store has one."""
+        if entry := self._found.get(step):
+            return entry.folder.name, entry
+        # A parent counts by its files too: training again on a GPU gives other weights under the same key.
+        found = {name: self.look_up(parent) for name, parent in step.parents.items()}
+        parents = {name: [key, entry and entry.files] for name, (key, entry) in found.items()}
+        key = digest([FORMAT, step.kind, dict(step.settings), parents])[:24]
+        if all(entry for _, entry in found.values()) and (folder := self.root / step.kind / key).exists():
+            entry = read_entry(folder)
+            if step.kind != self.recompute or entry.command == self.command:
+                self._found[step] = entry
+        return key, self._found.get(step)
+
+    def name(self, step: Step) -> str:
+        return f"{step.kind}/{self.look_up(step)[0]}"
+
+    def has(self, step: Step) -> bool:
+        return self._find(step) is not None
+
+    def get(self, step: Step, compute: Compute | None = None) -> Entry:
+        """The step's entry. If no job has computed it, `compute` or the step's own function does so now."""
+        for parent in step.parents.values():
+            self.get(parent)
+        name = self.name(step)
+        if (entry := self._find(step)) is None:
+            if (compute := compute or step.compute) is None:
+                raise RuntimeError(f"The stage {name} is read before the pipeline has trained it.")
+            with locked(self.root / f"{name}.lock", f"another job, which is computing {name}"):
+                if (entry := self._find(step)) is None:
+                    entry = self._found[step] = self._compute(step, compute, self.root / name)
+                    self.used[name] = True
+        self.used.setdefault(name, False)
+        return entry
+
+    def tally(self, *kinds: str) -> tuple[int, int]:
+        """How many steps of these kinds the job computed, and how many it found."""
+        counts = Counter(computed for name, computed in self.used.items() if name.partition("/")[0] in kinds)
+        return counts[True], counts[False]
+
+    def why_again(self, step: Step) -> str | None:
+        """For a step that must be computed, a line on how it differs from a near match that another command stored.
+
+        A step whose parent is new needs no line of its own, and a job gives each reason once.
+        """
+        parents = map(self._find, step.parents.values())
+        if step.kind == self.recompute or any(not p or p.command == self.command for p in parents) or self.has(step):
+            return None
+        key, differences = near_match(self.root / step.kind, self.command, self._description(step)) or ("", {})
+        if not differences or (reason := (step.kind, *differences)) in self._explained:
+            return None
+        self._explained.add(reason)
+        what = "; ".join(differences.values())
+        return f"{step.kind} is computed again, since it differs from the stored {step.kind}/{key} in {what}"
+
+    def _description(self, step: Step) -> dict[str, Any]:
+        return {"settings": dict(step.settings), "parents": {name: self.name(p) for name, p in step.parents.items()}}
+
+    def _find(self, step: Step) -> Entry | None:
+        return self.look_up(step)[1]
+
+    def _compute(self, step: Step, compute: Compute, folder: Path) -> Entry:
+        if why := self.why_again(step):
+            terminal.say(f"  {why}")
+        partial, replaced = folder.with_suffix(".partial"), folder.with_suffix(".replaced")
+        for left_over in (replaced,) if step.resumes else (replaced, partial):
+            shutil.rmtree(left_over, ignore_errors=True)
+        partial.mkdir(exist_ok=True)
+        try:
+            compute(partial)
+        except BaseException:
+            if not step.resumes:
+                shutil.rmtree(partial, ignore_errors=True)
+            raise
+        follow_umask(partial)
+        # What served to resume goes only once the entry stands, so that no moment is left without either.
+        kept = (path for path in sorted(partial.iterdir()) if not path.name.startswith((*_SCRATCH, "entry.json")))
+        files = {path.name: file_digest(path) for path in kept}
+        record = {"format": FORMAT, **self._description(step), "files": files, "command": self.command}
+        write_json(partial / "entry.json", record)
+        if folder.exists():
+            folder.rename(replaced)
+        partial.rename(folder)
+        for path in folder.iterdir():
+            if path.name.startswith(_SCRATCH):
+                path.unlink()
+        shutil.rmtree(replaced, ignore_errors=True)
+        return Entry(folder, files, self.command)
+
+
+def read_entry(folder: Path) -> Entry:
+    try:
+        record = json.loads((folder / "entry.json").read_text(encoding="utf-8"))
+        return Entry(folder, record["files"], record["command"])
+    except (OSError, ValueError, KeyError, TypeError):
+        raise damaged(folder, "entry.json") from None
+
+
+def damaged(folder: Path, name: str) -> UserError:
+    return UserError(f"The store's entry {folder} is damaged ({name}). Delete that folder to compute it again.")

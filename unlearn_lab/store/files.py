@@ -1,0 +1,76 @@
+"""Hashing, writing and locking files so that several jobs can share a folder."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from unlearn_lab.errors import notify
+
+
+def digest(value: Any) -> str:
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def write_json(path: Path, value: Any) -> None:
+    write_text(path, json.dumps(value, indent=1))
+
+
+def write_text(path: Path, text: str) -> None:
+    """Replace the file in one step, so that a reader sees the old text or the new, and never a part."""
+    draft = path.with_name(f"{path.name}.draft")
+    try:
+        draft.write_text(text, encoding="utf-8", newline="")
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def follow_umask(folder: Path) -> None:
+    """Give the weight files in a new folder the permissions that its other files get. safetensors writes 0600."""
+    for path in folder.glob("*.safetensors"):
+        with suppress(PermissionError):  # the file is a colleague's, or the file system has no modes
+            path.chmod(folder.stat().st_mode & 0o666)
+
+
+@contextmanager
+def locked(path: Path, holder: str | None = None) -> Iterator[None]:
+    """Hold the system's lock on `path`, which ends with the process, and delete the file afterwards.
+
+    If another process has the lock, wait for it and name it as `holder`; with no `holder`, raise filelock's `Timeout`.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(path)
+    try:
+        lock.acquire(timeout=5 if holder else 0)
+    except Timeout:
+        if not holder:
+            raise
+        notify(f"Waiting for {holder}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        with suppress(OSError):  # Windows cannot delete an open file
+            path.unlink()  # filelock sees when the file that it has locked is gone, and makes a new one
+        lock.release()
+
+
+def is_locked(path: Path) -> bool:
+    """Whether a living process holds the lock. This writes nothing, and deletes a lock file that nobody holds."""
+    try:
+        if path.exists():
+            with locked(path):
+                pass
+    except Timeout:
+        return True
+    return False

@@ -1,0 +1,73 @@
+"""Finding the stored step that is most like one which must be computed, and saying how the two differ."""
+
+import json
+from collections import defaultdict
+from contextlib import suppress
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from unlearn_lab.config.dotted import flatten
+
+MOST_DIFFERENCES = 3  # with more, the stored step is other work and no near match
+# Steps that differ in one of these do other work too: another method, another seed, or a measure of another model.
+_SUBJECT = ("module", "seed", "checkpoint", "other", "bits", "by_block", "weights")
+# What a setting stands for, where its value is a hash that would tell the reader nothing.
+_HASHES = {
+    "code": "its code",
+    "loading": "the code that loads a model",
+    "rows": "the rows",
+    "questions": "the questions",
+    "start": "the base model's weights or config",
+    "base": "the base model's weights or config",
+    "encoder": "the encoder's weights or config",
+    "tokenizer": "the tokenizer",
+    "inputs": "the labels or the requested rows",
+    "probe": "the method's probe",
+}
+
+
+def near_match(folder: Path, command: str, description: dict[str, Any]) -> tuple[str, dict[str, str]] | None:
+    """The key of the nearest entry in `folder` that another command made, and a phrase for each differing setting.
+
+    `description` holds the step's `settings` and `parents`, as its entry.json would.
+    """
+    ours = _flat(json.loads(json.dumps(description)))
+    matches = [(key, _differences(theirs, ours)) for key, theirs in _entries(folder, command).get(_subject(ours), [])]
+    near = [match for match in matches if 0 < len(match[1]) <= MOST_DIFFERENCES]
+    return min(near, key=lambda match: len(match[1]), default=None)
+
+
+@lru_cache(maxsize=16)
+def _entries(folder: Path, command: str) -> dict[str, list[tuple[str, dict[str, Any]]]]:
+    """The keys and settings of the entries that other commands made, by subject. A command reads them once."""
+    found = defaultdict(list)
+    for path in sorted(folder.glob("*/entry.json")):
+        with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged entry is named when a job needs it
+            if (record := json.loads(path.read_bytes()))["command"] != command:
+                flat = _flat(record)
+                found[_subject(flat)].append((path.parent.name, flat))
+    return found
+
+
+def _flat(record: dict[str, Any]) -> dict[str, Any]:
+    return flatten(record["settings"]) | flatten(record["parents"], "parents.")
+
+
+def _subject(flat: dict[str, Any]) -> str:
+    return repr([*map(flat.get, _SUBJECT), "questions" in flat, flat.get("probe") is None])
+
+
+def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> dict[str, str]:
+    phrases = {}
+    for name in (name for name in theirs | ours if theirs.get(name) != ours.get(name)):
+        group, _, inner = name.partition(".")
+        if group == "parents":
+            phrases[name] = f"its input {inner!r}"
+        elif group == "files":
+            phrases[name] = "a file that the method reads"
+        elif group == "rows" and inner:
+            phrases[name] = f"the {inner} rows"
+        else:
+            phrases[name] = _HASHES.get(group) or f"{inner or name} ({theirs.get(name)} → {ours.get(name)})"
+    return phrases

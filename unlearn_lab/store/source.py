@@ -1,0 +1,127 @@
+"""Reading a module's source as keys count it: without comments, docstrings or layout."""
+
+import ast
+import hashlib
+import importlib.util
+import site
+import sys
+import sysconfig
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property
+from importlib.machinery import SourceFileLoader
+from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+from unlearn_lab.errors import UserError
+
+_LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+
+
+class Source:
+    """One module's code. `imports` may also name functions and classes, since `from a import b` does not say which."""
+
+    def __init__(self, name: str, code: bytes, is_package: bool) -> None:
+        self.imports: list[str] = []
+        self._tree = ast.parse(code)
+        package = name if is_package else name.rpartition(".")[0]
+        for node in [self._tree, *_statements(self._tree)]:
+            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
+                del node.body[: ast.get_docstring(node, clean=False) is not None]
+            elif isinstance(node, ast.Import):
+                self.imports += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+                self.imports += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
+
+    @cached_property
+    def text(self) -> str:
+        return ast.unparse(self._tree)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """A hash of the syntax tree. Unlike `text`, it is the same under every version of Python."""
+        return hashlib.sha256(ascii(_plain(self._tree)).encode()).hexdigest()[:16]
+
+
+def running_source(name: str) -> Source:
+    """The source of the module as Python runs it. A file that is edited while its old code runs is not read again."""
+    return _read(name, _loaded_form(name))
+
+
+def source_file(name: str, importer: str) -> Path | None:
+    """The file of a module that `importer` imports. None for a library, and for a name that is not a module's."""
+    top = name.partition(".")[0]
+    foreign = top not in ("unlearn_lab", importer.partition(".")[0])
+    if foreign and (top in sys.stdlib_module_names or (_origin(top) or "").startswith(_LIBRARIES)):
+        return None
+    origin = _origin(name)
+    return Path(origin) if origin and origin.endswith(".py") else None
+
+
+@dataclass(frozen=True)
+class _Loaded:
+    """Changes when a module is imported again, or when a notebook swaps its functions."""
+
+    identity: int
+    functions: tuple[CodeType, ...]
+    spec: Any = field(compare=False)  # kept alive, so that no later one has its identity
+
+
+def _loaded_form(name: str) -> _Loaded:
+    module = sys.modules.get(name)
+    members = list(getattr(module, "__dict__", {}).values())
+    members += [method for member in members if isinstance(member, type) for method in vars(member).values()]
+    code = (member.__code__ for member in members if isinstance(member, FunctionType))
+    spec = getattr(module, "__spec__", None)
+    return _Loaded(id(spec), tuple(c for c in code if c.co_filename == getattr(module, "__file__", None)), spec)
+
+
+@cache
+def _read(name: str, loaded: _Loaded) -> Source:
+    if (path := source_file(name, name)) is None:
+        raise UserError(f"{name} has no source file to key its results by. Put the class in a .py file.")
+    code = path.read_bytes()
+    if type(getattr(loaded.spec, "loader", None)) is SourceFileLoader:  # other loaders may rewrite the code
+        on_disk = set(_nested(compile(code, str(path), "exec", dont_inherit=True)))
+        if not on_disk.issuperset(loaded.functions):
+            raise UserError(f"{path} has changed since it was imported. Reload it, or start Python again.")
+    return Source(name, code, path.name == "__init__.py")
+
+
+def _nested(code: CodeType) -> Iterator[CodeType]:
+    yield code
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _nested(constant)
+
+
+def _origin(name: str) -> str | None:
+    if name in sys.modules:
+        return getattr(sys.modules[name], "__file__", None)
+    try:
+        return getattr(importlib.util.find_spec(name), "origin", None)
+    except (ImportError, ValueError):  # the name of a function or class, not of a module
+        return None
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    for child in ast.iter_child_nodes(node):
+        if not isinstance(child, ast.expr):
+            yield child
+            yield from _statements(child)
+
+
+def _plain(node: Any) -> Any:
+    """The tree as lists. Versions of Python differ in its empty fields, and in the empty parts of an f-string."""
+    if isinstance(node, list):
+        return [_plain(item) for item in node]
+    if not isinstance(node, ast.AST):
+        return node
+    if isinstance(node, ast.JoinedStr):
+        return ["JoinedStr", _plain([part for part in node.values if getattr(part, "value", None) != ""])]
+    return [
+        type(node).__name__,
+        *([key, _plain(value)] for key, value in ast.iter_fields(node) if value not in (None, [])),
+    ]

@@ -1,0 +1,46 @@
+"""Which sweeps have used which stages, so that pruning can tell a stage that was given up from one whose jobs moved.
+
+A sweep's folder has an empty file `sweep-<id>.id`, which moves with it. For each stage that one of its jobs has used,
+the store has an empty file `.uses/<kind>.<key>.<id>`.
+"""
+
+import uuid
+from collections import defaultdict
+from collections.abc import Iterable
+from pathlib import Path
+
+STAGES = ("pretrain", "finetune", "retrain", "helper", "unlearn", "relearn", "given")  # the kinds with checkpoints
+
+
+def note_uses(store: Path, sweep: Path, names: Iterable[str]) -> None:
+    """Record that a job in the folder `sweep` uses these entries, each named "kind/key"."""
+    for folder in (sweep, store / ".uses"):
+        folder.mkdir(parents=True, exist_ok=True)
+    if not (ids := sweep_ids(path.name for path in sweep.glob("sweep-*.id"))):
+        # Two jobs that start together may each make an id, which does no harm.
+        ids = [uuid.uuid4().hex[:12]]
+        (sweep / f"sweep-{ids[0]}.id").touch()
+    for kind, _, key in (name.partition("/") for name in names):
+        if kind in STAGES and not (mark := store / ".uses" / f"{kind}.{key}.{ids[0]}").exists():
+            mark.touch()
+
+
+def sweep_ids(files: Iterable[str]) -> list[str]:
+    """The ids among the names of a folder's files."""
+    return sorted(
+        name[len("sweep-") : -len(".id")] for name in files if name.startswith("sweep-") and name.endswith(".id")
+    )
+
+
+def sweeps_by_stage(store: Path) -> dict[str, set[str]]:
+    """The ids of the sweeps that have used each stage, by its name "kind/key"."""
+    found = defaultdict(set)
+    for path in store.glob(".uses/*.*.*"):
+        kind, key, sweep = path.name.split(".", 2)
+        found[f"{kind}/{key}"].add(sweep)
+    return found
+
+
+def forget_uses(store: Path, name: str) -> None:
+    for path in store.glob(f".uses/{name.replace('/', '.')}.*"):
+        path.unlink()

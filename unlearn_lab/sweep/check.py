@@ -1,0 +1,77 @@
+"""Checking every job of a sweep before the first one trains, and seeing which stages the jobs share."""
+
+import itertools
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from unlearn_lab import terminal
+from unlearn_lab.config import Job
+from unlearn_lab.job.prepare import inputs_key, prepare
+from unlearn_lab.job.provenance import code_of
+from unlearn_lab.pipeline import plan
+
+
+class Planned(NamedTuple):
+    key: str
+    stored: bool
+    why: str | None  # how it differs from a stored step that is nearly the same
+
+
+Stages = dict[str, Planned]  # one job's, by label, parents first
+Shares = dict[Path, list[tuple[Job, set[str]]]]  # by the folder of the job that does them: jobs, and their labels
+
+
+def check(jobs: Sequence[Job], command: str, dry_run: bool = False) -> list[Stages]:
+    """Load and check what each job needs, so that the last job's fault is known before the first one trains."""
+    alike: dict[str, list[int]] = {}
+    for number, job in enumerate(jobs):  # so that each model and each data set is loaded once
+        alike.setdefault(inputs_key(job), []).append(number)
+    stages: list[Stages] = [{} for _ in jobs]
+    with terminal.progress("checking models and data", len(jobs)) as advance:
+        for number in itertools.chain(*alike.values()):
+            setup = prepare(jobs[number], command, submitting=jobs[number].launcher.kind == "slurm")
+            if not dry_run:
+                code_of(setup)  # read the code now, while its files are what was imported
+            for label, step in plan(setup).steps.items():
+                key, entry = setup.store.look_up(step)
+                stages[number][label] = Planned(key, bool(entry), setup.store.why_again(step) if dry_run else None)
+            advance(1)
+    return stages
+
+
+def shares_of(jobs: Sequence[Job], stages: Sequence[Stages]) -> Shares:
+    """Each stage that several jobs use, with the first of them. One job does all that grow from the same first stage,
+    so that none waits for another."""
+    distinct = {job.folder: own for job, own in zip(jobs, stages, strict=True)}
+    users = Counter(stage.key for own in distinct.values() for stage in own.values())
+    leaders: dict[str, Path] = {}
+    shares: Shares = {}
+    for job, own, fresh in zip(jobs, stages, _first_uses(stages), strict=True):
+        leader = leaders.setdefault(next(iter(own.values())).key, job.folder)
+        if labels := {label for label, stage in fresh.items() if users[stage.key] > 1}:
+            shares.setdefault(leader, []).append((job, labels))
+    return shares
+
+
+def show_plan(jobs: Sequence[Job], stages: Sequence[Stages]) -> None:
+    """Print what each job would compute, and what it would find in the store."""
+    for number, (job, own, fresh) in enumerate(zip(jobs, stages, _first_uses(stages), strict=True), start=1):
+        kinds: dict[str, list[str]] = {"stored": [], "from an earlier job": [], "to compute": []}
+        for label, stage in own.items():
+            kinds["stored" if stage.stored else "to compute" if label in fresh else "from an earlier job"].append(label)
+        lines = [f"{heading}: {', '.join(labels)}" for heading, labels in kinds.items() if labels]
+        lines += [stage.why for stage in fresh.values() if stage.why]
+        terminal.say("\n  ".join([f"Job {number}/{len(jobs)}: {job.name}", *lines]))
+    distinct = {stage.key: stage.stored for own in stages for stage in own.values()}
+    stored = sum(distinct.values())
+    terminal.say(f"\n{len(jobs)} jobs: {len(distinct) - stored} stages to compute, {stored} stored. Nothing was run.")
+
+
+def _first_uses(stages: Sequence[Stages]) -> Iterator[Stages]:
+    """For each job, its stages that no earlier job has."""
+    seen: set[str] = set()
+    for own in stages:
+        yield {label: stage for label, stage in own.items() if stage.key not in seen}
+        seen |= {stage.key for stage in own.values()}

@@ -1,0 +1,156 @@
+"""Running a sweep's jobs through Hydra's launchers: in turn, side by side, or as a SLURM array."""
+
+import itertools
+import os
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from filelock import Timeout
+from hydra.core.hydra_config import HydraConfig
+from joblib.externals.loky.process_executor import TerminatedWorkerError
+from omegaconf import DictConfig
+
+from unlearn_lab import terminal
+from unlearn_lab.config import Job
+from unlearn_lab.config.dotted import key_of
+from unlearn_lab.errors import UserError, cause_of
+from unlearn_lab.results.record import Outcome
+from unlearn_lab.store.files import locked
+from unlearn_lab.sweep.compose import hydra_session, job_of
+from unlearn_lab.sweep.journal import KILLED, Journal
+
+Work = Callable[[Job, str], list[Outcome]]  # given a job and its place in the sweep, such as "2/9"
+
+
+def launch(
+    parsed: Namespace, jobs: Sequence[Job], work: Work, journal: Journal, before: int = 0, after: int = 0
+) -> tuple[list[Outcome], str | None]:
+    """What `work` returned for each job; and why the launcher failed, if it did. `before` and `after` count the jobs
+    of the sweep's other grids.
+
+    When one of joblib's workers is killed, joblib ends the others too. Each job that was running then runs again
+    alone, which tells the one that dies from those that only shared its fate, and then the sweep goes on.
+    """
+    if jobs[0].launcher.kind == "slurm":  # its nodes do not share this machine's journal
+        return _through_hydra(parsed, jobs, work, before, after)
+    suspects: list[Path] = []
+    while True:
+        alone = suspects.pop(0) if suspects else None
+        try:
+            found = _through_hydra(parsed, jobs, partial(_once, journal, work, alone), before, after)
+            if alone is None:
+                return found
+        except TerminatedWorkerError as error:
+            if not (stopped := journal.take_running()):
+                return [], f"the launcher failed: {cause_of(error)}"
+            if alone:
+                journal.end(alone, [Outcome(alone, "failed", KILLED.format("its process was killed"))])
+            else:
+                suspects, names = stopped, " and ".join(folder.name for folder in stopped)
+                terminal.say(f"A worker was killed while running {names}. Each of them runs again, alone.", "yellow")
+
+
+def _once(journal: Journal, work: Work, alone: Path | None, job: Job, position: str) -> list[Outcome]:
+    """Do the work, unless this command has done it before a restart, or another job is to run `alone`."""
+    if (outcomes := journal.outcomes(job.folder)) is None and alone in (None, job.folder):
+        journal.start(job.folder)
+        journal.end(job.folder, outcomes := work(job, position))
+    return outcomes or []
+
+
+def _through_hydra(
+    parsed: Namespace, jobs: Sequence[Job], work: Work, before: int, after: int
+) -> tuple[list[Outcome], str | None]:
+    paths, count, launcher = list(parsed.import_paths), len(jobs), jobs[0].launcher
+    total = before + count + after
+
+    def task(config: DictConfig) -> list[Outcome]:  # a launcher may run this in another process
+        sys.path += [path for path in paths if path not in sys.path]
+        state = HydraConfig.get()
+        job = job_of(config, state)
+        position = f"{before + state.job.num + 1}/{total}" if total > 1 else ""
+        with terminal.calm(), _exits_on_sigterm(), _side_by_side(job, position):
+            return work(job, position)
+
+    overrides = [*parsed.overrides, *parsed.search]
+    if launcher.kind == "joblib" and "hydra.launcher.n_jobs" not in map(key_of, overrides):
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        gpus = 0 if jobs[0].trainer.device == "cpu" else torch.cuda.device_count()
+        overrides.append(f"hydra.launcher.n_jobs={min(count, gpus or cores)}")  # joblib divides the cores among them
+    logs = jobs[0].folder.parent / ".submitit"
+    earlier = set(logs.glob("*/*_submitted.pkl"))
+    if launcher.kind == "slurm":
+        terminal.say(f"Submitting {count} jobs to SLURM, and waiting for them. Their logs are in {logs}.")
+    try:
+        with hydra_session() as hydra:
+            if parsed.multirun:
+                returns = [*itertools.chain(*hydra.multirun("config", task, overrides, with_log_configuration=False))]
+            else:
+                returns = [hydra.run("config", task, overrides, with_log_configuration=False)]
+            return [outcome for returned in returns for outcome in returned.return_value], None
+    except TerminatedWorkerError:
+        raise
+    except Exception as error:
+        submitted = sorted(set(logs.glob("*/*_submitted.pkl")) - earlier)
+        if submitted := [path.parent for path in submitted if path.name.startswith(f"{path.parent.name}_submitted")]:
+            return _collect(submitted, jobs), None
+        return [], f"the launcher failed: {cause_of(error)}"
+
+
+def _collect(folders: Sequence[Path], jobs: Sequence[Job]) -> list[Outcome]:
+    """Hydra gives up at the first job that SLURM ended, while the others still run."""
+    import submitit
+
+    outcomes = []
+    for folder in folders:
+        submitted: Any = submitit.SlurmJob(folder, folder.name)
+        try:
+            outcomes += submitted.result().return_value
+        except Exception:
+            job = jobs[int(folder.name.partition("_")[2] or 0)]
+            cause = f"SLURM job {folder.name} ended without a result (state {submitted.state}). See {folder}."
+            outcomes.append(Outcome(job.folder, "failed", cause))
+    return outcomes
+
+
+@contextmanager
+def _exits_on_sigterm() -> Iterator[None]:
+    """Pre-emption must leave no result behind, or submitit takes that for the requeued job's."""
+    before = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
+def _side_by_side(job: Job, position: str) -> Iterator[None]:
+    """Jobs that share a machine take its GPUs in turn, and mark their lines."""
+    if job.launcher.kind != "joblib":
+        yield
+        return
+    with terminal.marked(position), free_slot(job.output_dir / "store" / ".slots") as slot:
+        if torch.cuda.is_available():
+            torch.cuda.set_device(slot % torch.cuda.device_count())
+        yield
+
+
+@contextmanager
+def free_slot(folder: Path) -> Iterator[int]:
+    """The lowest number that no living process holds."""
+    with ExitStack() as held:
+        for slot in range(4096):
+            try:
+                held.enter_context(locked(folder / f"{slot}.lock"))
+            except Timeout:
+                continue
+            yield slot
+            return
+    raise UserError(f"Cannot lock any file in {folder}.")

@@ -1,0 +1,1 @@
+"""The Weights & Biases (W&B) run and workspace, which mirror the local results."""

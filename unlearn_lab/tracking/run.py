@@ -1,0 +1,175 @@
+"""A job's W&B run, which mirrors its results. The local files are the record."""
+
+import json
+import math
+import netrc
+import os
+import shutil
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+from unlearn_lab.config import Job
+from unlearn_lab.errors import cause_of, notify
+from unlearn_lab.results.record import ENDED
+from unlearn_lab.results.table import PHASES, Measurement
+from unlearn_lab.store.files import digest, write_json
+from unlearn_lab.tracking.workspace import AXIS
+
+
+def branch(row: Measurement) -> str | None:
+    """Retrainings and recovery tests are beside the timeline, each on an axis of its own."""
+    return None if row.phase in PHASES else row.phase + ("" if row.repeat is None else f"_{row.repeat}")
+
+
+def metric_name(row: Measurement) -> str:
+    """Such as `loss/forget`, `llc/retain/layer_3`, and `retrain_1/loss/test` on a retraining's own axis."""
+    against = row.against and f"vs_{row.against}" + ("" if branch(row) or row.repeat is None else f"_{row.repeat}")
+    layer = row.layer and (f"layer_{row.layer}" if row.layer.isdigit() else row.layer)
+    parts = (branch(row), row.metric, against, row.split, layer)
+    return "/".join(part for part in parts if part)
+
+
+class WandbRun:
+    """Does nothing with `logger=none`. If W&B fails, that is said once and the job goes on."""
+
+    def __init__(self, job: Job) -> None:
+        self.job = job
+        self.run: Any = None
+        self.description: dict[str, str] | None = None
+        self._timeline: dict[tuple[str, int], int] = {}
+        self._branches: set[str] = set()
+        self._points = 0
+
+    def start(self, inputs: str) -> None:
+        """The job keeps its run's id for as long as the digest of its `inputs` is the same."""
+        job = self.job
+        if job.logger is None:
+            return
+        with self._guard():
+            import wandb
+
+            for variable in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR"):  # by default they are in the home folder
+                os.environ.setdefault(variable, str((job.output_dir / "wandb" / "cache").resolve()))
+            self.run = wandb.init(
+                id=self._id(digest([inputs, job.logger.model_dump()])),
+                resume="allow",
+                project=job.logger.project,
+                entity=job.logger.entity,
+                group=job.sweep,
+                name=job.name,
+                config={**job.settings(), "choices": job.choices},
+                dir=job.output_dir,
+                mode=None if logged_in() or os.environ.get("WANDB_MODE") == "disabled" else "offline",
+                reinit="create_new",
+                settings=wandb.Settings(silent=True, console="off", x_disable_stats=True),
+            )
+            self.run.define_metric(AXIS)
+            self.run.define_metric("*", step_metric=AXIS, step_sync=False)
+            folder = job.output_dir / "wandb"
+            offline = f"offline runs in {folder}; `wandb leet {folder}` shows them"
+            self.description = {"id": self.run.id, "where": offline if self.run.offline else str(self.run.project_url)}
+
+    def _id(self, inputs: str) -> str:
+        path = self.job.folder / "wandb.json"
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            if (kept := json.loads(path.read_text(encoding="utf-8")))["inputs"] == inputs:
+                return kept["id"]
+        write_json(path, kept := {"id": uuid.uuid4().hex[:12], "inputs": inputs})
+        return kept["id"]
+
+    def log(self, rows: Sequence[Measurement]) -> None:
+        """One point of the curves: the rows of one epoch."""
+        if not rows:
+            return
+        point = _values(rows)
+        phase, epoch = rows[0].phase, rows[0].epoch
+        if side := branch(rows[0]):
+            point[f"{side}/epoch"] = epoch
+            if side not in self._branches:
+                self._branches.add(side)
+                self._send(lambda run: run.define_metric(f"{side}/*", step_metric=f"{side}/epoch", step_sync=False))
+        else:
+            point |= {AXIS: self._timeline.setdefault((phase, epoch), len(self._timeline)), "phase": phase}
+        self._send(lambda run: self._log(run, point))
+
+    def _log(self, run: Any, point: dict[str, Any]) -> None:
+        """A job that starts again repeats its points under the same numbers, and the server drops those it has."""
+        run.log(point, step=self._points, commit=True)
+        self._points += 1
+
+    def summarise(self, rows: Sequence[Measurement]) -> None:
+        """Numbers that describe a whole phase or job."""
+        by_phase = {f"{row.phase}/{name}": value for row in rows for name, value in _values([row]).items()}
+        self._send(lambda run: run.summary.update(by_phase))
+
+    def abandon(self) -> None:
+        """For a job that SLURM is ending: its signal ends W&B's service too."""
+        self.run = None
+
+    def finish(self, status: str) -> None:
+        self._send(lambda run: run.summary.update({"status": status}))
+        if status in ENDED:
+            self._send(lambda run: self._log(run, self._exhibits()))
+        self._send(lambda run: run.finish(exit_code=0 if status in ENDED else 1))
+        if self.run is not None and status in ENDED:
+            self._drop_earlier_tries()
+
+    def _exhibits(self) -> dict[str, Any]:
+        import wandb
+
+        from unlearn_lab.report.page import exhibits_of
+
+        tables, figures = exhibits_of(self.job.folder)
+        shown: dict[str, Any] = {f"tables/{name}": wandb.Table(dataframe=table) for name, table in tables.items()}
+        return shown | {f"figures/{name}": wandb.Image(figure) for name, figure in figures.items()}
+
+    def _drop_earlier_tries(self) -> None:
+        """Offline, each try leaves a folder. This one's has the whole curve."""
+        folder = self.job.output_dir / "wandb"
+        for earlier in folder.glob(f"offline-run-*-{self.run.id}"):
+            if not Path(self.run.dir).resolve().is_relative_to(earlier.resolve()):
+                shutil.rmtree(earlier, ignore_errors=True)
+
+    def _send(self, action: Callable[[Any], None]) -> None:
+        if self.run is not None:
+            with self._guard():
+                action(self.run)
+
+    @contextmanager
+    def _guard(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:
+            notify(f"W&B failed ({cause_of(error)}). The job goes on, and its local results are complete.")
+            run, self.run = self.run, None
+            with suppress(Exception):
+                run.finish(exit_code=1)
+
+
+def _values(rows: Sequence[Measurement]) -> dict[str, Any]:
+    values: dict[str, Any] = {}
+    for row in rows:
+        name = metric_name(row)
+        if not math.isnan(row.value):
+            values[name] = row.value
+        if not math.isnan(row.stderr):
+            values[f"{name}_stderr"] = row.stderr
+        if row.health and (row.metric == "llc" or row.health == "diverged"):
+            values[f"{name}_health"] = row.health
+    return values
+
+
+def logged_in() -> bool:
+    """Whether W&B has a key for its server. Asking W&B itself would prompt, or call the server."""
+    import wandb
+
+    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
+        return True
+    try:
+        return urlsplit(wandb.setup().settings.base_url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts
+    except (OSError, netrc.NetrcParseError):
+        return False
