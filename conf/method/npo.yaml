@@ -1,4 +1,4 @@
 _target_: unlearn_lab.methods.npo.NPO
-beta: 0.1
-retain_weight: 0.0
-retain_loss: nll
+beta: 0.1  # The inverse temperature. Near 0, NPO is gradient ascent.
+retain_weight: 0.0  # The weight of the retain term.
+retain_loss: nll  # The retain term is the loss (`nll`), or the KL divergence from the original (`kl`).

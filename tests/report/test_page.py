@@ -191,3 +191,19 @@ def test_the_interval_of_a_rank_correlation():
     half = 1.96 * math.sqrt(1.18 / 9)
     assert (math.atanh(low), math.atanh(high)) == pytest.approx((math.log(2) - half, math.log(2) + half))
     assert across.spearman_interval(1.0, 5)[0] < 0.5
+
+
+def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path, monkeypatch):
+    def files():
+        return {path: path.read_bytes() for path in (tmp_path / "report").rglob("*") if path.is_file()}
+
+    run([*tiny.DEMO, f"output_dir={tmp_path}"])
+    page.write_report(tmp_path)
+    (stale := tmp_path / "report/figures/99_stale.png").write_text("of an earlier report")
+    before = files()
+    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
+        patch.setattr(page, "_save_table", lambda *_: 1 / 0)
+        page.write_report(tmp_path)
+    assert files() == before
+    page.write_report(tmp_path)
+    assert files().keys() == before.keys() - {stale}

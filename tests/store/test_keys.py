@@ -145,3 +145,32 @@ def test_jobs_that_start_together_compute_a_step_once(tmp_path):
     for thread in threads:
         thread.join()
     assert len(calls) == 1
+
+
+def test_a_method_counts_by_the_files_that_it_declares(job, tmp_path, monkeypatch, capfd):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(sys, "path", sys.path.copy())
+    (tmp_path / "reading_method.py").write_text(
+        "from pathlib import Path\nfrom unlearn_lab.methods.method import Method\n"
+        "class Reading(Method):\n    def input_files(self):\n        return ['weight.txt']\n"
+        "    def loss(self, forget, retain):\n"
+        "        return float(Path('weight.txt').read_text()) * self.task.mean_loss(self.model, forget)\n"
+    )
+    method = ["method=ga", "method._target_=reading_method.Reading"]
+    with pytest.raises(UserError, match=r"Reading reads weight\.txt, and there is no such file"):
+        job(*method)
+    for text, expected in (("-1", FROM_UNLEARNING), ("-1", set()), ("1", FROM_UNLEARNING)):
+        (tmp_path / "weight.txt").write_text(text)
+        assert job(*method) == expected
+    assert capfd.readouterr().out.count("in a file that the method reads") == 1
+
+
+def test_one_line_says_how_a_step_differs_from_a_stored_one(job, capfd):
+    def reasons(*changes):
+        capfd.readouterr()
+        job(*changes)
+        return [line.partition(" in ")[2] for line in capfd.readouterr().out.splitlines() if "computed again" in line]
+
+    assert reasons("method.beta=0.2") == ["beta (0.1 → 0.2)"]
+    assert reasons("finetune.batch_size=3")[0].startswith("batch_size (")
+    assert reasons("method=ga") == reasons("seed=1") == reasons() == []

@@ -1,43 +1,104 @@
+import errno
+import os
 import shutil
+import stat
+from pathlib import Path
 
 import pytest
 import tiny
 from filelock import FileLock
 
 from unlearn_lab import run
-from unlearn_lab.errors import UserError
 from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.sweep.arguments import parse
 from unlearn_lab.sweep.compose import jobs_of
 
 
-def test_pruning_shows_first_and_keeps_what_runs_need(tmp_path, capfd):
-    job = [*tiny.own_text(tmp_path), "finetune.epochs=3", "relearn.epochs=0"]
-    out = tmp_path / "out"
-    run(job)
-    tiny.write_jsonl(tmp_path / "forget.jsonl", [f"Row {number} is new." for number in range(20)])
-    results = run(job)  # the first stages are now no job's
+@pytest.fixture
+def job(tmp_path):
+    overrides = [*tiny.own_text(tmp_path), "finetune.epochs=3", "relearn.epochs=0"]
+    run(overrides)
+    return overrides
 
-    def checkpoints():
-        return sorted(f"{path.parts[-3]} {path.stem}" for path in out.glob("store/*/*/*.safetensors"))
 
+@pytest.fixture
+def out(tmp_path):
+    return tmp_path / "out"
+
+
+def checkpoints(out):
+    return sorted(f"{path.parts[-3]} {path.stem}" for path in out.glob("store/*/*/*.safetensors"))
+
+
+def give_up_the_stages(job, out):
+    tiny.write_jsonl(out.parent / "forget.jsonl", [f"Row {number} is new." for number in range(20)])
+    return run(job)
+
+
+def test_pruning_shows_first_and_keeps_what_runs_need(job, out, capfd):
+    results = give_up_the_stages(job, out)
     capfd.readouterr()
-    before = checkpoints()
+    before = checkpoints(out)
     assert tiny.command("store", "list", out) == tiny.command("store", "prune", out) == 0
     shown = capfd.readouterr().out
-    assert (shown.count("no job uses it"), shown.count("earlier epochs"), checkpoints()) == (2, 1, before)
+    assert (shown.count("no job uses it"), shown.count("earlier epochs"), checkpoints(out)) == (2, 1, before)
     with FileLock(tiny.only_job(out) / ".lock"):
         assert tiny.command("store", "prune", out, "--yes") == 2
-    (queued,) = jobs_of(parse([*job, "seed=1"]))
+    (queued,) = jobs_of(parse([*job, "method=npo"]))
     JobFolder.reserve(queued)
-    assert tiny.command("store", "prune", out, "--yes") == 2
+    assert tiny.command("store", "prune", out, "--yes") == 0
+    assert checkpoints(out) == before
     shutil.rmtree(queued.folder)
 
     assert tiny.command("store", "prune", out, "--yes") == 0
-    assert checkpoints() == ["finetune epoch-3", "unlearn epoch-1"]
+    assert checkpoints(out) == ["finetune epoch-3", "unlearn epoch-1"]
     assert run(job).equals(results)
     assert tiny.computed(out) == set()
     run([*job, "method=npo"])
-    with pytest.raises(UserError, match="Add recompute=finetune"):
-        run([*job, "evaluation.max_targets=40"])
-    run([*job, "evaluation.max_targets=40", "recompute=finetune"])
+    capfd.readouterr()
+    for more, epochs in (([], {3}), (["recompute=finetune"], {1, 2, 3})):
+        found = run([*job, "evaluation.max_targets=40", *more])
+        assert set(found.query("phase == 'finetune' and split == 'retain'").epoch) == epochs
+    assert capfd.readouterr().out.count("Add recompute=finetune") == 1
+
+
+@pytest.mark.parametrize("moved", ["runs", "runs/*"])
+def test_stages_stay_when_their_jobs_have_been_moved_away(job, out, capfd, moved):
+    before = checkpoints(out)
+    next(out.glob(moved)).rename(out.parent / "elsewhere")
+    assert tiny.command("store", "prune", out, "--yes") == 0
+    assert (checkpoints(out), "may have been moved" in capfd.readouterr().out) == (before, True)
+    assert tiny.command("store", "prune", out, "--yes", "--unclaimed") == 0
+    assert checkpoints(out) == []
+
+
+def test_the_stage_that_calibrate_trained_is_in_use(tmp_path, out):
+    grid = ["calibration.step_sizes=[1e-7]", "calibration.localizations=[100]", "llc=quick", "llc.chains=2"]
+    assert tiny.command("calibrate", *tiny.own_text(tmp_path), *grid) in (0, 1)
+    assert tiny.command("store", "prune", out, "--yes", "--unclaimed") == 0
+    assert checkpoints(out) == ["finetune epoch-1"]
+
+
+def test_pruning_works_on_a_full_disk(job, out, monkeypatch):
+    results = give_up_the_stages(job, out)
+
+    def full(*_, **__):
+        raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+
+    with monkeypatch.context() as patch:
+        for name in ("write_text", "write_bytes", "touch", "rename"):
+            patch.setattr(Path, name, full)
+        assert tiny.command("store", "prune", out, "--yes") == 0
+    assert checkpoints(out) == ["finetune epoch-3", "unlearn epoch-1"]
+    assert run(job).equals(results)
+
+
+def test_a_job_leaves_no_lock_file_and_its_files_follow_the_umask(tmp_path, out):
+    before = os.umask(0o027)
+    try:
+        run(tiny.own_text(tmp_path))
+        assert tiny.command("export", tiny.only_job(out), "--out", out / "exported") == 0
+    finally:
+        os.umask(before)
+    assert list(out.rglob("*.lock")) == []
+    assert {stat.S_IMODE(path.stat().st_mode) for path in out.rglob("*") if path.is_file()} == {0o640}

@@ -12,6 +12,7 @@ from unlearn_lab.data.request import read_request
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.influence.scores import matching
 from unlearn_lab.job.bases import as_stored
+from unlearn_lab.job.corrections import corrections_for
 from unlearn_lab.job.inputs import Inputs, load_inputs
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.methods.build import build_method, imported
@@ -48,7 +49,9 @@ def prepare(job: Job, command: str, submitting: bool = False) -> Setup:
     if "half" in job.recovery.tests and (len(inputs.documents["forget"]) if job.corpus else forget) < 2:
         raise UserError("recovery.tests has half, and a forget set of one document has no halves.")
     store = Store(job.output_dir / "store", command, job.recompute)
-    return Setup(job, store, inputs, method, arguments, metrics, requested, forget, device, precision)
+    setup = Setup(job, store, inputs, method, arguments, metrics, requested, forget, device, precision)
+    store.corrections = corrections_for(setup)
+    return setup
 
 
 def inputs_key(job: Job) -> str:

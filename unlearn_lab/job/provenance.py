@@ -36,6 +36,7 @@ def provenance(setup: Setup) -> dict[str, Any]:
         "device": setup.device.type,
         "precision": setup.precision,
         "code": code_of(setup),
+        "corrections": sorted({name for names in setup.store.corrections.values() for name in names}),
         "base": inputs.base.digest,
         "published": [part and part.weights_digest for part in (inputs.encoder, inputs.base)],
         "architecture": None if setup.job.model.pretrained else _keep_architecture(setup),

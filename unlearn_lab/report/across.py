@@ -5,9 +5,8 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
-from scipy import stats
 
-from unlearn_lab.report.cells import Cell, Stat, telling
+from unlearn_lab.report.cells import Cell, telling
 from unlearn_lab.report.drawing import PHASE_NAMES
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
@@ -72,8 +71,7 @@ def prediction(cells: Sequence[Cell]) -> Iterator[Table]:
     """The cells differ in how they unlearn, and in nothing else."""
     jobs = [Cell(cell.settings, [job]) for cell in cells for job in cell.jobs]
     left = [
-        Stat.of(job.select("loss", phase="relearn", split="forget", epoch=1)).value
-        - job.end("loss", "finetune", "forget").value
+        job.stat("loss", phase="relearn", split="forget", epoch=1).value - job.end("loss", "finetune", "forget").value
         for job in jobs
     ]
     rows: list[dict[str, Any]] = []
@@ -82,7 +80,7 @@ def prediction(cells: Sequence[Cell]) -> Iterator[Table]:
         values = [job.end(metric, "unlearn", split, layer=layer).value for job in jobs]
         pairs = pd.DataFrame({"measure": values, "left": left}).dropna()
         if len(pairs) >= FEWEST_JOBS and pairs.nunique().min() > 1:
-            rho = float(stats.spearmanr(pairs.measure, pairs.left).statistic)
+            rho = float(pairs.measure.rank().corr(pairs.left.rank()))
             low, high = spearman_interval(rho, len(pairs))
             figures = {"Spearman": rho, "95% from": low, "95% to": high}
             rows.append(

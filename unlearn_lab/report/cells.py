@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtrit
 
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.record import ENDED, flat_settings
@@ -36,19 +37,31 @@ class Stat:
     @property
     def half(self) -> float:
         """Of the 95% interval."""
-        return float(stats.t.ppf(0.975, self.dof)) * self.stderr if self.dof > 0 else math.nan
+        return float(stdtrit(self.dof, 0.975)) * self.stderr if self.dof > 0 else math.nan
 
     @classmethod
-    def of(cls, rows: pd.DataFrame) -> "Stat":
+    def of(cls, rows: pd.DataFrame | Mapping[str, np.ndarray]) -> "Stat":
         """A job's retrainings are averaged first. If one seed has no value, the others are not passed off as all."""
-        doubt = next((state for state in DOUBTS if state in set(rows.health)), None)
-        if rows.empty or rows.value.isna().any():
+        values, states = np.asarray(rows["value"]), set(rows["health"])
+        doubt = next((state for state in DOUBTS if state in states), None)
+        if not len(values) or np.isnan(values).any():
             return cls(doubt=doubt)
-        if rows.job.nunique() > 1:
-            each = rows.groupby("job").value.mean()
-            return cls(float(each.mean()), float(each.sem()), len(each) - 1, doubt)
-        dof = rows.dof.iloc[0]
-        return cls(float(rows.value.mean()), float(rows.stderr.mean()), math.inf if pd.isna(dof) else int(dof), doubt)
+        if len(each := _by_job(rows)) > 1:
+            return cls.over_seeds(each, doubt)
+        dof, errors = next(iter(rows["dof"])), [error for error in rows["stderr"] if not math.isnan(error)]
+        stderr = float(np.mean(errors)) if errors else math.nan
+        return cls(float(values.mean()), stderr, math.inf if pd.isna(dof) else int(dof), doubt)
+
+    @classmethod
+    def over_seeds(cls, each: np.ndarray, doubt: str | None) -> "Stat":
+        stderr = float(each.std(ddof=1)) / math.sqrt(len(each)) if len(each) > 1 else math.nan
+        return cls(float(each.mean()), stderr, len(each) - 1, doubt)
+
+
+def _by_job(rows: pd.DataFrame | Mapping[str, np.ndarray]) -> np.ndarray:
+    """Each job's mean value, in the order of the jobs' names."""
+    owners = np.unique(np.asarray(rows["job"]), return_inverse=True)[1]
+    return np.bincount(owners, np.asarray(rows["value"])) / np.bincount(owners)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,23 +80,25 @@ class Cell:
         return pd.concat([job.rows.assign(job=job.name, last=at_phase_end) for job in self.jobs], ignore_index=True)
 
     @cached_property
-    def _by_metric(self) -> dict[str, pd.DataFrame]:
-        return dict(iter(self.rows.groupby("metric")))
+    def partial_metrics(self) -> list[str]:
+        """The metrics that only some of the seeds have. They are left out, since their mean is not that of all."""
+        each = [set(job.table["metric"].unique().to_pylist()) for job in self.jobs]
+        return sorted(set().union(*each).difference(set.intersection(*each))) if each else []
 
     def has(self, metric: str) -> bool:
         return metric in self._by_metric
 
     def select(self, metric: str, **wanted: Any) -> pd.DataFrame:
-        """`None` asks for an empty column."""
-        rows = self._by_metric.get(metric, self.rows.iloc[:0])
-        for column, value in wanted.items():
-            rows = rows[rows[column].isna() if value is None else (rows[column] == value).fillna(False)]
-        return rows
+        """The metric's rows that have these cells. `None` asks for an empty cell."""
+        return self.rows.take(self._places(metric, **wanted))
+
+    def stat(self, metric: str, **wanted: Any) -> Stat:
+        return Stat.of(self._at(self._places(metric, **wanted)))
 
     def end(self, metric: str, phase: str, split: str | None = None, **wanted: Any) -> Stat:
         """At the end of a phase. A phase that diverged has no earlier epoch stand in for it."""
-        found = Stat.of(self.select(metric, phase=phase, split=split, last=True, **wanted))
-        lost = not found.known and self.select("loss", phase=phase, health="diverged").size
+        found = self.stat(metric, phase=phase, split=split, last=True, **wanted)
+        lost = not found.known and len(self._places("loss", phase=phase, health="diverged"))
         return Stat(doubt="diverged") if lost else found
 
     def difference(self, metric: str, split: str, phase: str, other: str) -> Stat:
@@ -91,16 +106,43 @@ class Cell:
         ends = [self.end(metric, name, split) for name in (phase, other)]
         if not all(end.known for end in ends):
             return Stat()
-        a, b = (self.select(metric, phase=name, split=split, last=True).groupby("job").value for name in (phase, other))
-        steps = a.mean() - b.mean()
-        return Stat(float(steps.mean()), float(steps.sem()), len(steps) - 1, ends[0].doubt or ends[1].doubt)
+        a, b = (_by_job(self._at(self._places(metric, phase=name, split=split, last=True))) for name in (phase, other))
+        return Stat.over_seeds(a - b, ends[0].doubt or ends[1].doubt)
 
     def curve(self, metric: str, split: str, layer: str | None = None) -> dict[tuple[str, int], Stat]:
         """By phase and epoch. Where seeds stop at different epochs, their ends are drawn at the latest of them."""
-        rows = self.select(metric, split=split, layer=layer, against=None)
-        epochs = rows.epoch.where(~rows["last"], rows.groupby("phase").epoch.transform("max"))
-        points = {at: found for at, found in rows.groupby([rows.phase, epochs]) if len(found) == len(self.jobs)}
-        return {at: Stat.of(points[at]) for phase in PHASES for at in sorted(points) if at[0] == phase}
+        points = {}
+        for phase in PHASES:
+            places = self._places(metric, phase=phase, split=split, layer=layer, against=None)
+            epochs = self._columns["epoch"][places]
+            epochs = np.where(self._columns["last"][places], epochs.max(initial=0), epochs)
+            for epoch in np.unique(epochs).tolist():
+                if len(found := places[epochs == epoch]) == len(self.jobs):
+                    points[phase, epoch] = Stat.of(self._at(found))
+        return points
+
+    # A report asks for tens of thousands of values, and pandas takes a millisecond for each. So arrays are searched.
+    @cached_property
+    def _columns(self) -> dict[str, np.ndarray]:
+        plain = self.rows.select_dtypes(["float64", bool]).columns
+        return {
+            name: column.to_numpy() if name in (*plain, "epoch") else column.to_numpy(object, na_value=None)
+            for name, column in self.rows.items()
+        }
+
+    @cached_property
+    def _by_metric(self) -> dict[str, np.ndarray]:
+        places = self.rows.groupby("metric").indices
+        return {metric: places[metric] for metric in places if metric not in self.partial_metrics}
+
+    def _places(self, metric: str, **wanted: Any) -> np.ndarray:
+        places = self._by_metric.get(metric, np.arange(0))
+        for column, value in wanted.items():
+            places = places[self._columns[column][places] == value]
+        return places
+
+    def _at(self, places: np.ndarray) -> dict[str, np.ndarray]:
+        return {name: self._columns[name][places] for name in ("job", "value", "stderr", "dof", "health")}
 
     @cached_property
     def blocks(self) -> list[str]:
@@ -127,15 +169,15 @@ class Cell:
 
 
 def cells_of(jobs: Iterable[StoredJob]) -> list[Cell]:
-    cells: list[Cell] = []
+    alike: dict[str, list[Cell]] = {}
     for job in (job for job in jobs if job.record["status"] in ENDED):
         settings, seed = _settings(job), job.record["settings"]["seed"]
-        alike = (
-            c for c in cells if c.settings == settings and all(j.record["settings"]["seed"] != seed for j in c.jobs)
-        )
-        if (cell := next(alike, None)) is None:
-            cells.append(cell := Cell(settings, []))
+        twins = alike.setdefault(digest(settings), [])
+        lacking = (cell for cell in twins if all(other.record["settings"]["seed"] != seed for other in cell.jobs))
+        if (cell := next(lacking, None)) is None:
+            twins.append(cell := Cell(settings, []))
         cell.jobs.append(job)
+    cells = [cell for twins in alike.values() for cell in twins]
     return sorted(cells, key=lambda cell: [_order(cell.settings.get(key)) for key in _SORTED])
 
 
@@ -159,6 +201,7 @@ def _settings(job: StoredJob) -> dict[str, Any]:
         "status": f"diverged in {lost.iloc[0]}" if len(lost) else "finished",
         "method.code": provenance["code"]["method"][:8],
         "code.content": provenance["code"]["rest"][:8],
+        "code.corrections": ", ".join(provenance.get("corrections", ())) or None,
         "trainer.precision": provenance["precision"],
         "model.content": digest([provenance["base"], provenance["published"]])[:8],
         "data.content": digest(provenance["data"])[:8],

@@ -21,6 +21,8 @@ STYLE: Any = {
     "axes.spines.right": False,
     "legend.frameon": False,
     "lines.markersize": 4.5,
+    "figure.autolayout": False,
+    "figure.constrained_layout.use": False,
     "pdf.fonttype": 42,
     "text.parse_math": False,  # a dollar sign in a user's name is text
 }

@@ -95,7 +95,7 @@ def fingerprint(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     figure, ((first, *others),) = panels(1, 1 + len(phases), 3.0)
     looks, x = palette.looks(cells), range(1, len(cells[0].blocks) + 1)
     for cell, look in looks.items():
-        means = [Stat.of(cell.select("llc", phase=phases[-1], split="retain", layer=b)) for b in cell.blocks]
+        means = [cell.stat("llc", phase=phases[-1], split="retain", layer=b) for b in cell.blocks]
         line(first, x, means, look)
         for layer in set(cell.select("largest_jump", phase=phases[-1]).value.dropna().astype(int)) - {0}:
             first.plot(layer, means[layer - 1].value, "o", markersize=13, markerfacecolor="none", color=look["color"])

@@ -1,6 +1,5 @@
 """The report: which figures and tables a set of jobs gets, their files, and the page that holds them."""
 
-import base64
 import io
 import itertools
 import json
@@ -21,6 +20,7 @@ from unlearn_lab.errors import UserError, writing
 from unlearn_lab.report import across, curves, layers, retraining, tables
 from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, names, only, titles
 from unlearn_lab.report.drawing import STYLE, Palette, Plot
+from unlearn_lab.report.figure_files import png_of, save_plots
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.report.verdicts import verdict_of
 from unlearn_lab.results import spreadsheet
@@ -31,6 +31,7 @@ from unlearn_lab.store.files import locked, write_text
 Draw = Callable[[Sequence[Cell], Palette], Iterable[Plot]]
 _MARK = '<meta name="generator" content="unlearn_lab">'
 _SAMPLE_ROWS, _SAMPLE_SETS = 5, 12
+_JOBS_FOR_A_WORKER = 5  # the figures of fewer jobs take less time than a process takes to start
 _FILES = {"figures": ("png", "pdf"), "tables": ("csv", "tex")}
 
 
@@ -48,14 +49,18 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     cells = cells_of(jobs)
     palette, sections = Palette(cells), [*_sections(cells), Section("Jobs", tables=list(_job_tables(jobs, cells)))]
     with _staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
-        shown = []
+
+        def plots() -> Iterator[tuple[int, Plot]]:
+            for number, section in enumerate(sections, start=1):
+                yield from ((number, plot) for draw, some in section.drawings for plot in draw(some, palette))
+                advance(1)
+
+        drawn, shown = list(save_plots(plots(), draft / "figures", len(jobs) // _JOBS_FOR_A_WORKER)), []
         for number, section in enumerate(sections, start=1):
-            plots = (plot for draw, some in section.drawings for plot in draw(some, palette))
-            figures = [_save_plot(plot, draft / "figures" / f"{number:02d}_{plot.name}") for plot in plots]
+            figures = [figure for figure in drawn if figure["section"] == number]
             saved = [_save_table(table, draft / "tables" / f"{number:02d}_{table.name}") for table in section.tables]
             if figures or saved:
                 shown.append({"title": section.title, "note": section.note, "figures": figures, "tables": saved})
-            advance(1)
         labels = names(cells)
         methods = {
             method: {
@@ -91,7 +96,7 @@ def exhibits_of(folder: Path) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
             for draw in (curves.loss, *[layers.heat_map] * bool(cell.blocks))
             for plot in draw(cells, Palette(cells))
         )
-        return frames, {plot.name: Image.open(io.BytesIO(_png(plot, 100))) for plot in plots}
+        return frames, {plot.name: Image.open(io.BytesIO(png_of(plot, 100))) for plot in plots}
 
 
 def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
@@ -191,19 +196,6 @@ def _staged(out: Path) -> Iterator[Path]:
             earlier.discard(path.replace(out / path.relative_to(draft)))
         for path in earlier:
             path.unlink()
-
-
-def _png(plot: Plot, dpi: int) -> bytes:
-    plot.figure.savefig(data := io.BytesIO(), format="png", dpi=dpi)
-    return data.getvalue()
-
-
-def _save_plot(plot: Plot, stem: Path) -> dict[str, Any]:
-    stem.with_suffix(".png").write_bytes(png := _png(plot, 150))
-    plot.figure.set_layout_engine("none")  # it is laid out already
-    plot.figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-    width, data = round(100 * plot.figure.get_figwidth()), base64.b64encode(png).decode()
-    return {"title": plot.title, "caption": plot.caption, "file": f"figures/{stem.name}", "width": width, "data": data}
 
 
 def _save_table(table: Table, stem: Path) -> dict[str, Any]:

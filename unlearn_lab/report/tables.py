@@ -59,7 +59,7 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
 
     def forget_set(cell: Cell) -> list[Line]:
         facts = {"rows": "forget_rows", "largest class": "majority_share", "influence residual": "influence_residual"}
-        return [{name: Stat.of(cell.select(metric)) for name, metric in facts.items()}]
+        return [{name: cell.stat(metric) for name, metric in facts.items()}]
 
     def divergence(cell: Cell) -> Iterator[Line]:
         for split in ("forget", "test"):
@@ -101,7 +101,7 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
         }
         for phase, words in tests.items():
             for when, at in (("before", {"epoch": 0}), ("after", {"last": True})):
-                own, control = (Stat.of(cell.select("loss", phase=phase, repeat=repeat, **at)) for repeat in (None, 1))
+                own, control = (cell.stat("loss", phase=phase, repeat=repeat, **at) for repeat in (None, 1))
                 yield {"measure": words.format(when), "unlearned": own, "retrained": control}
 
     def others(cell: Cell) -> Iterator[Line]:
@@ -139,7 +139,7 @@ def signatures(cells: Sequence[Cell]) -> Iterator[Table]:
 
     def by_split(metric: str, phase: str | None) -> Callable[[Cell], list[Line]]:
         wanted = {"phase": phase} if phase else {}
-        return lambda cell: [{split: Stat.of(cell.select(metric, split=split, **wanted)) for split in SPLITS}]
+        return lambda cell: [{split: cell.stat(metric, split=split, **wanted) for split in SPLITS}]
 
     def sigma(cell: Cell) -> Iterator[Line]:
         for split in SPLITS:

@@ -111,6 +111,8 @@ def _gap(cell: Cell) -> Finding:
 def _doubts(cell: Cell) -> Iterator[str]:
     seeds, llc = len(cell.jobs), cell.select("llc")
     yield "One seed." if seeds == 1 else f"Means of {seeds} seeds."
+    if partial := cell.partial_metrics:
+        yield f"Only some seeds have {', '.join(partial)}, so that is left out. Run the other seeds again to add it."
     for state, meaning in (
         ("diverged", "have no value"),
         ("descending", "mostly measure a slope"),

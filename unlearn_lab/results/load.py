@@ -3,6 +3,7 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -84,7 +85,9 @@ def stored_jobs(folders: Iterable[Path]) -> list[StoredJob]:
     """The jobs in these folders. A job that several sweeps share comes once."""
     jobs: list[StoredJob] = []
     namesakes: dict[str, list[StoredJob]] = defaultdict(list)
-    for job in map(stored_job, folders):
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses outside Python's lock
+        found = list(pool.map(stored_job, folders))
+    for job in found:
         others = namesakes[job.name]
         if any(job.table.equals(other.table) for other in others):
             continue

@@ -35,7 +35,7 @@ class Outcome:
 
 def read_record(folder: Path, name: str = RECORD) -> dict[str, Any]:
     try:
-        record = json.loads((folder / name).read_text(encoding="utf-8"))
+        record = json.loads((folder / name).read_bytes())
         newer = record["format"] > FORMAT
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"Cannot read {folder / name}: {first_line(error)}. Run that job again.") from None

@@ -53,10 +53,14 @@ class Entry:
 
 
 class Store:
-    """One job's view of the store. Steps of the kind `recompute` are computed again, once in the command."""
+    """One job's view of the store. Steps of the kind `recompute` are computed again, once in the command.
+
+    `corrections` names, for each kind of step, the corrected faults that touched this job. They enter its keys.
+    """
 
     def __init__(self, root: Path, command: str, recompute: str | None = None) -> None:
         self.root, self.command, self.recompute = root, command, recompute
+        self.corrections: Mapping[str, list[str]] = {}
         self.used: dict[str, bool] = {}  # "kind/key" -> whether this job computed it
         self._found: WeakKeyDictionary[Step, Entry] = WeakKeyDictionary()
         self._explained: set[tuple[str, ...]] = set()
@@ -68,7 +72,7 @@ class Store:
         # A parent counts by its files too: training again on a GPU gives other weights under the same key.
         found = {name: self.look_up(parent) for name, parent in step.parents.items()}
         parents = {name: [key, entry and entry.files] for name, (key, entry) in found.items()}
-        key = digest([FORMAT, step.kind, dict(step.settings), parents])[:24]
+        key = digest([FORMAT, step.kind, self._settings(step), parents])[:24]
         if all(entry for _, entry in found.values()) and (folder := self.root / step.kind / key).exists():
             entry = read_entry(folder)
             if step.kind != self.recompute or entry.command == self.command:
@@ -116,8 +120,12 @@ class Store:
         what = "; ".join(differences.values())
         return f"{step.kind} is computed again, since it differs from the stored {step.kind}/{key} in {what}"
 
+    def _settings(self, step: Step) -> dict[str, Any]:
+        corrections = self.corrections.get(step.kind)
+        return {**step.settings, "corrections": corrections} if corrections else dict(step.settings)
+
     def _description(self, step: Step) -> dict[str, Any]:
-        return {"settings": dict(step.settings), "parents": {name: self.name(p) for name, p in step.parents.items()}}
+        return {"settings": self._settings(step), "parents": {name: self.name(p) for name, p in step.parents.items()}}
 
     def _find(self, step: Step) -> Entry | None:
         return self.look_up(step)[1]

@@ -64,6 +64,8 @@ def _differences(theirs: dict[str, Any], ours: dict[str, Any]) -> dict[str, str]
         group, _, inner = name.partition(".")
         if group == "parents":
             phrases[name] = f"its input {inner!r}"
+        elif group == "corrections":
+            phrases[name] = f"a corrected fault ({', '.join(ours.get(name) or theirs[name])})"
         elif group == "files":
             phrases[name] = "a file that the method reads"
         elif group == "rows" and inner:

@@ -1,0 +1,38 @@
+import ast
+import inspect
+import itertools
+import re
+
+import pytest
+
+from unlearn_lab import config
+from unlearn_lab.config.additions import ADDED, without_additions
+from unlearn_lab.config.base import Settings
+from unlearn_lab.sweep.arguments import CONF
+
+GROUPS = [group for group in Settings.__subclasses__() if group.__module__.startswith(config.__name__)]
+
+
+@pytest.mark.parametrize("group", GROUPS, ids=lambda group: group.__name__)
+def test_every_setting_has_a_sentence(group):
+    body = ast.parse(inspect.getsource(group)).body[0].body
+    sentences = {
+        field.target.id: after.value.value
+        for field, after in itertools.pairwise(body)
+        if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
+    }
+    assert [name for name in group.model_fields if not sentences.get(name, "").endswith(".")] == []
+
+
+@pytest.mark.parametrize("file", sorted(CONF.glob("method/*.yaml")), ids=lambda file: file.stem)
+def test_every_setting_of_a_method_has_a_sentence(file):
+    assert [line for line in file.read_text().splitlines() if re.match(r" *[a-z]\w*: (?!.*# .*\.$)", line)] == []
+
+
+def test_only_added_settings_at_their_defaults_are_left_out(monkeypatch):
+    for name, default in {"a.new": 1, "b.new": None, "mine.Method.new": 0}.items():
+        monkeypatch.setitem(ADDED, name, default)
+    old = {"a": {"old": 1}, "empty": {}, "method": {"_target_": "mine.Method"}}
+    new = {"a": {"old": 1, "new": 1}, "b": {"new": None}, "empty": {}, "method": {"_target_": "mine.Method", "new": 0}}
+    assert without_additions(new) == old
+    assert without_additions(new | {"b": {"new": 2}}) == old | {"b": {"new": 2}}

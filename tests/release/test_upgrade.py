@@ -1,0 +1,138 @@
+"""What the first release stored, and what users wrote against it, under today's code."""
+
+import json
+import shutil
+import zipfile
+from importlib import import_module
+from pathlib import Path
+
+import pytest
+import tiny
+from release import golden, jobs
+
+from unlearn_lab import load_results, run
+from unlearn_lab.config.additions import ADDED, without_additions
+from unlearn_lab.config.dotted import flatten
+from unlearn_lab.report.cells import cells_of
+from unlearn_lab.results.load import job_folders, stored_job, stored_jobs
+from unlearn_lab.store.code import LOCK
+from unlearn_lab.sweep.arguments import parse
+from unlearn_lab.sweep.compose import jobs_of
+
+PUBLIC = {
+    "": "Sampler estimate_llc influence_scores layer_profile load_results run signatures",
+    ".cli": "main",
+    ".methods.method": "Method Probe",
+    ".evaluation.metric": "Score Evidence",
+    ".evaluation.compare": "kl",
+    ".evaluation.predictions": "subsample",
+    ".geometry.estimate": "load_estimates",
+    ".phases.phase": "Phase Epoch Context",
+    ".errors": "UserError",
+    ".config": "NonNegative Positive",
+    ".models.rows": "Batch IGNORE",
+    ".models.blocks": "block_output blocks mlp_output tapped",
+    ".seeds": "derive draw",
+}
+
+
+def entries():
+    return {path.parent for path in Path("outputs").glob("store/*/*/entry.json")}
+
+
+def results():
+    return {folder: golden.by_place(stored_job(folder).rows) for folder in job_folders("outputs")}
+
+
+@pytest.mark.parametrize("pruned", [False, True], ids=["whole", "pruned"])
+def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
+    if pruned:
+        shutil.rmtree("outputs")
+        Path("pruned").rename("outputs")
+    stored, before = entries(), results()
+    assert len(before) == len(jobs.STORED)
+    for command in [*jobs.STORED.values(), *[jobs.CALIBRATION] * (not pruned)]:
+        assert tiny.command(*command) == 0
+    assert entries() == stored
+    assert {folder: golden.moved(before[folder], now) for folder, now in results().items()} == {f: [] for f in before}
+
+    run([*jobs.OWN, "seed=1"])
+    (own,) = (cell for cell in cells_of(stored_jobs(job_folders("outputs"))) if cell.method == "halved")
+    worst = load_results("outputs").query("metric == 'worst_row_loss' and phase == 'unlearn' and epoch == 2")
+    assert own.end("worst_row_loss", "unlearn", "forget").value == pytest.approx(
+        worst.value[worst.split == "forget"].mean()
+    )
+    assert len(own.jobs) == 2
+
+    capfd.readouterr()
+    assert tiny.command("store", "prune", "outputs", "--unclaimed") == 0
+    shown = capfd.readouterr().out
+    assert "earlier epochs" in shown
+    assert "no job uses it" not in shown
+    assert "not in this folder" not in shown
+
+
+def test_a_new_seed_averages_with_an_old_one_that_was_never_run_again(released):
+    run([*jobs.STORED["own with imports"], "seed=1"])
+    (cell,) = (cell for cell in cells_of(stored_jobs(job_folders("outputs"))) if cell.method == "scaled")
+    assert cell.end("loss", "unlearn", "forget").dof == 1
+
+
+def test_the_releases_folders_open_whole_and_none_of_its_stages_is_offered(released, capfd):
+    lines = sum(len(path.read_text().splitlines()) - 1 for path in Path("outputs").glob("runs/*/*/results.csv"))
+    found = load_results("outputs")
+    assert (len(found), set(found.status)) == (lines, {"finished", "diverged"})
+    assert tiny.command("store", "prune", "outputs") == 0
+    assert "no job uses it" not in capfd.readouterr().out
+    (job,) = Path("pruned").glob("runs/*/*_rmu_*")
+    assert tiny.command("export", job, "--out", "exported") == 0
+    assert Path("exported/model.safetensors").exists()
+
+
+def test_the_releases_yaml_files_give_the_same_jobs_from_a_users_folder(released):
+    needs = {
+        "data": ["++data.retain=r", "++data.forget=f"],
+        "forget": ["model=distilbert", "data=demo_reviews", "++forget.file=f"],
+    }
+    files = [path for path in sorted(Path("conf").glob("*/*.yaml")) if path.parent.name != "experiment"]
+    for path in files:
+        Path("copies", path.parent.name).mkdir(parents=True, exist_ok=True)
+        shutil.copy(path, Path("copies", path.parent.name, f"my_{path.name}"))
+    compared = 0
+    for path in (path for path in files if not path.stem.startswith("_")):
+        group, text = path.parent.name, path.read_text()
+        labelled = group == "data" and "labelled" in text + path.stem
+        more = ["model=distilbert", "++data.train=t"] if labelled else needs.get(group, [])
+        more = ["data=demo_reviews"] if group == "model" and "distilbert" in text else more
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("UNLEARN_LAB_DATA", "copies")
+            copy, ours = jobs_of(parse(["-m", "-cd", "copies", f"{group}=my_{path.stem},{path.stem}", *more]))
+        if not any(Path("conf/tuned").glob(f"*/*{path.stem}*")):  # those settings go by the file's name
+            assert without_additions(copy.settings()) == without_additions(ours.settings()), path
+        compared += 1
+    assert compared > 30
+
+
+def test_a_copy_of_a_shipped_method_runs_as_a_plug_in(released):
+    Path("mine/my_rmu.py").write_bytes(
+        zipfile.Path(LOCK.with_name("bb264b2.zip"), "unlearn_lab/methods/rmu.py").read_bytes()
+    )
+    copied = Path("conf/method/rmu.yaml").read_text().replace("unlearn_lab.methods.rmu", "my_rmu")
+    Path("mine/method/my_rmu.yaml").write_text(copied)
+    values = golden.by_place(run([*jobs.TEXT, "-cd", "mine", "method=my_rmu", "method.layer=2"]))
+    assert golden.moved(golden.recorded()["text rmu"][0], values) == []
+
+
+@pytest.mark.parametrize("module", PUBLIC)
+def test_the_released_paths_stay(module):
+    assert [name for name in PUBLIC[module].split() if not hasattr(import_module(f"unlearn_lab{module}"), name)] == []
+
+
+def test_every_setting_that_the_release_lacked_is_listed_as_added(released):
+    """Otherwise it would be in the names of the jobs' folders."""
+    for name, command in jobs.STORED.items():
+        if name != "audit":
+            (job,) = jobs_of(parse(command))
+            stored = json.loads((job.folder / "job.json").read_text())["settings"]
+            assert flatten(without_additions(job.settings())) == flatten(stored)
+    assert not any(key in flatten(stored) for key in ADDED)
