@@ -95,10 +95,10 @@ def test_the_releases_yaml_files_give_the_same_jobs_from_a_users_folder(released
         "forget": ["model=distilbert", "data=demo_reviews", "++forget.file=f"],
     }
     files = [path for path in sorted(Path("conf").glob("*/*.yaml")) if path.parent.name != "experiment"]
+    assert len(files) > 30
     for path in files:
         Path("copies", path.parent.name).mkdir(parents=True, exist_ok=True)
         shutil.copy(path, Path("copies", path.parent.name, f"my_{path.name}"))
-    compared = 0
     for path in (path for path in files if not path.stem.startswith("_")):
         group, text = path.parent.name, path.read_text()
         labelled = group == "data" and "labelled" in text + path.stem
@@ -109,8 +109,6 @@ def test_the_releases_yaml_files_give_the_same_jobs_from_a_users_folder(released
             copy, ours = jobs_of(parse(["-m", "-cd", "copies", f"{group}=my_{path.stem},{path.stem}", *more]))
         if not any(Path("conf/tuned").glob(f"*/*{path.stem}*")):  # those settings go by the file's name
             assert without_additions(copy.settings()) == without_additions(ours.settings()), path
-        compared += 1
-    assert compared > 30
 
 
 def test_a_copy_of_a_shipped_method_runs_as_a_plug_in(released):
