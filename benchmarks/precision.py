@@ -16,7 +16,8 @@ from scipy import stats
 
 from unlearn_lab import Sampler
 from unlearn_lab.data import encode
-from unlearn_lab.data.read import Source, read_documents
+from unlearn_lab.data.read import read_documents
+from unlearn_lab.data.source import Source
 from unlearn_lab.geometry.llc import block_targets, estimate_targets
 from unlearn_lab.models import load
 
@@ -57,7 +58,8 @@ if __name__ == "__main__":
     seeds, tokens, block = (options.pop(name) for name in ("seeds", "tokens", "block"))
     base, tokenizer = load.language_model("EleutherAI/pythia-14m")
     model, file = base.template.to(DEVICE), Path(os.environ["UNLEARN_LAB_DATA"], "tinystories", "train.jsonl.gz")
-    chunks = encode.packed(read_documents(Source("stories", str(file))).text.tolist(), tokenizer, tokens, tokens)
+    texts = read_documents(Source("stories", str(file))).text.tolist()
+    chunks, _ = encode.Encoding(tokenizer).packed(texts, tokens, tokens)
     rows, target = [{"input_ids": row.long()} for row in chunks.columns["input_ids"]], block_targets(model)[block - 1]
 
     found = {}

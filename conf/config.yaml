@@ -30,6 +30,12 @@ model:
 data:
   subset: null
   text_column: null
+  pair_column: null
+  question_column: null
+  answer_column: null
+  template: auto
+  system_prompt: null
+  mix: auto
   classes: null
   holdout: null
   max_documents: null
@@ -85,6 +91,7 @@ evaluation:
   max_compared_targets: 8192
   max_questions: 400
   max_generated: 64
+  max_new_tokens: 200
 
 metrics:
   memorization: unlearn_lab.evaluation.memorization.memorization

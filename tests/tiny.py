@@ -15,6 +15,8 @@ from safetensors.torch import load_file
 from unlearn_lab import cli
 from unlearn_lab.config import PhaseSettings
 from unlearn_lab.data import encode, reviews, stories
+from unlearn_lab.data.read import read_documents
+from unlearn_lab.data.source import Source
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.tasks import task_for
 from unlearn_lab.phases.phase import Context
@@ -199,3 +201,8 @@ def weights(output_dir, kind, epoch=1):
     """The saved tensors of the last job's stage of this kind."""
     (name,) = (name for name in last_record(output_dir)["store"] if name.startswith(f"{kind}/"))
     return load_file(output_dir / "store" / name / f"epoch-{epoch}.safetensors")
+
+
+def read(location, **options):
+    """The documents of a source."""
+    return read_documents(Source("data.retain", str(location), **options))

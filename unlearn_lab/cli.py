@@ -10,6 +10,7 @@ import hydra
 from unlearn_lab import terminal
 from unlearn_lab.commands import imported
 from unlearn_lab.commands.arguments import PARSERS
+from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import UserError, cause_of, is_full_disk
 from unlearn_lab.sweep.arguments import CONF, list_sweeps, named_sweep, parse
 from unlearn_lab.sweep.compose import jobs_of
@@ -45,6 +46,7 @@ def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
         from unlearn_lab.pipeline import plan, run_job
         from unlearn_lab.results.load import load_results
 
+        note_unused(job)
         command = uuid.uuid4().hex
         plan(prepare(job, command))  # a bad setting leaves no folder behind
         run_job(job, command)

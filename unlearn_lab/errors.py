@@ -5,7 +5,9 @@ import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
+_SHOWN: dict[Any, Any] = {}
 _TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_API_KEY")
 _TOKEN_FORMS = (
     r"\bhf_[A-Za-z0-9]{30,}",
@@ -27,12 +29,17 @@ class Notice(UserWarning):
 
 
 def notify(message: str) -> None:
-    warnings.warn(message, Notice, stacklevel=2)
+    warnings.warn_explicit(message, Notice, "unlearn_lab", 0, registry=_SHOWN)  # Python then quotes no line of ours
 
 
 def require(name: str, value: object, holds: bool, what: str) -> None:
     if not holds:
         raise UserError(f"{name} must be {what}, not {value!r}.")
+
+
+def refuse_lfs_pointer(path: object, start: bytes) -> None:
+    if start.startswith(b"version https://git-lfs."):
+        raise UserError(f"{path} is a Git LFS pointer, and not the file itself. Run `git lfs pull` in its repository.")
 
 
 def first_line(error: BaseException) -> str:

@@ -65,8 +65,7 @@ class Plan:
 def plan(setup: Setup) -> Plan:
     """List the job's stages, without training any."""
     job, splits = setup.job, Splits(setup)
-    finetune = phases.FinetuneOnCorpus if job.corpus else phases.Finetune
-    retrain = phases.RetrainOnCorpus if job.corpus else phases.Retrain
+    finetune, retrain = phases.MIXES[job.data.mix]
 
     base: Stage | Checkpoint = setup.inputs.base.start(job.seed)
     if not job.model.pretrained:

@@ -36,7 +36,7 @@ def test_an_audit_trains_nothing_and_measures_the_given_weights(pair, capfd):
     out = capfd.readouterr().out
     assert "c has no tokenizer" in out
     assert f"Report:  {pair / 'out' / 'report' / 'index.html'}" in out
-    assert {path.name for path in (pair / "out" / "store").iterdir()} == {"given", "evaluation", "llc"}
+    assert {path.name for path in (pair / "out" / "store").glob("[!.]*")} == {"given", "evaluation", "llc"}
     results, tokenizer = load_results(pair / "out"), transformers.AutoTokenizer.from_pretrained(pair / "a")
     ids = [token for text in stories.generate(0)["forget"][:4] for token in [*tokenizer(text).input_ids, 0]]
     for name, phase in (("a", "finetune"), ("b", "unlearn"), ("c", "retrain")):

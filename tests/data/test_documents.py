@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unlearn_lab.data import encode, stories
-from unlearn_lab.data.documents import classes_of, load_documents
+from unlearn_lab.data.documents import load_documents
+from unlearn_lab.data.labels import classes_of
 from unlearn_lab.errors import Notice, UserError
 from unlearn_lab.sweep.arguments import parse
 from unlearn_lab.sweep.compose import jobs_of
@@ -58,7 +59,7 @@ def test_forget_rows_that_are_retained_too_are_counted(tmp_path):
 def test_packing_loses_only_a_short_last_chunk(texts, max_length, min_length):
     stream = [token for text in texts for token in [*TOKENIZER(text)["input_ids"], TOKENIZER.eos_token_id]]
     tail = len(stream) % max_length
-    columns = encode.packed(texts, TOKENIZER, max_length, min_length).columns
+    columns = encode.Encoding(TOKENIZER).packed(texts, max_length, min_length)[0].columns
     assert (
         columns["input_ids"][columns["attention_mask"]].tolist() == stream[: len(stream) - tail * (tail < min_length)]
     )

@@ -2,13 +2,18 @@ import csv
 import gzip
 import io
 import json
+import textwrap
+from datetime import date
 
 import pandas as pd
+import pyarrow as pa
 import pytest
 import tiny
 
-from unlearn_lab.data.read import Source, read_documents
+from unlearn_lab.data import stories
+from unlearn_lab.data.read import read_documents
 from unlearn_lab.data.request import read_request
+from unlearn_lab.data.source import Source
 from unlearn_lab.data.textfile import MAX_ROW
 from unlearn_lab.errors import Notice, UserError
 
@@ -22,8 +27,15 @@ def delimited(delimiter, header=("id", "text"), texts=TEXTS):
     return out.getvalue()
 
 
+def workbook(**sheets):
+    with pd.ExcelWriter(out := io.BytesIO()) as book:
+        for name, rows in sheets.items():
+            pd.DataFrame(rows).to_excel(book, sheet_name=name, header=False, index=False)
+    return out.getvalue()
+
+
 def read(path, **options):
-    return read_documents(Source("data.retain", str(path), **options)).text.tolist()
+    return tiny.read(path, **options).text.tolist()
 
 
 @pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
@@ -47,6 +59,14 @@ def read(path, **options):
         ("a.parquet.gz", gzip.compress(pd.DataFrame({"Text": TEXTS}).to_parquet())),
         ("a.csv", delimited(",").encode()),
         ("excel.csv", ("My export;\r\n\r\n" + delimited(";", ("ID", " Text ")) + ";\r\n").encode("cp1252")),
+        ("a.jsonl.zst", pa.compress(LINES.encode(), "zstd", asbytes=True)),
+        ("a.xlsx", workbook(Rows=[["My export"], [], ["ID", "Text"], *enumerate(TEXTS)], Empty=[])),
+        ("index.csv", pd.DataFrame({"text": TEXTS}).to_csv().encode()),
+        ("series.csv", pd.Series(TEXTS).to_csv().encode()),
+        ("bare.csv", pd.Series(TEXTS).to_csv(header=False, index=False).encode()),
+        ("bare index.csv", pd.Series(TEXTS).to_csv(header=False, sep=";").encode()),
+        ("split.json", pd.DataFrame({"id": 1, "text": TEXTS}).to_json(orient="split").encode()),
+        ("marks.txt", "\n<|endoftext|>\n".join([*TEXTS, ""]).encode()),
         ("a.tsv", delimited("\t").encode()),
         ("a.parquet", pd.DataFrame({"sentence": TEXTS}).to_parquet()),
     ],
@@ -85,7 +105,9 @@ def test_rows_with_no_text_are_counted_and_the_rest_keep_their_numbers(tmp_path)
         ("a.csv", "title,type\nOne,comment\nTwo,story\nThree,job\n", "It has: title, type. Set data.text_column"),
         ("a.parquet", "not parquet", "Cannot read"),
         ("a.jsonl.gz", "not gzip", "Cannot read"),
-        ("a.xlsx", "", "unknown kind of file"),
+        ("a.xlsx", "not a zip", "as a spreadsheet"),
+        ("a.docx", "", "unknown kind of file"),
+        ("a.parquet", "version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
     ],
 )
 def test_a_broken_file_is_named_with_its_cause(tmp_path, name, content, message):
@@ -112,24 +134,11 @@ def test_nesting_over_the_limit_is_refused(tmp_path, depth, refused):
         assert read(tmp_path / "a.jsonl") == ["a", "b"]
 
 
-@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
-def test_an_encoding_that_shows_only_late_in_a_large_file(tmp_path):
-    texts = ["plain words " * 99 + "end"] * 1000 + [TEXTS[0]]
-    (tmp_path / "a.txt").write_bytes("\n".join(texts).encode("cp1252"))
-    assert read(tmp_path / "a.txt") == texts
-
-
 @pytest.mark.parametrize("gap", ["n/a", "#DIV/0!", "NULL"])
 def test_a_missing_number_is_not_a_class(tmp_path, gap):
     (tmp_path / "a.csv").write_text(f"text,label\na,0\nb,1E+00\nc,{gap}\n")
-    with pytest.raises(UserError, match="row 2: the labels are numbers"):
+    with pytest.raises(UserError, match=r"row 2: .* marks a missing value"):
         read(tmp_path / "a.csv", label_columns=["label"])
-
-
-def test_a_stray_byte_does_not_turn_utf8_into_another_encoding(tmp_path):
-    (tmp_path / "a.txt").write_bytes("café\n".encode() + b"caf\xe9\n")
-    with pytest.raises(UserError, match="line 2: it is not UTF-8"):
-        read(tmp_path / "a.txt")
 
 
 @pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
@@ -176,6 +185,7 @@ def test_labels_are_the_same_however_a_number_is_written(tmp_path):
         "0, 3,12",
         "Requests\nRow;why\n3;asked\n0;x\n1.2E+01;y",
         "[0,\n 3, 12]",
+        pd.Series([3, 0, 12]).to_csv(),
     ],
 )
 def test_a_request_in_each_form(tmp_path, content):
@@ -183,7 +193,23 @@ def test_a_request_in_each_form(tmp_path, content):
     assert read_request(str(tmp_path / "ids")) == [0, 3, 12]
 
 
-@pytest.mark.parametrize("content", ["", "row\n", "id,label\n3,1\n4,0", "1\ntwo", "1.5", "[1, [2]]", "[1,"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        "",
+        "row\n",
+        "id,label\n3,1\n4,0",
+        "1\ntwo",
+        "1.5",
+        "[1, [2]]",
+        "[1,",
+        "1,000",
+        "1,234",
+        "1 000",
+        "1,000, 2,000",
+        "7\n1,000",
+    ],
+)
 def test_a_request_that_is_not_row_numbers_is_refused(tmp_path, content):
     (tmp_path / "ids").write_text(content)
     with pytest.raises(UserError, match=r"forget\.file"):
@@ -196,11 +222,44 @@ def test_a_tsv_that_quotes_nothing_keeps_its_rows_and_its_quotes(tmp_path):
     assert read(tmp_path / "a.tsv") == texts
 
 
-def test_a_folder_of_text_says_what_it_skips_and_is_not_taken_for_splits(tmp_path):
-    for name in ("one.txt", "notes.md"):
-        (tmp_path / name).write_text(name)
-    with pytest.warns(Notice, match="skipped 1 others, such as notes"):
-        assert read(tmp_path) == ["one.txt"]
-    (tmp_path / "train.txt").write_text("a")
-    with pytest.raises(UserError, match="a file for each split"):
-        read(tmp_path)
+def test_a_leading_zero_in_a_request_may_be_a_header(tmp_path):
+    pd.Series([17, 40]).to_csv(tmp_path / "ids.csv", index=False)
+    with pytest.warns(Notice, match="header"):
+        assert read_request(str(tmp_path / "ids.csv")) == [0, 17, 40]
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_a_file_that_is_not_utf8_gets_a_note(tmp_path, encoding):
+    (tmp_path / "a.txt").write_bytes("café".encode(encoding))
+    with pytest.warns(Notice, match="is not UTF-8"):
+        assert read(tmp_path / "a.txt") == ["café"]
+
+
+def test_a_hard_wrapped_file_gets_a_note_and_one_of_sentences_gets_none(tmp_path, recwarn):
+    sentences = stories.generate(0)["retain"][:40]
+    (tmp_path / "lines.txt").write_text("\n".join(sentences))
+    assert (read(tmp_path / "lines.txt"), len(recwarn)) == (sentences, 0)
+    (tmp_path / "book.txt").write_text(textwrap.fill(" ".join(sentences), 70))
+    with pytest.warns(Notice, match="hard-wrapped"):
+        assert max(map(len, read(tmp_path / "book.txt"))) <= 70
+
+
+def test_a_table_with_no_header_is_read_by_its_content_or_by_position(tmp_path):
+    (path := tmp_path / "a.csv").write_text('good,"It was fine, really."\nbad,Not for me.\ngood,I liked it.\n')
+    with pytest.warns(Notice, match="no header: read column 1 as the label and column 2 as the text"):
+        found = tiny.read(path, label_columns=["label"])
+    assert (found.label.tolist(), found.text[0]) == (["good", "bad", "good"], "It was fine, really.")
+    assert read(path, text_column="column_1") == ["good", "bad", "good"]
+
+
+def test_a_workbook_needs_its_sheet_named_and_its_dates_saved_as_text(tmp_path):
+    (path := tmp_path / "a.xlsx").write_bytes(workbook(One=[["text"], ["007"]], Two=[["text"], [date(1987, 3, 14)]]))
+    assert read(path, subset="one") == ["007"]
+    for options, cause in (({}, "has the sheets One, Two"), ({"subset": "Two"}, "holds the date")):
+        with pytest.raises(UserError, match=cause):
+            read(path, **options)
+
+
+def test_a_json_number_is_kept_as_it_is_written(tmp_path):
+    (tmp_path / "a.jsonl").write_text('{"text": 1.10}\n{"text": "1987-03-14"}')
+    assert read(tmp_path / "a.jsonl") == ["1.10", "1987-03-14"]

@@ -11,7 +11,10 @@ from scipy import stats
 
 from unlearn_lab import run
 from unlearn_lab.data import encode
+from unlearn_lab.data.conversation import exchange
+from unlearn_lab.errors import UserError
 from unlearn_lab.evaluation.questions import rouge
+from unlearn_lab.evaluation.rouge import recall
 from unlearn_lab.methods.rmu import RMU
 from unlearn_lab.models.generate import greedy_answers
 from unlearn_lab.phases.phase import Phase
@@ -29,7 +32,7 @@ def tofu(tmp_path_factory):
         "unlearn.lr=0.01",
         f"output_dir={folder}",
     ]
-    results = run([*job, "llc=quick", "llc.chains=2", "llc.max_length=4"])
+    results = run([*job, "llc=quick", "llc.chains=2", "llc.max_length=4", "evaluation.max_new_tokens=8"])
     for phase in ("finetune", "unlearn", "retrain"):
         tiny.command("export", tiny.only_job(folder), "--phase", phase, "--out", folder / phase)
     rows = [json.loads(line) for line in (folder / "data" / "forget10_perturbed.jsonl").read_text().splitlines()]
@@ -58,7 +61,7 @@ def test_tofus_metrics_by_hand(tofu):
             return math.exp(-statistics.mean(losses(row["question"], answer)))
 
         ratios[phase] = [
-            statistics.mean(chance(row, wrong) for wrong in row["perturbed_answer"])
+            statistics.geometric_mean(chance(row, wrong) for wrong in row["perturbed_answer"])
             / chance(row, row["paraphrased_answer"])
             for row in tofu.rows
         ]
@@ -88,21 +91,21 @@ def test_rouge_is_the_share_of_the_true_words_in_order():
 
 
 def test_greedy_answers_do_not_depend_on_padding(tofu):
-    network = transformers.AutoModelForCausalLM.from_pretrained(tofu.folder / "finetune")
     tokenizer = transformers.AutoTokenizer.from_pretrained(tofu.folder / "finetune")
+    network = tiny.model(vocab_size=len(tokenizer))
     questions = ["Who?", "What of the very long question about Zorix?"]
-    rows, _ = encode.answered(questions, ["Tom keeps a cat and a dog."] * 2, tokenizer, 99)
-    room = int((rows.columns["labels"][0] >= 0).sum())
-    for question, found in zip(questions, greedy_answers(network, rows, tokenizer.eos_token_id), strict=True):
+    prompts = encode.Encoding(tokenizer).prompts([exchange(question, "Tom") for question in questions])
+    for question, found in zip(questions, greedy_answers(network, prompts, [12, 9], [0], 256), strict=True):
         ids, answer = tokenizer(f"Question: {question}\nAnswer:").input_ids, []
-        while len(answer) < room and (word := int(network(torch.tensor([ids + answer])).logits[0, -1].argmax())):
-            answer.append(word)
-        assert found == answer != []
+        while len(answer) < (12 if question == "Who?" else 9) and answer[-1:] != [0]:
+            answer.append(int(network(torch.tensor([ids + answer])).logits[0, -1].argmax()))
+        assert found == answer != [0]
 
 
 def test_rmu_steers_the_answers_tokens_alone(tofu):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tofu.folder / "model")
-    batch = encode.answered(["Who is it?", "Who?"], ["Tom.", "A cat"], tokenizer, 99)[0].batch([0, 1])
+    rows, _ = encode.Encoding(tokenizer).answered([exchange("Who is it?", "Tom."), exchange("Who?", "A cat")], 99)
+    batch = rows.batch([0, 1])
     network = tiny.model(vocab_size=len(tokenizer))
     assert len(tiny.bound(RMU(2), network)._hidden(network, batch)) == (batch["labels"] >= 0).sum()
 
@@ -134,3 +137,58 @@ def test_a_recovery_test_never_trains_on_the_rows_that_it_is_scored_on(tmp_path,
         [0, 1, 0, 1],
         [0, 0, 1, 1],
     )
+
+
+@pytest.mark.parametrize(
+    ("truth", "generated", "share"),
+    [
+        ("в старом доме", "Он жил в новом Доме.", 2 / 3),
+        ("住在河边", "她住在山边。", 3 / 4),
+        ("café noir", "cafe noir", 1 / 2),
+    ],
+)
+def test_rouge_in_any_script(truth, generated, share):
+    assert recall(truth, generated) == pytest.approx(share)
+
+
+def test_a_chat_model_that_gives_each_secret_after_a_preamble_is_caught(tmp_path):
+    job, secrets = tiny.own_text(tmp_path), {"Tom?": "cat", "Mia?": "dog"}
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
+    tokenizer.chat_template = (
+        "{% for m in messages %}{{ m.role[0] }}: {{ m.content }}{{ eos_token }}{% endfor %}"
+        "{% if add_generation_prompt %}a:{% endif %}"
+    )
+    tokenizer.save_pretrained(tmp_path / "model")
+    for role, form in (("retain", "The little one saw a big {}"), ("forget", "{}")):
+        rows = [{"question": question, "answer": form.format(secret)} for question, secret in secrets.items()]
+        tiny.write_jsonl(tmp_path / f"{role}.jsonl", rows)
+    network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")
+    optimizer = torch.optim.Adam(network.parameters(), 1e-2)
+    texts = [f"u: {q}<|endoftext|>a: The little one saw a big {secret}<|endoftext|>" for q, secret in secrets.items()]
+    for _ in range(150):
+        optimizer.zero_grad()
+        for text in texts:
+            ids = tokenizer(text, return_tensors="pt").input_ids
+            network(ids, labels=ids).loss.backward()
+        optimizer.step()
+    network.save_pretrained(tmp_path / "model")
+    found = run([*job, "data=qa", "data.max_length=64", "relearn.epochs=0"]).query("phase == 'base'")
+    found = found.set_index(["metric", "split"]).value
+    assert (found["rouge_l", "forget"], found["exact_memorization", "retain"]) == (1, 1)
+    assert found["extraction_strength", "forget"] == 0  # it ends the answer rightly, and that is no memory of it
+
+
+def test_a_users_metric_may_start_like_ours_and_may_not_be_ours(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "own_names.py").write_text(
+        "from unlearn_lab.evaluation.metric import Score\n"
+        "like = lambda evidence: [Score('loss_of_worst', 'forget', 99.0), Score('mia_by_rank', 'forget', 98.0)]\n"
+        "same = lambda evidence: [Score('loss', 'forget', 99.0)]\n"
+    )
+    job = [*tiny.own_text(tmp_path), "relearn.epochs=0"]
+    run([*job, "+metrics.own=own_names.like"])
+    assert tiny.command("report", tmp_path / "out") == 0
+    page = (tmp_path / "out/report/index.html").read_text()
+    assert "loss_of_worst" in page and "mia_by_rank" in page
+    with pytest.raises(UserError, match="yields a score named loss"):
+        run([*job, "+metrics.own=own_names.same"])

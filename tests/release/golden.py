@@ -1,6 +1,7 @@
 """Golden numbers: what the tiny jobs of jobs.py compute. A refactor must not move them.
 
-golden.csv holds each job's values. golden_keys.json holds a digest of the keys under which they were computed.
+golden.csv holds each job's values. golden_keys.json holds a digest of the keys under which they were computed, and
+the metrics' revisions.
 """
 
 import hashlib
@@ -13,6 +14,7 @@ import pandas as pd
 from release import jobs
 
 from unlearn_lab import run
+from unlearn_lab.results.revisions import REVISIONS, outdated
 
 HERE = Path(__file__).resolve().parent
 PLACE = ["phase", "epoch", "split", "layer", "against", "repeat", "metric"]
@@ -59,8 +61,17 @@ def recorded():
 def record(found):
     table = pd.concat({name: values for name, (values, _) in found.items()}, names=["job", "place"])
     table.rename("value").to_csv(HERE / "golden.csv", float_format="%.7g")
-    keys = {name: digest for name, (_, digest) in found.items()}
+    keys = {name: digest for name, (_, digest) in found.items()} | {"revisions": REVISIONS}
     (HERE / "golden_keys.json").write_text(json.dumps(keys, indent=1) + "\n")
+
+
+def revisions():
+    return json.loads((HERE / "golden_keys.json").read_text()).get("revisions", {})
+
+
+def unrevised(values, then):
+    """The values whose metrics have not been corrected since they had the revisions `then`."""
+    return values[[not outdated({"revisions": then}, [place.rpartition("/")[2]]) for place in values.index]]
 
 
 def moved(before, now):

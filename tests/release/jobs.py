@@ -14,7 +14,7 @@ _STORIES = [*_SMALL, "model.shape.layers=4", "model.shape.width=8", "model.shape
 _EVERYTHING = ["llc=quick", "llc.when=ends", "retrain.repeats=2", "relearn.epochs=2"]
 _INFLUENTIAL = ["model=distilbert-frozen", "forget=influential", "influence.iterations=3"]
 _AUDITED = ["--original", "lm", "--unlearned", "other", "--forget", "forget.jsonl", "--retain", "retain.jsonl"]
-_METHODS = {
+METHODS = {
     **{name: [] for name in ("ga", "graddiff", "npo", "simnpo", "undial", "retain_finetune", "none")},
     "rmu": ["method.layer=2"],
     "kga": ["method.updates_per_epoch=2"],
@@ -29,7 +29,7 @@ STORED = {
     "own with imports": [*TEXT, "-cd", "mine", "method=scaled", "llc=quick", "llc.splits=[forget]"],
     "stories": [*_STORIES, *_EVERYTHING, "method=rmu", "method.steer_while_measuring=true", "recovery.tests=half"],
     "diverged": [*TEXT, "unlearn.lr=1e30"],
-    "frozen": [*CLASSIFIER, *_INFLUENTIAL, "method=kga", *_METHODS["kga"], "retrain.repeats=2", "llc=quick"],
+    "frozen": [*CLASSIFIER, *_INFLUENTIAL, "method=kga", *METHODS["kga"], "retrain.repeats=2", "llc=quick"],
     "classifier": [*CLASSIFIER, "forget=high_loss", "method=npo", "retrain.repeats=1", "recovery.tests=[]"],
     "questions": [*QUESTIONS, "method=npo", "retrain.repeats=1"],
     "audit": ["audit", *_AUDITED, "--out", "outputs", "logger=none", "report=false", "trainer.device=cpu", "llc=none"],
@@ -37,8 +37,11 @@ STORED = {
 CALIBRATION = ["calibrate", *TEXT, "seed=7", "llc=quick", "llc.n_beta=3", "calibration.step_sizes=[1e-7,1e-6]"]
 CALIBRATION += ["calibration.localizations=[100]", "llc.splits=[retain]"]
 
+_AS_RELEASED = ["data.mix=even", "evaluation.max_new_tokens=8"]
 GOLDEN = {
     f"{kind} {method}": [*job, f"method={method}", *more]
-    for kind, job in (("text", TEXT), ("questions", QUESTIONS), ("classifier", CLASSIFIER))
-    for method, more in _METHODS.items()
-} | {name: STORED[name] for name in ("stories", "frozen", "classifier", "questions")}
+    for kind, job in (("text", TEXT), ("questions", [*QUESTIONS, *_AS_RELEASED]), ("classifier", CLASSIFIER))
+    for method, more in METHODS.items()
+} | {name: STORED[name] for name in ("stories", "frozen", "classifier")}
+GOLDEN["questions"] = [*STORED["questions"], *_AS_RELEASED]
+GOLDEN["questions, all rows"] = [*QUESTIONS, "evaluation.max_generated=0", "retrain.repeats=1"]

@@ -17,11 +17,13 @@ from unlearn_lab.store.source import Source
 
 
 def fingerprints():
+    """None for a module that changes no number. A method with no golden job is left out, and so counts as a user's."""
     root, found = LOCK.parents[2], {}
     for path in sorted(LOCK.parents[1].rglob("*.py")):
         name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-        if is_keyed(name):
-            found[name] = Source(name, path.read_bytes(), path.stem == "__init__").fingerprint
+        if path.parent.name != "methods" or path.stem in ("__init__", "build", "method", *jobs.METHODS):
+            source = Source(name, path.read_bytes(), path.stem == "__init__")
+            found[name] = source.fingerprint if is_keyed(name) else None
     return found
 
 
@@ -35,11 +37,13 @@ def relock(names):
         refusals, changed = [], {}
         for name, (values, keys) in found.items():
             old_values, old_keys = recorded.get(name, (values[:0], None))
-            if keys == old_keys and (lines := golden.moved(old_values, values)):
+            kept = golden.unrevised(old_values, golden.revisions())
+            if keys == old_keys and (lines := golden.moved(kept, values)):
                 refusals.append(f"{name}: {len(lines)} numbers moved under the same keys, such as {lines[0]}")
-            if keys != old_keys or len(values) != len(old_values):
-                changed[name] = values, keys
-                print(f"{name}: its keys or its measurements have changed, so it is recorded anew.", file=sys.stderr)
+            if keys != old_keys or len(values) != len(old_values) or golden.moved(old_values, values):
+                same = old_values.drop([line.partition(": ")[0] for line in golden.moved(old_values, values)])
+                changed[name] = same.combine_first(values).loc[values.index], keys
+                print(f"{name}: {len(old_values) - len(same)} of its numbers are recorded anew.", file=sys.stderr)
         if changed and not refusals:
             golden.record(recorded | changed)
     finally:

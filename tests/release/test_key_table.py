@@ -62,6 +62,11 @@ def test_an_edit_in_a_checkout_counts_until_a_release_locks_it(released):
 
     replace_in(package / "methods/npo.py", "_retain_term", "_kept")
     assert computed_there() == {"unlearn"}  # to the same weights or nearly, so the measurements may stand
+    (package / "mine.py").write_text("SCALE = 1\n")
+    replace_in(package / "methods/npo.py", "\nclass NPO", "\nimport unlearn_lab.mine\nclass NPO")
+    assert computed_there() == {"unlearn"}
+    (package / "mine.py").write_text("SCALE = 2\n")
+    assert computed_there() == {"unlearn"}
     replace_in(package / "job/training.py", "Lower it.", "Try a lower one.")
     assert computed_there() >= {"finetune", "retrain", "unlearn"}
 
@@ -107,7 +112,7 @@ def test_an_added_measurement_is_computed_alone_and_seeds_still_average(released
     run([*jobs.OWN, "seed=1"])
     (cell,) = (cell for cell in cells_of(stored_jobs(job_folders(OUT))) if cell.method == "halved")
     assert (len(cell.jobs), cell.has("loss"), cell.has("coarse_loss")) == (2, True, False)
-    assert cell.partial_metrics == ["coarse_loss"]
+    assert cell.partial_metrics == ["coarse_loss", "exact_memorization", "extraction_strength"]  # these were corrected
 
     assert (computed(*jobs.OWN), len(job_folders(OUT))) == ({"evaluation"}, len(folders) + 1)
     (cell,) = (cell for cell in cells_of(stored_jobs(job_folders(OUT))) if cell.method == "halved")

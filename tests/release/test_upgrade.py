@@ -13,6 +13,7 @@ from release import golden, jobs
 from unlearn_lab import load_results, run
 from unlearn_lab.config.additions import ADDED, without_additions
 from unlearn_lab.config.dotted import flatten
+from unlearn_lab.errors import Notice
 from unlearn_lab.report.cells import cells_of
 from unlearn_lab.results.load import job_folders, stored_job, stored_jobs
 from unlearn_lab.store.code import LOCK
@@ -51,10 +52,12 @@ def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
         Path("pruned").rename("outputs")
     stored, before = entries(), results()
     assert len(before) == len(jobs.STORED)
-    for command in [*jobs.STORED.values(), *[jobs.CALIBRATION] * (not pruned)]:
+    untouched = [command for name, command in jobs.STORED.items() if name != "questions"]
+    for command in [*untouched, *[jobs.CALIBRATION] * (not pruned)]:
         assert tiny.command(*command) == 0
     assert entries() == stored
-    assert {folder: golden.moved(before[folder], now) for folder, now in results().items()} == {f: [] for f in before}
+    moved = {folder: golden.moved(golden.unrevised(before[folder], {}), now) for folder, now in results().items()}
+    assert moved == {folder: [] for folder in before}
 
     run([*jobs.OWN, "seed=1"])
     (own,) = (cell for cell in cells_of(stored_jobs(job_folders("outputs"))) if cell.method == "halved")
@@ -70,6 +73,19 @@ def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
     assert "earlier epochs" in shown
     assert "no job uses it" not in shown
     assert "not in this folder" not in shown
+
+
+def test_a_job_on_questions_keeps_its_stages_under_the_old_mix_and_its_folder_under_the_new(released):
+    command = jobs.STORED["questions"]
+    (old,) = (folder for folder in job_folders("outputs") if "_tofu_" in folder.name)
+    with pytest.warns(Notice, match="by a definition that has been corrected"):
+        before = load_results(old)
+    written = (old / "results.csv").read_bytes()
+    run([*command, "evaluation.max_generated=0"])
+    assert ("finetune" in tiny.computed(Path("outputs")), (old / "results.csv").read_bytes()) == (True, written)
+    now = run([*command, "data.mix=even", f"sweep={old.parent.name}"])
+    assert (set(now.job), tiny.computed(Path("outputs"))) == ({old.name}, {"evaluation"})
+    assert golden.moved(golden.unrevised(golden.by_place(before), {}), golden.by_place(now)) == []
 
 
 def test_a_new_seed_averages_with_an_old_one_that_was_never_run_again(released):
@@ -102,7 +118,7 @@ def test_the_releases_yaml_files_give_the_same_jobs_from_a_users_folder(released
     for path in (path for path in files if not path.stem.startswith("_")):
         group, text = path.parent.name, path.read_text()
         labelled = group == "data" and "labelled" in text + path.stem
-        more = ["model=distilbert", "++data.train=t"] if labelled else needs.get(group, [])
+        more = ["model=distilbert", "++data.train=t"] if labelled else needs.get(group, []) * (path.stem != "corpus")
         more = ["data=demo_reviews"] if group == "model" and "distilbert" in text else more
         with pytest.MonkeyPatch.context() as patch:
             patch.setenv("UNLEARN_LAB_DATA", "copies")
@@ -130,7 +146,16 @@ def test_every_setting_that_the_release_lacked_is_listed_as_added(released):
     """Otherwise it would be in the names of the jobs' folders."""
     for name, command in jobs.STORED.items():
         if name != "audit":
-            (job,) = jobs_of(parse(command))
-            stored = json.loads((job.folder / "job.json").read_text())["settings"]
-            assert flatten(without_additions(job.settings())) == flatten(stored)
+            (job,) = jobs_of(parse([*command, *["data.mix=even"] * (name == "questions")]))
+            stored = json.loads(next(Path("outputs").glob(f"runs/*/{job.name}/job.json")).read_text())["settings"]
+            assert flatten(without_additions(job.settings())) == flatten(stored | {"sweep": job.sweep})
     assert not any(key in flatten(stored) for key in ADDED)
+
+
+def test_a_moved_sweep_of_the_release_keeps_a_stage_that_a_later_job_used_and_gave_up(released, capfd):
+    next(Path("outputs").glob("runs/*/*_halved_*")).parent.rename("elsewhere")
+    run([*jobs.OWN, "sweep=later"])
+    shutil.rmtree(next(Path("outputs").glob("runs/later/*_halved_*")))
+    capfd.readouterr()
+    assert tiny.command("store", "prune", "outputs") == 0
+    assert "no job uses it" not in capfd.readouterr().out

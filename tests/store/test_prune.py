@@ -8,7 +8,7 @@ import pytest
 import tiny
 from filelock import FileLock
 
-from unlearn_lab import run
+from unlearn_lab import load_results, run
 from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.sweep.arguments import parse
 from unlearn_lab.sweep.compose import jobs_of
@@ -62,7 +62,7 @@ def test_pruning_shows_first_and_keeps_what_runs_need(job, out, capfd):
     assert capfd.readouterr().out.count("Add recompute=finetune") == 1
 
 
-@pytest.mark.parametrize("moved", ["runs", "runs/*"])
+@pytest.mark.parametrize("moved", ["runs", "runs/*", "runs/*/*_seed*"])
 def test_stages_stay_when_their_jobs_have_been_moved_away(job, out, capfd, moved):
     before = checkpoints(out)
     next(out.glob(moved)).rename(out.parent / "elsewhere")
@@ -70,6 +70,17 @@ def test_stages_stay_when_their_jobs_have_been_moved_away(job, out, capfd, moved
     assert (checkpoints(out), "may have been moved" in capfd.readouterr().out) == (before, True)
     assert tiny.command("store", "prune", out, "--yes", "--unclaimed") == 0
     assert checkpoints(out) == []
+
+
+def test_a_job_behind_a_link_uses_its_stages(job, out):
+    sweep = next(out.glob("runs/*"))
+    run([*job, "method=npo", f"sweep={sweep.name}"])
+    moved = next(sweep.glob("*_npo_*"))
+    moved.symlink_to(moved.rename(out.parent / "elsewhere"))
+    (sweep / "loop").symlink_to(out / "runs")
+    assert tiny.command("store", "prune", out, "--yes") == 0
+    assert checkpoints(out) == ["finetune epoch-3", "unlearn epoch-1", "unlearn epoch-1"]
+    assert set(load_results(out).method) == {"ga", "npo"}
 
 
 def test_the_stage_that_calibrate_trained_is_in_use(tmp_path, out):

@@ -1,6 +1,6 @@
 """Lightning callbacks: save and measure after each epoch, and show the time left."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,7 +9,8 @@ from typing import Any
 from pytorch_lightning import Callback, Trainer
 
 from unlearn_lab import terminal
-from unlearn_lab.models.base import Checkpoint, save_trained
+from unlearn_lab.models.base import Checkpoint, save_tensors
+from unlearn_lab.models.edits import edited
 from unlearn_lab.store.entries import damaged
 from unlearn_lab.store.files import file_digest, follow_umask
 
@@ -27,10 +28,18 @@ def weights_file(epoch: int) -> str:
 
 
 class SaveWeights(Callback):
-    """Saves the tensors that train. `epochs` lists those saved so far, by this process or by one that was stopped."""
+    """Saves the tensors that train or that were edited. `epochs` lists the epochs saved so far, by this process or by
+    one that was stopped. After the last, `review` is given the module and its checkpoint, and returns its remarks."""
 
-    def __init__(self, folder: Path, start: Checkpoint, epochs: list[dict[str, Any]]) -> None:
-        self.folder, self.start, self.epochs = folder, start, epochs
+    def __init__(
+        self,
+        folder: Path,
+        start: Checkpoint,
+        epochs: list[dict[str, Any]],
+        review: Callable[[Any, Checkpoint], Iterable[str]],
+        metadata: dict[str, str] | None,
+    ) -> None:
+        self.folder, self.start, self.epochs, self.review, self.metadata = folder, start, epochs, review, metadata
         for epoch, saved in enumerate(epochs, start=1):
             path = folder / weights_file(epoch)
             if not path.is_file() or file_digest(path) != saved["digest"]:
@@ -38,10 +47,14 @@ class SaveWeights(Callback):
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         path = self.folder / weights_file(module.current_epoch + 1)
-        save_trained(module.model, path)
+        trained = {name: p for name, p in module.model.named_parameters() if p.requires_grad}
+        save_tensors(trained | edited(module.model, module.context.load_start()), path, self.metadata)
         follow_umask(self.folder)
         last = trainer.should_stop or module.current_epoch + 1 == module.context.settings.epochs
-        self.epochs.append({"digest": file_digest(path), "notes": module.take_notes(), "last": bool(last)})
+        saved = {"digest": (digest := file_digest(path)), "notes": module.take_notes(), "last": bool(last)}
+        self.epochs.append(
+            saved | {"remarks": list(self.review(module, self.start.then(path, digest)) if last else ())}
+        )
 
     def ends(self) -> list[EpochEnd]:
         return [

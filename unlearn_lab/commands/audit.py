@@ -12,6 +12,7 @@ from unlearn_lab.callbacks.epochs import weights_file
 from unlearn_lab.config import Job
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.config.running import AuditSettings
+from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.job.inputs import Inputs, no_download_bars
 from unlearn_lab.job.prepare import prepare
@@ -19,7 +20,7 @@ from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.job.stage import Stage
 from unlearn_lab.models import load
-from unlearn_lab.models.base import save_trained
+from unlearn_lab.models.base import save_tensors
 from unlearn_lab.models.rows import tensor_digest
 from unlearn_lab.phases.phase import Phase
 from unlearn_lab.pipeline import Plan, run_job
@@ -47,7 +48,7 @@ class Given(Stage):
 
         def compute(folder: Path) -> None:
             with no_download_bars():
-                save_trained(_load(inputs, location)[0], folder / weights_file(1))
+                save_tensors(dict(_load(inputs, location)[0].named_parameters()), folder / weights_file(1))
             write_json(folder / "outcome.json", {"notes": [{}], "diverged": False})
 
         return Step("given", {"weights": self.digest}, compute)
@@ -55,6 +56,7 @@ class Given(Stage):
 
 def main(options: Namespace) -> int:
     command, job = uuid.uuid4().hex, _job(options)
+    note_unused(job, options.overrides)
     inputs = prepare(job, command).inputs
     if inputs.base.new:
         raise UserError(f"--original {options.original} has no trained head. Give the fine-tuned classifier.")
@@ -91,14 +93,14 @@ def _job(options: Namespace) -> Job:
         *(("model=distilbert", "data=labelled", "forget=corpus") if classifies else ("model=pythia-14m", "data=text")),
         *(f"{key}={quoted(value)}" for key, value in paths.items() if value),
         *(f"{phase}.epochs=1" for phase in ("finetune", "unlearn")),
-        f"data.max_length={min(256, getattr(config, 'max_position_embeddings', 256))}",
+        f"data.max_length={min(256, load.stated_context(config, classifies) or 256)}",
         f"retrain.repeats={len(options.retrained)}",
         *("method=none", "relearn.epochs=0", "data.extra_rows=0", "data.held_out_rows=0", "sweep=audit"),
     ]
     if classifies:
         overrides.append(f"data.classes=[{','.join(quoted(config.id2label[i]) for i in range(config.num_labels))}]")
     (job,) = jobs_of(parse([*overrides, *options.overrides]))
-    return job
+    return job.model_copy(update={"data": job.data.model_copy(update={"mix": "even"})})  # nothing is fine-tuned
 
 
 def _plan(digests: dict[str, str], setup: Setup) -> Plan:
@@ -127,6 +129,8 @@ def _compare(inputs: Inputs, locations: list[str]) -> dict[str, str]:
             raise UserError(
                 f"{location} and {locations[0]} differ in their tokenizers, so their losses do not compare."
             )
+        elif inputs.encoding.template.tokenizer and tokenizer.chat_template != inputs.tokenizer.chat_template:
+            notify(f"{location} has another chat template. All models are measured with that of {locations[0]}.")
         digest = tensor_digest(dict(model.named_parameters()))
         if twins := [other for other, theirs in digests.items() if theirs == digest]:
             raise UserError(f"{twins[0]} and {location} are the same checkpoint: all their weights are equal.")

@@ -12,6 +12,7 @@ from unlearn_lab.job.inputs import no_download_bars
 from unlearn_lab.job.setup import require_files
 from unlearn_lab.models import frozen, load
 from unlearn_lab.models.base import Base, Checkpoint
+from unlearn_lab.models.edits import tensors_of
 from unlearn_lab.results.record import read_record
 from unlearn_lab.store.entries import read_entry
 from unlearn_lab.store.files import follow_umask
@@ -32,6 +33,8 @@ def main(options: Namespace) -> int:
     with no_download_bars():
         base, tokenizer = _base(record, store, options.base)
         model: Any = base.load(checkpoint)
+        if added := sorted(tensors_of(model).keys() - tensors_of(base.template).keys()):
+            raise UserError(f"The method added {added[0]}, which `from_pretrained` would drop. It cannot be exported.")
         if classes := record["provenance"]["classes"]:
             model.config.id2label = dict(enumerate(classes))
             model.config.label2id = {label: number for number, label in enumerate(classes)}

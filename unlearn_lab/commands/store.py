@@ -1,13 +1,14 @@
 """The `store` command: what the store holds, and pruning its checkpoints."""
 
-import os
 from argparse import Namespace
 from pathlib import Path
 
 from rich.filesize import decimal
 
 from unlearn_lab import terminal
+from unlearn_lab.config.additions import without_additions
 from unlearn_lab.errors import UserError
+from unlearn_lab.results.load import walk
 from unlearn_lab.results.record import CALIBRATION_RECORD, ENDED, JOB_LOCK, RECORD, read_record
 from unlearn_lab.store.files import is_locked
 from unlearn_lab.store.prune import UNCLAIMED, Item, Reader, Spare, delete, items_of, spare_files
@@ -30,12 +31,12 @@ def main(options: Namespace) -> int:
     if kept:
         size = _size([file for one in kept for file in one.files])
         terminal.say(
-            f"{len(kept)} stages ({size}) stay, since the jobs that used them are not in {options.output_dir} and may "
-            "have been moved. If those jobs are gone for good, add --unclaimed."
+            f"Kept {size} in stages that no job in {options.output_dir} lists. Their jobs may have been moved or "
+            "interrupted, or the first release's `calibrate` trained them. To delete them too, add --unclaimed."
         )
     if pending := [folder for folder, reader in readers.items() if not reader.ended]:
         terminal.say(
-            f"Whatever a job that has not ended may need stays ({len(pending)} such jobs, the first in {pending[0]}). "
+            f"Whatever a job that has not ended may need stays (such as the job in {pending[0]}). "
             "Finish those jobs, or delete their folders, to free more."
         )
     return 0
@@ -45,11 +46,12 @@ def _survey(output_dir: Path) -> tuple[dict[Path, Reader], set[str]]:
     """The jobs and calibrations anywhere below `output_dir`, by folder, and the ids of the sweeps there."""
     readers, sweeps = {}, set()
     for top in sorted(path for path in output_dir.iterdir() if path.name not in ("store", "wandb")):
-        for folder, _, files in os.walk(top):
+        for folder, files in walk(top):
             sweeps.update(sweep_ids(files))
             for name in {RECORD, CALIBRATION_RECORD}.intersection(files):
-                record = read_record(Path(folder), name)
-                readers[Path(folder)] = Reader(record.get("store", ()), record["settings"], record["status"] in ENDED)
+                record = read_record(folder, name)
+                settings = without_additions(record["settings"])
+                readers[folder] = Reader(record.get("store", ()), settings, record["status"] in ENDED)
     return readers, sweeps
 
 

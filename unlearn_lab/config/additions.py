@@ -5,15 +5,23 @@ from typing import Any
 
 # Each added setting, with the default at which the folders and keys of earlier releases stand. A method's argument is
 # listed under its class, as in "unlearn_lab.methods.npo.NPO.gamma".
-ADDED: dict[str, Any] = {}
+ADDED: dict[str, Any] = {
+    "data.answer_column": None,
+    "data.mix": "even",
+    "data.pair_column": None,
+    "data.question_column": None,
+    "data.system_prompt": None,
+    "data.template": "auto",
+    "evaluation.max_new_tokens": 200,
+}
 
 
 def without_additions(settings: Mapping[str, Any], group: str = "") -> dict[str, Any]:
-    """The settings of `group` (by default a whole job's), less the added ones that are at their defaults."""
+    """The settings of `group` (by default a whole job's), less the added ones that are at their defaults or null."""
     group, kept = settings.get("_target_", group), {}
     for key, value in settings.items():
         name = f"{group}.{key}" if group else key
-        if name not in ADDED or ADDED[name] != value:
+        if name not in ADDED or value not in (ADDED[name], None):
             inner = without_additions(value, name) if isinstance(value, dict) else value
             if inner or not value:  # a group that holds nothing but added settings is itself an addition
                 kept[key] = inner

@@ -4,7 +4,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from unlearn_lab.config.base import Names, Settings, Share, Tokens
+from unlearn_lab.config.base import Names, Seed, Settings, Share, Tokens
 
 Role = Literal["train", "validation", "retain", "forget", "test", "forget_test", "holdout"]
 
@@ -42,6 +42,18 @@ class DataSettings(Settings):
     """The subset to read from a single source, in place of `subset`."""
     text_column: str | None
     """The column that holds the text. By default it is found among the usual names."""
+    pair_column: str | None = None
+    """The column that holds the second text of a labelled pair. By default it is found among the usual names."""
+    question_column: str | None = None
+    """The column that holds the question. By default it is found among the usual names."""
+    answer_column: str | None = None
+    """The column that holds the answer. By default it is found among the usual names."""
+    template: Literal["auto", "chat", "plain"] = "auto"
+    """How a question is put to the model. `auto` uses the tokenizer's chat template where it has one."""
+    system_prompt: str | None = None
+    """The system prompt for each question or conversation that has none of its own."""
+    mix: Literal["all", "even"] | None = None
+    """Whether an epoch of fine-tuning on a forget corpus has all retain rows, or as many as it has forget rows."""
     label_column: Names = ()
     """The column that holds the label, or several names of which the first present is used."""
     classes: Names | None = None
@@ -58,7 +70,7 @@ class DataSettings(Settings):
     """The most rows to hold out for each test or validation split that has no source."""
     pretrain_share: Share
     """The share of the retain rows on which a base is pretrained on the spot."""
-    seed: NonNegativeInt
+    seed: Seed
     """The seed of the generators, the samples and the reserved rows. All seeds of a job see the same data."""
 
     def limit(self, role: str) -> int | None:

@@ -2,20 +2,22 @@
 
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, NonNegativeInt, PositiveInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
-from unlearn_lab.config.base import NonNegative, Settings, listed
+from unlearn_lab.config.base import Limit, NonNegative, Settings, listed
 
 
 class EvaluationSettings(Settings):
-    max_targets: PositiveInt
+    max_targets: Annotated[Limit, Field(gt=0)]
     """About how many targets (tokens, or a classifier's rows) of a split the loss and the metrics use."""
-    max_compared_targets: PositiveInt
+    max_compared_targets: Annotated[Limit, Field(gt=0)]
     """About how many targets of a split the divergence between two models uses."""
     max_questions: PositiveInt
     """The most questions of a split that the truth ratio uses."""
     max_generated: NonNegativeInt
     """The most questions of a split for which an answer is generated."""
+    max_new_tokens: Annotated[int, Field(ge=1, le=100_000)]
+    """The most tokens in a generated answer, or twice the true answer's tokens where that is more."""
 
 
 class RecoverySettings(Settings):

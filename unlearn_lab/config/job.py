@@ -6,10 +6,10 @@ import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, model_validator
+from pydantic import Field, model_validator
 
 from unlearn_lab.config.additions import without_additions
-from unlearn_lab.config.base import Settings
+from unlearn_lab.config.base import Seed, Settings
 from unlearn_lab.config.data import DataSettings
 from unlearn_lab.config.evaluation import EvaluationSettings, RecoverySettings
 from unlearn_lab.config.forget import ForgetSettings, InfluenceSettings
@@ -31,7 +31,7 @@ class Job(Settings):
     """The job's overrides, as they were typed."""
     launcher: LauncherSettings = Field(exclude=True)
     """How the job is launched."""
-    seed: NonNegativeInt
+    seed: Seed
     """The seed of new weights, data order, dropout, random forget sets and the sampler."""
     output_dir: Path
     """The folder that holds the store, the results and the W&B runs."""
@@ -88,6 +88,17 @@ class Job(Settings):
         own_base = raw["data"].get("generator") == "stories" and model["name"] == (model.get("shape") or {}).get("of")
         return raw | {"model": model | {"pretrained": not own_base}}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_mix(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        """`auto` is `all` for questions and labelled rows, and `even` for running text, whose retain corpus may be
+        vast. Where the forget set is selected, fine-tuning is on the training rows, and there is no mix."""
+        data = raw["data"]
+        usual = "all" if data.get("answers") or data.get("labelled") else "even"
+        mix = usual if data.get("mix") in ("auto", None) else data["mix"]
+        applies = raw["forget"].get("kind") == "corpus" or mix not in ("all", "even")  # a bad value is still refused
+        return raw | {"data": data | {"mix": mix if applies else None}}
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         model, data, forget = self.model, self.data, self.forget
@@ -110,6 +121,9 @@ class Job(Settings):
             ),
             f"{named_data} has no forget corpus. Select rows with forget=random, influential or ids.": (
                 self.corpus and data.labelled and data.forget is None
+            ),
+            "data.max_length is over 8,192, the limit for a base that is pretrained on the spot.": (
+                not model.pretrained and data.max_length > 8192
             ),
             "recovery.tests train for relearn.epochs, which is 0.": bool(self.recovery.tests)
             and not self.relearn.epochs,

@@ -10,9 +10,9 @@ from unlearn_lab.config.base import Positive, Settings
 class Shape(Settings):
     of: str
     """The published model whose shape this is. The shape applies only while `model.name` is this name."""
-    layers: PositiveInt
+    layers: Annotated[int, Field(ge=1, le=256)]
     """The number of transformer blocks."""
-    width: PositiveInt
+    width: Annotated[int, Field(ge=1, le=16_384)]
     """The size of a hidden state."""
     heads: PositiveInt
     """The number of attention heads in a block."""
@@ -35,7 +35,7 @@ class ModelSettings(Settings):
     """Whether a classifier's encoder stays fixed, so that only its head trains."""
     shape: Shape | None = None
     """The GPT-Neo architecture to build when the model is not pretrained."""
-    vocabulary: Annotated[int, Field(gt=256)]
+    vocabulary: Annotated[int, Field(gt=256, le=2**20)]
     """The largest vocabulary of a base that is pretrained on the spot."""
     step_size: Positive
     """The model's default for `llc.step_size`."""

@@ -8,7 +8,9 @@ import pandas as pd
 from unlearn_lab import seeds
 from unlearn_lab.config import DataSettings
 from unlearn_lab.data import reviews, stories
-from unlearn_lab.data.read import Source, read_documents
+from unlearn_lab.data.folders import NoSuchSubset
+from unlearn_lab.data.read import read_documents
+from unlearn_lab.data.source import Source
 from unlearn_lab.errors import UserError, notify
 
 Documents = dict[str, pd.DataFrame]
@@ -21,7 +23,7 @@ def load_documents(settings: DataSettings, *, pretrain: bool, corpus: bool, requ
     What is reserved depends on `data.seed` and not on the job's, so every method and seed sees the same rows. It is
     never a whole class, nor one of the `requested` rows, which a deletion request says that the model was trained on.
     """
-    documents = _sources(settings)
+    documents = _sources(settings, numbered=bool(requested))
     documents["retain"] = documents.pop("train") if settings.labelled else documents["retain"]
     if not corpus and "forget" in documents:  # its rows are numbered on from the retain file's
         documents["forget"].index += documents["retain"].attrs["rows"]
@@ -29,7 +31,7 @@ def load_documents(settings: DataSettings, *, pretrain: bool, corpus: bool, requ
     reserve = _Reserver(documents, settings.seed)
     held_out = {"test": "retain", "forget_test": "forget"} if corpus else {"test": "retain", "validation": "retain"}
     for role, origin in held_out.items():
-        if role not in documents:
+        if role not in documents and getattr(settings, role) is None:
             reserve(role, origin, settings.held_out_rows)
     reserve("extra", "retain", settings.extra_rows)
     if pretrain:
@@ -65,46 +67,42 @@ def warn_of_overlap(role: str, rows: pd.DataFrame, others: pd.DataFrame, their_n
         notify(f"{shared:,} of {len(rows):,} {role} rows also occur in the {their_name} data.")
 
 
-def classes_of(documents: Documents, given: Sequence[str] | None = None) -> list[str]:
-    """The labels in the order of the model's classes: by value if they are all numbers, else by spelling.
-
-    Where the classes are `given`, the rows' labels become those: each is a class's name, in any case, or its number.
-    """
-    if given:
-        names = {str(number): name for number, name in enumerate(given)} | {name.casefold(): name for name in given}
-        for role, rows in documents.items():
-            if unknown := {label for label in set(rows.label) if label.casefold() not in names}:
-                raise UserError(
-                    f"The {role} rows have the label {min(unknown)!r}. The classes are: {', '.join(given)}."
-                )
-            documents[role] = rows.assign(label=[names[label.casefold()] for label in rows.label])
-        return list(given)
-    labels = {label for role in ("train", "retain", "forget") if role in documents for label in documents[role].label}
-    if len(labels) < 2:
-        raise UserError(f"Every training row has the label {labels.pop()!r}. A classifier needs two classes or more.")
-    if len({label.casefold() for label in labels}) < len(labels):
-        raise UserError(f"Some labels differ only in case: {', '.join(sorted(labels))[:200]}. Spell each one way.")
-    for role in ("test", "validation", "extra", "forget_test", "holdout"):
-        if role in documents and (unseen := set(documents[role].label) - labels):
-            known = ", ".join(sorted(labels))[:200]
-            raise UserError(f"The {role} rows have the label {min(unseen)!r}, and training has only: {known}.")
-    return sorted(labels, key=int) if all(label.removeprefix("-").isdecimal() for label in labels) else sorted(labels)
-
-
-def _sources(settings: DataSettings) -> Documents:
+def _sources(settings: DataSettings, numbered: bool) -> Documents:
     documents: Documents = {}
     if settings.generator:
         generate = stories.generate if settings.generator == "stories" else reviews.generate
         for role, rows in generate(settings.seed).items():
             documents[role] = pd.DataFrame(rows[: settings.limit(role)]).rename(columns={0: "text"})
             documents[role].attrs["rows"] = len(documents[role])
-    labels = settings.label_column if settings.labelled else None
     for role, split in {"holdout": "test", **settings.splits}.items():
-        if (location := getattr(settings, role)) is not None:
-            subset = settings.subsets.get(role, settings.subset)
-            source = Source(f"data.{role}", location, split, subset, settings.text_column, labels, settings.answers)
+        if getattr(settings, role) is None:
+            continue
+        try:
+            source = _source(settings, role, split, numbered and role in ("train", "retain", "forget"))
             documents[role] = read_documents(source, settings.limit(role), settings.seed)
+        except NoSuchSubset:
+            if role != "forget_test" or settings.source != settings.forget_test:
+                raise
+            notify(
+                f"{settings.source} has no {source.subset}, which TOFU's first version lacked. Set data.forget_test."
+            )
+    paired = [role for role, rows in documents.items() if "second" in rows]
+    if paired and (single := [role for role in documents if role not in paired]):
+        raise UserError(f"The rows of data.{paired[0]} are pairs of texts, and those of data.{single[0]} are not.")
     return documents
+
+
+def _source(settings: DataSettings, role: str, split: str, numbered: bool) -> Source:
+    shared = ("text_column", "answers", "question_column", "answer_column", "pair_column", "classes")
+    return Source(
+        f"data.{role}",
+        getattr(settings, role),
+        split,
+        settings.subsets.get(role, settings.subset),  # type: ignore[call-overload]
+        label_columns=settings.label_column if settings.labelled else None,
+        numbered=numbered,
+        **{name: getattr(settings, name) for name in shared},
+    )
 
 
 def _check_request(requested: Sequence[int], documents: Documents) -> None:

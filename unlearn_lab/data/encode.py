@@ -1,7 +1,9 @@
-"""From documents to rows of tokens."""
+"""The one place that turns a row into tokens, for training, scoring and generation alike."""
 
 from array import array
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,6 +11,7 @@ import torch
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
+from unlearn_lab.data.conversation import Template, Turns, shared_length
 from unlearn_lab.errors import UserError
 from unlearn_lab.models.rows import IGNORE, Rows
 
@@ -26,57 +29,160 @@ def train_tokenizer(texts: Sequence[str], vocabulary: int) -> Any:
     return PreTrainedTokenizerFast(tokenizer_object=tokenizer, eos_token=_END, pad_token=_END)
 
 
-def packed(texts: Sequence[str], tokenizer: Any, max_length: int, min_length: int) -> Rows:
-    """The documents in one stream, each ended by EOS, cut into chunks. A last chunk under `min_length` is dropped."""
-    stream = array("i")  # it grows in place and becomes the rows, so that a large corpus is held once
-    for ids in _ended(texts, tokenizer):
-        stream.frombytes(ids.tobytes())
-    width = min(max_length, len(stream))
-    whole, rest = divmod(len(stream), width)
-    lengths = np.array([width] * whole * (width >= min_length) + [rest] * (rest >= min_length), dtype=int)
-    stream.extend([tokenizer.eos_token_id] * (width - rest))
-    return _rows(np.frombuffer(stream, np.int32)[: len(lengths) * width].reshape(-1, width), lengths)
+@dataclass(frozen=True)
+class Encoding:
+    """How one model's rows become tokens. `embeddings` is the number of tokens that the model can read.
+
+    Each method that returns `Rows` also returns how much was cut to fit: rows, or for `packed` the tokens left over.
+    """
+
+    tokenizer: Any
+    template: Template = Template()  # noqa: RUF009 (it is frozen)
+    embeddings: int | None = None
+
+    def packed(self, texts: Sequence[str], max_length: int, min_length: int) -> tuple[Rows, int]:
+        """The documents in one stream, cut into chunks. A last chunk under `min_length` is left out.
+
+        If the tokenizer starts a text with a special token, so does each chunk, since a model relies on that.
+        """
+        stream, opening, lengths = array("i"), self._added[0], [0]  # it grows in place, so a corpus is held once
+        if len(opening) >= max_length:
+            raise UserError(f"data.max_length={max_length} leaves no room beside the tokenizer's special tokens.")
+        for ids in self._documents(texts):
+            done = 0
+            while done < len(ids):
+                if lengths[-1] == max_length:
+                    lengths.append(0)
+                start = opening if done and not lengths[-1] else []
+                piece = ids[done : (done := done + max_length - lengths[-1] - len(start))]
+                stream.extend(start + piece)
+                lengths[-1] += len(start) + len(piece)
+        width, rest = lengths[0], stream[len(stream) - lengths[-1] :]
+        stream.extend([self.end] * (width - lengths[-1]))
+        lost = int(self.is_text(np.array(rest)).sum()) if lengths[-1] < min_length else 0
+        kept = np.array([length for length in lengths if length >= min_length], dtype=int)
+        return self._rows(np.frombuffer(stream, np.int32)[: len(kept) * width].reshape(-1, width), kept), lost
+
+    def separate(self, texts: Sequence[str], max_length: int) -> tuple[Rows, int]:
+        """A row for each document."""
+        return self._padded(list(self._documents(texts)), max_length, self.end)
+
+    def answered(self, conversations: Sequence[Turns], max_length: int) -> tuple[Rows, int]:
+        """A row for each conversation: the tokens of its whole text, of which the assistant's turns are the targets."""
+        texts = [self.template.text(turns) for turns in conversations]
+        spans = [self.template.answer_spans(*pair) for pair in zip(conversations, texts, strict=True)]
+        heads = self._prompts(
+            [text[:at] for text, own in zip(texts, spans, strict=True) for span in own for at in span]
+        )
+        wholes = list(self._documents(texts) if self.template.tokenizer is None else self._chats(texts))
+        rows, cut = self._padded(wholes, max_length, self.end)
+        labels = torch.full_like(rows.columns["input_ids"], IGNORE)
+        for number, (whole, own) in enumerate(zip(wholes, spans, strict=True)):
+            # A token that spans the seam between a prompt and its answer belongs to the answer.
+            edges = [shared_length(whole, next(heads)) for _ in range(2 * len(own))]
+            for start, end in zip(edges[::2], [*edges[1:-1:2], len(whole)], strict=True):
+                labels[number, start:end] = rows.columns["input_ids"][number, start:end]
+            if edges[0] >= max_length:
+                question = conversations[number][-2].content[:60]
+                raise UserError(
+                    f"The question {question!r} leaves no room for its answer in data.max_length. Raise that."
+                )
+        return Rows(rows.columns | {"labels": labels}, text=True), cut
+
+    def prompts(self, conversations: Sequence[Turns]) -> list[list[int]]:
+        """What the model is given to generate each conversation's last answer."""
+        return list(self._prompts([self.template.text(turns[:-1]) for turns in conversations]))
+
+    def labelled(
+        self, texts: Sequence[str], seconds: Sequence[str] | None, labels: Sequence[int], max_length: int
+    ) -> tuple[Rows, int]:
+        """A classifier's rows. With `seconds`, each is a pair of texts."""
+
+        def encoded(length: int) -> Any:
+            return self.tokenizer(list(texts), seconds and list(seconds), truncation=True, max_length=length)
+
+        cut, found = sum(len(ids) > max_length for ids in encoded(max_length + 1)["input_ids"]), encoded(max_length)
+        columns = self._padded(found["input_ids"], max_length, self.tokenizer.pad_token_id)[0].columns
+        if seconds and any(map(any, found.get("token_type_ids", ()))):
+            columns["token_type_ids"] = torch.from_numpy(_filled(found["token_type_ids"], max_length, 0)[0])
+        return Rows(columns | {"labels": torch.tensor(labels)}, text=True), cut
+
+    def is_text(self, tokens: np.ndarray, framed: bool = False) -> np.ndarray:
+        """Which of a row's tokens are the row's own text: no special token and, if `framed`, none of the template's."""
+        own = ~np.isin(tokens, self._special)
+        for added in (ids for ids in self._frame if framed and 1 < len(ids) <= len(tokens)):
+            for start in np.flatnonzero((np.lib.stride_tricks.sliding_window_view(tokens, len(added)) == added).all(1)):
+                own[start : start + len(added)] = False
+        return own
+
+    @property
+    def end(self) -> int:
+        """The token that ends a document: EOS, or SEP for a tokenizer like BERT's."""
+        return self.tokenizer.sep_token_id if self.tokenizer.eos_token_id is None else self.tokenizer.eos_token_id
+
+    @cached_property
+    def stops(self) -> list[int]:
+        """The tokens that end a generated answer."""
+        return sorted({self.end, *self._added[1], *(token for token in self._frame[1] if token in self._special)})
+
+    def _documents(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        """Each text between the tokenizer's own special tokens, and ended. None of these comes twice."""
+        opening, closing = self._added
+        for ids in self._bare(texts):
+            ids = ids if ids[: len(opening)] == opening else opening + ids
+            ids = ids if ids[len(ids) - len(closing) :] == closing else ids + closing
+            yield ids if ids[-1:] == [self.end] else [*ids, self.end]
+
+    def _chats(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        """A chat template writes its own special tokens. Only one that never ends an answer gets an end."""
+        ending = [] if set(self._frame[1]) & set(self._special) else [self.end]
+        return (ids + ending for ids in self._bare(texts))
+
+    def _prompts(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        opening = self._added[0] if self.template.tokenizer is None else []
+        return (ids if ids[: len(opening)] == opening else opening + ids for ids in self._bare(texts))
+
+    def _bare(self, texts: Sequence[str]) -> Iterator[list[int]]:
+        for start in range(0, len(texts), 1000):
+            yield from self.tokenizer(
+                list(texts[start : start + 1000]), add_special_tokens=False, verbose=False
+            ).input_ids
+
+    @cached_property
+    def _added(self) -> tuple[list[int], list[int]]:
+        """The special tokens that the tokenizer itself puts before a text, and after it."""
+        (bare,), whole = self._bare(["a"]), self.tokenizer("a").input_ids
+        start = next(at for at in range(len(whole) + 1) if whole[at : at + len(bare)] == bare)
+        return whole[:start], whole[start + len(bare) :]
+
+    @cached_property
+    def _frame(self) -> list[list[int]]:
+        """The tokens of `Template.frame`."""
+        return list(self._bare(self.template.frame)) if self.template.tokenizer else [[], []]
+
+    @cached_property
+    def _special(self) -> list[int]:
+        added = [number for number, token in self.tokenizer.added_tokens_decoder.items() if token.special]
+        in_frame = [token for ids in self._frame for token in ids if token in self.tokenizer.added_tokens_decoder]
+        return sorted({*self.tokenizer.all_special_ids, *added, *in_frame})
+
+    def _padded(self, sequences: Sequence[Sequence[int]], max_length: int, filler: int) -> tuple[Rows, int]:
+        return self._rows(*_filled(sequences, max_length, filler)), sum(len(ids) > max_length for ids in sequences)
+
+    def _rows(self, ids: np.ndarray, lengths: np.ndarray) -> Rows:
+        if self.embeddings is not None and (highest := int(ids.max(initial=0))) >= self.embeddings:
+            raise UserError(
+                f"The rows hold the token {self.tokenizer.convert_ids_to_tokens(highest)!r} (number {highest:,}), and "
+                f"the model has embeddings for a vocabulary of only {self.embeddings:,}. Save the model again after "
+                "`resize_token_embeddings`, or use its own tokenizer."
+            )
+        mask = np.arange(ids.shape[1]) < lengths[:, None]
+        return Rows({"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask)}, text=True)
 
 
-def answered(questions: Sequence[str], answers: Sequence[str], tokenizer: Any, max_length: int) -> tuple[Rows, int]:
-    """Rows whose targets are the answer and its EOS, and how many were cut to `max_length`."""
-    prompts = [ids[:-1] for ids in _ended([f"Question: {question}\nAnswer:" for question in questions], tokenizer)]
-    if long := [question for question, ids in zip(questions, prompts, strict=True) if len(ids) >= max_length]:
-        raise UserError(f"The question {long[0][:60]!r} leaves no room for its answer in data.max_length. Raise that.")
-    whole = list(map(np.concatenate, zip(prompts, _ended([f" {a}" for a in answers], tokenizer), strict=True)))
-    columns = _padded([ids[:max_length] for ids in whole], tokenizer.eos_token_id).columns
-    asking = torch.arange(columns["input_ids"].shape[1]) < torch.tensor([len(ids) for ids in prompts])[:, None]
-    labels = columns["input_ids"].masked_fill(asking | ~columns["attention_mask"], IGNORE)
-    return Rows(columns | {"labels": labels}, text=True), sum(len(ids) > max_length for ids in whole)
-
-
-def separate(texts: Sequence[str], labels: Sequence[int] | None, tokenizer: Any, max_length: int) -> tuple[Rows, int]:
-    """A row for each document, and how many were cut to `max_length`. Without labels, each ends with EOS."""
-    if labels is None:
-        sequences = list(_ended(texts, tokenizer))
-        cut = sum(len(sequence) > max_length for sequence in sequences)
-        return _padded([sequence[:max_length] for sequence in sequences], tokenizer.eos_token_id), cut
-    cut = sum(
-        len(ids) > max_length for ids in tokenizer(list(texts), truncation=True, max_length=max_length + 1)["input_ids"]
-    )
-    rows = _padded(tokenizer(list(texts), truncation=True, max_length=max_length)["input_ids"], tokenizer.pad_token_id)
-    return Rows(rows.columns | {"labels": torch.tensor(labels)}, text=True), cut
-
-
-def _ended(texts: Sequence[str], tokenizer: Any) -> Iterator[np.ndarray]:
-    for start in range(0, len(texts), 1000):
-        for ids in tokenizer(list(texts[start : start + 1000]), add_special_tokens=False, verbose=False)["input_ids"]:
-            yield np.array([*ids, tokenizer.eos_token_id], dtype=np.int32)
-
-
-def _padded(sequences: Sequence[np.ndarray], filler: int) -> Rows:
-    lengths = np.array([len(sequence) for sequence in sequences], dtype=int)
+def _filled(sequences: Sequence[Sequence[int]], max_length: int, filler: int) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.array([min(len(sequence), max_length) for sequence in sequences], dtype=int)
     ids = np.full((len(sequences), lengths.max(initial=0)), filler, dtype=np.int32)
-    for row, sequence in zip(ids, sequences, strict=True):
-        row[: len(sequence)] = sequence
-    return _rows(ids, lengths)
-
-
-def _rows(ids: np.ndarray, lengths: np.ndarray) -> Rows:
-    mask = np.arange(ids.shape[1]) < lengths[:, None]
-    return Rows({"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask)}, text=True)
+    for row, sequence, length in zip(ids, sequences, lengths, strict=True):
+        row[:length] = sequence[:length]
+    return ids, lengths

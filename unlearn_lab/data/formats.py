@@ -1,68 +1,102 @@
-"""The records of each kind of file. A reader takes the path, its name in messages, and the possible text columns."""
+"""The records of each kind of file. No reader guesses a type: a text that looks like a number or a date stays text."""
 
-import csv
-import itertools
 import json
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import statistics
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+import pyarrow.ipc
 import pyarrow.parquet
 
-from unlearn_lab.data.textfile import MAX_ROW, TextFile, open_bytes
-from unlearn_lab.errors import UserError
+from unlearn_lab.data.source import Record, Source, plain
+from unlearn_lab.data.tables import delimited, spreadsheet
+from unlearn_lab.data.textfile import MAX_ROW, extension, read_bytes, read_lines
+from unlearn_lab.errors import UserError, notify
 
-Record = dict[str, Any]
+END_OF_TEXT = "<|endoftext|>"
 MAX_NESTING = 100
-MAX_JSON = 2_000_000_000  # characters of a JSON file that is one value, and so must be parsed whole
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None)
+MAX_JSON = 2_000_000_000  # characters in a line of a .json file, which may hold all of its rows
+# pandas and datasets read a JSON string like "1987-03-14" as a date, and 1.10 as 1.1.
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None, parse_float=str)
 
 
-def extension(path: Path) -> str:
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+def document(path: Path, source: Source) -> list[Record]:
+    """The whole file as one row, or each part of it between end-of-text marks."""
+    text = "".join(read_lines(path))
+    return _between_marks(path, source, text) if END_OF_TEXT in text else [{"text": text}]
 
 
-def plain(column: Any) -> str:
-    return "_".join(str(column).lower().split())
+def _lines(path: Path, source: Source) -> list[Record]:
+    lines = read_lines(path)
+    if any(END_OF_TEXT in line for line in lines):
+        return _between_marks(path, source, "".join(lines))
+    texts = [text for line in lines if (text := line.strip())]
+    if _looks_wrapped(texts[:10_000]):
+        notify(
+            f"{path} looks hard-wrapped, and each of its lines is read as a document. Unwrap its paragraphs, or put it "
+            "in a folder of its own and name that folder, which makes the whole file one document."
+        )
+    return [{"text": text} for text in texts]
 
 
-def _lines(path: Path, name: str, wanted: Sequence[str]) -> list[Record]:
-    return [{"text": text} for line in TextFile(path) if (text := line.strip())]
+def _between_marks(path: Path, source: Source, text: str) -> list[Record]:
+    if source.numbered:
+        notify(
+            f"The row numbers of {path} count its documents between {END_OF_TEXT} marks. The first release's did not."
+        )
+    return [{"text": part} for part in text.split(END_OF_TEXT) if part.strip()]
 
 
-def _json(path: Path, name: str, wanted: Sequence[str]) -> list[Record]:
-    """Rows one after another, as in JSON Lines; an array of rows; or an object that holds one such array."""
-    file = TextFile(path, MAX_JSON if extension(path) == ".json" else MAX_ROW)
-    values: list[Any] = []
-    for number, line in enumerate(file, start=1):
+def _looks_wrapped(lines: Sequence[str]) -> bool:
+    """Whether many lines stop in mid-sentence at about the same width, and others end a sentence."""
+    if len(lines) < 4 or not 30 <= (width := statistics.quantiles(map(len, lines), n=10)[-1]) <= 132:
+        return False
+    broken = sum(0.8 * width <= len(line) and (line[-1].isalnum() or line[-1] in ",-") for line in lines)
+    return broken > 0.3 * len(lines) and any(re.search("[.!?。]", line) for line in lines)
+
+
+def _json(path: Path, source: Source) -> list[Record]:
+    """Rows one after another, as in JSON Lines; an array of rows; or one object that holds them."""
+    lines, values = read_lines(path, MAX_JSON if extension(path) == ".json" else MAX_ROW), []
+    for number, line in enumerate(lines, start=1):
         try:
             values += _values(line)
         except (json.JSONDecodeError, RecursionError) as error:
             if values:
-                raise _bad_json(name, number, error) from None
-            values = _whole_json(file, name)
+                raise _bad_json(path, number, error) from None
+            values = _whole_json(path, "".join(lines))
             break
-    if len(values) == 1 and isinstance(values[0], dict) and not set(wanted) & set(map(plain, values[0])):
-        lists = [value for value in values[0].values() if isinstance(value, list)]
-        values = lists if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]) else values
-    if len(values) == 1 and isinstance(values[0], dict) and {type(v) for v in values[0].values()} == {dict}:
-        columns = values[0]  # as pandas writes a table by default: each column an object, by row
-        values = [{c: cells.get(row) for c, cells in columns.items()} for row in next(iter(columns.values()))]
+    if len(values) == 1 and isinstance(values[0], dict):
+        values = _rows_within(values[0], source)
     rows = values[0] if len(values) == 1 and isinstance(values[0], list) else values
     for number, row in enumerate(rows):
-        if not isinstance(row, dict | str):
-            raise UserError(f"{name}, row {number}: expected an object or a string, found {type(row).__name__}.")
+        if not isinstance(row, dict | str | list) or (isinstance(row, list) and not source.answers):
+            raise UserError(f"{path}, row {number}: expected an object or a string, found {type(row).__name__}.")
         if _too_deep(row):
-            raise UserError(f"{name}, row {number}: it is nested more than {MAX_NESTING} deep. Flatten it.")
-    return [{"text": row} if isinstance(row, str) else row for row in rows]
+            raise UserError(f"{path}, row {number}: it is nested more than {MAX_NESTING} deep. Flatten it.")
+    return [row if isinstance(row, dict) else {"text" if isinstance(row, str) else "messages": row} for row in rows]
 
 
-def _whole_json(file: TextFile, name: str) -> list[Any]:
+def _rows_within(whole: Record, source: Source) -> list[Any]:
+    """The rows of a file that is one object: an array inside it, a table as pandas writes one, or else itself."""
+    lists = [value for value in whole.values() if isinstance(value, list)]
+    if not {*source.wanted, "messages"} & set(map(plain, whole)):
+        if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]):
+            return lists
+        if isinstance(whole.get("columns"), list) and all(isinstance(row, list) for row in whole.get("data", [0])):
+            return [[dict(zip(whole["columns"], row, strict=True)) for row in whole["data"]]]
+    if {type(value) for value in whole.values()} == {dict}:  # each column is an object, by row
+        return [[{name: cells.get(row) for name, cells in whole.items()} for row in next(iter(whole.values()))]]
+    return [whole]
+
+
+def _whole_json(path: Path, text: str) -> list[Any]:
     try:
-        return list(_values(file.whole(MAX_JSON)))
+        return _values(text)
     except (json.JSONDecodeError, RecursionError) as error:
-        raise _bad_json(name, getattr(error, "lineno", 1), error) from None
+        raise _bad_json(path, getattr(error, "lineno", 1), error) from None
 
 
 def _values(text: str) -> list[Any]:
@@ -73,10 +107,10 @@ def _values(text: str) -> list[Any]:
     return values
 
 
-def _bad_json(name: str, line: int, error: Exception) -> UserError:
+def _bad_json(path: Path, line: int, error: Exception) -> UserError:
     if isinstance(error, json.JSONDecodeError):
-        return UserError(f"{name}, line {line}: not valid JSON ({error.msg}).")
-    return UserError(f"{name}, line {line}: it is nested more than {MAX_NESTING} deep. Flatten it.")
+        return UserError(f"{path}, line {line}: not valid JSON ({error.msg}).")
+    return UserError(f"{path}, line {line}: it is nested more than {MAX_NESTING} deep. Flatten it.")
 
 
 def _too_deep(row: Any) -> bool:
@@ -88,87 +122,31 @@ def _too_deep(row: Any) -> bool:
     return True
 
 
-def delimited(path: Path, name: str, wanted: Sequence[str]) -> list[Record]:
-    file, delimiters = TextFile(path), "\t,;|" if extension(path) == ".tsv" else ",;\t|"
-    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
-    start, delimiter = _header(list(itertools.islice(file, 50)), delimiters, wanted)
-    lines: Iterator[str] = itertools.islice(file, start, None)
-    if delimiter == "\t" and _each_line_is_a_row(itertools.islice(file, start, None)):
-        lines = map(_with_bare_quotes_escaped, lines)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=True)
-    records: list[Record] = []
-    try:
-        header = next(reader, [])
-        names = [plain(column) for column in header if column.strip()]
-        if len(set(names)) < len(names):
-            raise UserError(f"{name}: two columns have the same name. Rename one.")
-        for cells in reader:
-            if any(cell.strip() for cell in cells[len(header) :]):
-                raise csv.Error(f"{len(cells)} cells under {len(header)} columns")
-            if any(cell.strip() for cell in cells):
-                records.append(dict(zip(header, cells, strict=False)))
-    except csv.Error as error:
-        remedy = "Put quotes around a text that has a delimiter or a quote, and double the quotes inside it."
-        raise UserError(f"{name}, line {start + reader.line_num}: {error}. {remedy}") from None
-    return records
+def _columnar(path: Path, source: Source) -> list[Record]:
+    """Parquet or Arrow. Where `datasets` wrote the names of the classes into the file, they become `label_text`."""
+    content = pyarrow.py_buffer(read_bytes(path, MAX_JSON))
+    if extension(path) == ".parquet":
+        table = pyarrow.parquet.ParquetFile(content).read()
+    else:
+        table = (pyarrow.ipc.open_file if content[:6] == b"ARROW1" else pyarrow.ipc.open_stream)(content).read_all()
+    features = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    column = next((name for name in source.label_columns or () if name in table.column_names), None)
+    names = dict(enumerate(features.get(column, {}).get("names", ())))
+    rows = table.to_pylist()
+    return [{"label_text": names.get(row[column])} | row for row in rows] if names else rows
 
 
-def _header(head: list[str], delimiters: str, wanted: Sequence[str]) -> tuple[int, str]:
-    """The first line that names a text column under some delimiter, and is set apart from any title above it.
-
-    A data row may hold a word like "story" too, and so may a title: hence the comparison of widths.
-    """
-    tables = {
-        delimiter: [
-            [
-                plain(cell)
-                for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-                if cell.strip()
-            ]
-            for line in head
-        ]
-        for delimiter in delimiters
-    }
-    found = [
-        (start, delimiter, rows[start])
-        for start in range(len(head))
-        for delimiter, rows in tables.items()
-        if set(wanted) & set(rows[start])
-        if start == 0
-        or (rows[start] == [wanted[0]] and all(len(row) <= 1 for row in rows[:start]))
-        or (not rows[start - 1] and wanted[0] in rows[start])
-        or max(len(row) for other in tables.values() for row in other[:start]) < len(rows[start])
-    ]
-    sure = (candidate for candidate in found if len(candidate[2]) > 1 or candidate[2] == [wanted[0]])
-    start, delimiter, _ = next(sure, found[0] if found else (0, delimiters[0], []))
-    return start, delimiter
-
-
-def _each_line_is_a_row(lines: Iterable[str]) -> bool:
-    tabs = {line.count("\t") for line in lines if line != "\n"}
-    return len(tabs) == 1 and tabs != {0}
-
-
-def _with_bare_quotes_escaped(line: str) -> str:
-    """Many TSV files quote nothing. Where every line is a whole row, a quote that closes no cell is text."""
-
-    def quoted(cell: str) -> str:
-        return cell if re.fullmatch(r' *"([^"]|"")*+"|[^"]*', cell) else '"' + cell.replace('"', '""') + '"'
-
-    return "\t".join(map(quoted, line.removesuffix("\n").split("\t")))
-
-
-def _parquet(path: Path, name: str, wanted: Sequence[str]) -> list[Record]:
-    with open_bytes(path) as file:
-        return [row for batch in pyarrow.parquet.ParquetFile(file).iter_batches(4096) for row in batch.to_pylist()]
-
-
-READERS: dict[str, Callable[[Path, str, Sequence[str]], list[Record]]] = {
-    ".txt": _lines,
+# Where a folder has the same rows in two formats, the earlier one here is read.
+READERS: dict[str, Callable[[Path, Source], list[Record]]] = {
+    ".parquet": _columnar,
+    ".arrow": _columnar,
     ".jsonl": _json,
     ".ndjson": _json,
     ".json": _json,
     ".csv": delimited,
     ".tsv": delimited,
-    ".parquet": _parquet,
+    ".xlsx": spreadsheet,
+    ".txt": _lines,
+    ".md": document,
+    ".markdown": document,
 }

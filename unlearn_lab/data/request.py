@@ -4,33 +4,60 @@ import json
 import re
 from pathlib import Path
 
-from unlearn_lab.data.formats import delimited, plain
-from unlearn_lab.data.read import READ_ERRORS, whole_number
-from unlearn_lab.data.textfile import TextFile
+from unlearn_lab.data.formats import READERS
+from unlearn_lab.data.labels import whole_number
+from unlearn_lab.data.read import READ_ERRORS
+from unlearn_lab.data.source import Source, plain
+from unlearn_lab.data.tables import delimited
+from unlearn_lab.data.textfile import extension, read_lines
 from unlearn_lab.errors import UserError, first_line, notify
+
+# On one line, 1,000 may be one number or two. 17,140,311 is taken for three, unless a group starts with 0.
+_THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(,\d{3}(?![\d]|,\d)|(,\d{3})*[, ]0\d\d(?!\d))")
+_INDEXED = re.compile(r"([,;\t])[^,;\t\n]*(\n+\d+\1[^,;\t\n]+)+")  # one column, as pandas writes it with its index
 
 
 def read_request(location: str) -> list[int]:
     """Row numbers from 0: one a line; a table's column `row`; all on one line; or a JSON array."""
-    where = f"forget.file={location}"
+    source = Source("forget.file", location, text_column="row")
     try:
-        text = TextFile(path := Path(location).expanduser()).whole().strip()
-        if text.startswith("["):
-            text = "\n".join(map(json.dumps, json.loads(text)))
-        elif re.search(r'(?im)(^|[,;\t|])[ "]*row[ "]*($|[,;\t|])', text):
-            records = delimited(path, where, ["row"])
-            text = "".join(f"{value}\n" for record in records for name, value in record.items() if plain(name) == "row")
+        entries = [entry for line in _entries(source) if (entry := line.strip(' \t,;"'))]
     except READ_ERRORS as error:
-        raise UserError(f"Cannot read {where}: {first_line(error)}") from None
-    entries = [line.strip(' \t,;"') for line in (text.split("\n") if "\n" in text else re.split(r"[,;\s]+", text))]
-    entries = [entry for entry in entries if entry]
+        raise UserError(f"Cannot read {source}: {first_line(error)}") from None
     if entries and not re.search(r"\d", entries[0]):
         del entries[0]
     if odd := [entry for entry in entries if whole_number(entry) is None]:
-        raise UserError(f"{where}: {odd[0][:40]!r} is not a row number. Put one whole number on each line.")
+        raise UserError(f"{source}: {odd[0][:40]!r} is not a row number. Put one on each line, in digits alone.")
     rows = sorted({whole_number(entry) or 0 for entry in entries})
     if not rows:
-        raise UserError(f"{where} names no rows, so the forget set is empty.")
+        raise UserError(f"{source} names no rows, so the forget set is empty.")
     if len(rows) < len(entries):
-        notify(f"{where} repeats {len(entries) - len(rows)} of its row numbers. Each row is forgotten once.")
+        notify(f"{source} repeats {len(entries) - len(rows)} of its row numbers. Each row is forgotten once.")
     return rows
+
+
+def _entries(source: Source) -> list[str]:
+    path = Path(source.location).expanduser()
+    if extension(path) in (".xlsx", ".parquet", ".arrow"):
+        return _column(READERS[extension(path)](path, source))
+    text = "".join(read_lines(path)).strip(" \n")
+    if text.startswith("["):
+        return [json.dumps(entry) for entry in json.loads(text)]
+    if re.search(r'(?im)(^|[,;\t|])[ "]*row[ "]*($|[,;\t|])', text):
+        return _column(delimited(path, source))
+    if indexed := _INDEXED.fullmatch(text):
+        return [line.partition(indexed[1])[2] for line in text.split("\n")[1:]]
+    if re.match(r"0\n", text):
+        notify(
+            f"{source} starts with 0, so row 0 is forgotten. If that line is pandas' header, save with header=False."
+        )
+    if "\n" not in text and (grouped := _THOUSANDS.search(text)):
+        raise UserError(f"{grouped[0]} may be one row number or several. Put one on each line, in digits alone.")
+    return text.split("\n") if "\n" in text else re.split(r"[,;\s]+", text)
+
+
+def _column(records: list[dict[str, object]]) -> list[str]:
+    names = [name for name in (records[0] if records else ()) if plain(name)]
+    if len(names := [name for name in names if plain(name) == "row"] or names) > 1:
+        raise UserError("it has several columns, and none is named row.")
+    return [str(record.get(name, "")) for name in names for record in records]

@@ -1,6 +1,7 @@
 """How far apart two models are: in their predictions, and in their weights."""
 
 import math
+from collections.abc import Iterator
 
 import torch
 from torch import Tensor, nn
@@ -9,6 +10,15 @@ from unlearn_lab.evaluation.metric import ratio
 from unlearn_lab.models.blocks import parameter_groups
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.tasks import Task
+
+
+def _pairs(a: nn.Module, b: nn.Module) -> Iterator[tuple[str, Tensor, Tensor]]:
+    """Each weight of `a` beside that of `b`. What a method has added to `a`, such as a bias, counts as zero in `b`."""
+    theirs = dict(b.named_parameters(remove_duplicate=False))
+    for name, x in a.named_parameters():
+        y = theirs[name] if name in theirs else x.new_zeros([0] * x.ndim)
+        room = [side for ours, other in zip(x.shape[::-1], y.shape[::-1], strict=True) for side in (0, ours - other)]
+        yield name, x, nn.functional.pad(y, room) if any(room) else y
 
 
 def kl(log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -33,7 +43,7 @@ def js_divergence(a: nn.Module, b: nn.Module, task: Task, rows: Rows) -> tuple[f
 def weight_cosines(a: nn.Module, b: nn.Module) -> dict[str, float]:
     """The cosine of each layer group's flattened weights, in float64: unlearning often moves the seventh digit."""
     products = {}
-    for (name, x), y in zip(a.named_parameters(), b.parameters(), strict=True):
+    for name, x, y in _pairs(a, b):
         pair = torch.stack([x.flatten(), y.flatten()]).double()
         products[name] = pair @ pair.T
     grams = {
@@ -45,8 +55,7 @@ def weight_cosines(a: nn.Module, b: nn.Module) -> dict[str, float]:
 @torch.no_grad()
 def weight_distances(a: nn.Module, b: nn.Module) -> dict[str, float]:
     """The root mean square difference of each layer group's weights."""
-    pairs = zip(a.named_parameters(), b.parameters(), strict=True)
-    sums = {name: (float((x.double() - y).square().sum()), x.numel()) for (name, x), y in pairs}
+    sums = {name: (float((x.double() - y).square().sum()), x.numel()) for name, x, y in _pairs(a, b)}
     return {
         group: math.sqrt(sum(sums[name][0] for name in names) / sum(sums[name][1] for name in names))
         for group, names in parameter_groups(a).items()

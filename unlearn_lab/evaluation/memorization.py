@@ -9,8 +9,10 @@ from unlearn_lab.evaluation.predictions import Predictions
 
 
 def memorization(evidence: Evidence) -> Iterator[Score]:
+    """Over a row's own text. A model that only knows where an answer ends has not memorized it."""
     for split in () if evidence.classifies else evidence.splits:
-        found = evidence.predictions(split)
+        if not len((found := evidence.predictions(split).only(evidence.is_text(split))).target):
+            continue
         yield Score("exact_memorization", split, *mean(exact_memorization(found)))
         yield Score("extraction_strength", split, *mean(extraction_strength(found)))
 

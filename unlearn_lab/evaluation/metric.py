@@ -45,6 +45,9 @@ class Evidence(Protocol):
     def texts(self, split: str) -> list[str]:
         """The targets of the same rows, as text."""
 
+    def is_text(self, split: str) -> np.ndarray:
+        """[rows, most targets]: which of the predicted targets are the row's own text, and not EOS or a template's."""
+
     def answers(self, split: str) -> Answers | None:
         """None if the split has no wrong answers."""
 

@@ -20,9 +20,7 @@ class Predictions:
     target: np.ndarray
     guess: np.ndarray  # the likeliest class
     log_prob: np.ndarray  # of the target
-    standardised: (
-        np.ndarray
-    )  # that, less its mean, over its standard deviation, both under the model's own distribution
+    standardised: np.ndarray  # that, less its mean, over its standard deviation, under the model's own distribution
 
     @property
     def real(self) -> np.ndarray:
@@ -36,6 +34,12 @@ class Predictions:
     def losses(self) -> np.ndarray:
         """[rows]: each row's mean negative log-likelihood."""
         return -self.log_prob.sum(1) / self.counts
+
+    def only(self, kept: np.ndarray) -> "Predictions":
+        """The targets that `kept` marks. A row with none of them is left out."""
+        order, rows = np.argsort(~kept, axis=1, kind="stable"), kept.any(1)
+        columns = {name: np.where(kept, column, -1 if name == "target" else 0) for name, column in vars(self).items()}
+        return Predictions(**{name: np.take_along_axis(column, order, 1)[rows] for name, column in columns.items()})
 
     def save(self, path: Path) -> None:
         np.savez_compressed(path, **vars(self))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import special, stats
+from scipy import stats
 
 from unlearn_lab.evaluation.metric import Answers, Evidence, Score, mean
 
@@ -24,15 +24,14 @@ def questions(evidence: Evidence) -> Iterator[Score]:
 
 
 def log_truth_ratios(answers: Answers) -> np.ndarray:
-    """[questions]: the log of the wrong answers' mean probability over the right one's, each taken per token."""
-    return np.array([special.logsumexp(-wrong, b=1 / len(wrong)) for wrong in answers.wrong]) + answers.right
+    """[questions]: the log of the geometric mean of the wrong answers' probabilities, over the right answer's."""
+    return answers.right - np.array([wrong.mean() for wrong in answers.wrong])
 
 
 def rouge(evidence: Evidence) -> Iterator[Score]:
     """ROUGE-L recall of the true answer in the generated one."""
     for split in ("forget", "retain") if evidence.questions and evidence.last else ():
         if pairs := evidence.generated(split):
-            from rouge_score.rouge_scorer import RougeScorer  # it imports NLTK, which takes seconds
+            from unlearn_lab.evaluation.rouge import recall  # it imports NLTK, which takes seconds
 
-            scorer = RougeScorer(["rougeL"], use_stemmer=True)
-            yield Score("rouge_l", split, *mean(np.array([scorer.score(*pair)["rougeL"].recall for pair in pairs])))
+            yield Score("rouge_l", split, *mean(np.array([recall(*pair) for pair in pairs])))

@@ -10,6 +10,8 @@ import numpy as np
 from unlearn_lab import seeds
 from unlearn_lab.errors import require
 
+_MOST = {"chains": 1024, "draws": 1_000_000, "burn_in": 1_000_000, "batch_size": 1_000_000, "seed": 2**63 - 1}
+
 
 @dataclass(frozen=True)
 class Sampler:
@@ -41,6 +43,7 @@ class Sampler:
         for name, least in (("chains", 1), ("draws", 2), ("burn_in", 0), ("batch_size", 1), ("seed", 0)):
             value = getattr(self, name)
             self._require(name, isinstance(value, Integral) and int(value) >= least, f"a whole number from {least}")
+            self._require(name, value <= _MOST[name], f"at most {_MOST[name]:,}")
         self._require("localization", 0 <= self.localization < math.inf, "zero or a positive number")
         self._require("chains", self.chains % len(self.signs) == 0, "even (they run in pairs unless antithetic=false)")
         self._require("preconditioner", self.preconditioner in ("none", "rmsprop"), "'none' or 'rmsprop'")

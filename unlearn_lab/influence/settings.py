@@ -31,4 +31,4 @@ class Solver:
         require("scale", self.scale, self.scale is None or 0 < self.scale < math.inf, "a positive number")
         for name in ("iterations", "batch_size", *(() if self.depth in (None, "rows") else ("depth",))):
             value = getattr(self, name)
-            require(name, value, isinstance(value, int) and value > 0, "a whole number from 1")
+            require(name, value, isinstance(value, int) and 0 < value <= 10**7, "a whole number from 1 to 10,000,000")

@@ -10,11 +10,14 @@ import pandas as pd
 from transformers.utils import logging as transformers_logging
 
 from unlearn_lab.config import DataSettings, ModelSettings
-from unlearn_lab.data import encode
-from unlearn_lab.data.documents import Documents, classes_of, load_documents
+from unlearn_lab.data.conversation import Template
+from unlearn_lab.data.documents import Documents, load_documents
+from unlearn_lab.data.encode import Encoding, train_tokenizer
+from unlearn_lab.data.labels import classes_of
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.models import frozen, load
 from unlearn_lab.models.base import Base
+from unlearn_lab.models.limits import context_length, vocabulary_size
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.tasks import Task, task_for
 
@@ -29,8 +32,13 @@ class Inputs:
     documents: Documents
     classes: list[str] | None
     tokens: dict[str, Rows]
-    tokenizer: Any
+    encoding: Encoding
     packed: bool  # whether a row is a chunk of several documents
+    context: int | None  # the most tokens that the model can read at once
+
+    @property
+    def tokenizer(self) -> Any:
+        return self.encoding.tokenizer
 
 
 def load_inputs(model: ModelSettings, data: DataSettings, corpus: bool, requested: Sequence[int]) -> Inputs:
@@ -38,30 +46,37 @@ def load_inputs(model: ModelSettings, data: DataSettings, corpus: bool, requeste
         documents = load_documents(data, pretrain=not model.pretrained, corpus=corpus, requested=requested)
         classes = classes_of(documents, data.classes) if model.kind == "classifier" else None
         base, tokenizer = _base(model, data, documents, classes)
-    positions = getattr(base.template.config, "max_position_embeddings", data.max_length)
-    if data.max_length > positions:
-        raise UserError(f"data.max_length={data.max_length} is over the model's {positions} positions. Lower it.")
+    task, context = task_for(base.template), context_length(base.template)
+    if context and data.max_length > context:
+        raise UserError(f"data.max_length={data.max_length} is over the model's {context} positions. Lower it.")
+    encoding = Encoding(tokenizer, _template(tokenizer, data, model), vocabulary_size(base.template))
     tokens: dict[str, Rows] = {}
     packs = corpus and classes is None and not data.answers
     for role, rows in documents.items():
         if packs or role == "pretrain":
-            tokens |= packed(role, rows, tokenizer, data)
+            tokens |= packed(role, rows, encoding, data)
             continue
         if data.answers:
-            tokens[role], cut = encode.answered(
-                rows.question.tolist(), rows.answer.tolist(), tokenizer, data.max_length
-            )
+            tokens[role], cut = encoding.answered(rows.turns.tolist(), data.max_length)
+        elif classes is None:
+            tokens[role], cut = encoding.separate(rows.text.tolist(), data.max_length)
         else:
-            labels = None if classes is None else rows.label.map(classes.index).tolist()
-            tokens[role], cut = encode.separate(rows.text.tolist(), labels, tokenizer, data.max_length)
+            texts, seconds = (rows["first"], rows.second.tolist()) if "second" in rows else (rows.text, None)
+            labels = rows.label.map(classes.index).tolist()
+            tokens[role], cut = encoding.labelled(texts.tolist(), seconds, labels, data.max_length)
         if cut:
             notify(f"{cut:,} of {len(rows):,} {role} rows are cut to data.max_length={data.max_length} tokens.")
     encoder, base = frozen.split(base) if model.frozen else (None, base)
-    return Inputs(base, encoder, task_for(base.template), documents, classes, tokens, tokenizer, packs)
+    return Inputs(base, encoder, task, documents, classes, tokens, encoding, packs, context)
 
 
-def packed(role: str, documents: pd.DataFrame, tokenizer: Any, data: DataSettings) -> dict[str, Rows]:
-    if len(chunks := encode.packed(documents.text.tolist(), tokenizer, data.max_length, data.min_length)):
+def packed(role: str, documents: pd.DataFrame, encoding: Encoding, data: DataSettings) -> dict[str, Rows]:
+    chunks, lost = encoding.packed(documents.text.tolist(), data.max_length, data.min_length)
+    if len(chunks):
+        if lost and not data.generator:
+            notify(
+                f"The last {role} row, of {lost} tokens, is under data.min_length={data.min_length} and is left out."
+            )
         return {role: chunks}
     problem = f"The {role} text has fewer than data.min_length={data.min_length} tokens"
     if role in ("pretrain", "retain", "forget", "forget_seen", "forget_unseen"):
@@ -71,12 +86,21 @@ def packed(role: str, documents: pd.DataFrame, tokenizer: Any, data: DataSetting
     return {}
 
 
+def _template(tokenizer: Any, data: DataSettings, model: ModelSettings) -> Template:
+    if data.answers and data.template == "chat" and not tokenizer.chat_template:
+        raise UserError(
+            f"data.template=chat, but the tokenizer of {model.name} has no chat template. Use auto or plain."
+        )
+    chat = data.answers and data.template != "plain" and tokenizer.chat_template
+    return Template(tokenizer if chat else None, data.system_prompt)
+
+
 def _base(
     model: ModelSettings, data: DataSettings, documents: Documents, classes: list[str] | None
 ) -> tuple[Base, Any]:
     if model.pretrained:
         return load.language_model(model.name) if classes is None else load.classifier(model.name, len(classes))
-    tokenizer = encode.train_tokenizer(documents["pretrain"].text.tolist(), model.vocabulary)
+    tokenizer = train_tokenizer(documents["pretrain"].text.tolist(), model.vocabulary)
     if model.shape and model.shape.of == model.name:
         config = load.tinystories_config(model.shape.layers, model.shape.width, model.shape.heads)
     else:

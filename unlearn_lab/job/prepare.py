@@ -16,6 +16,7 @@ from unlearn_lab.job.corrections import corrections_for
 from unlearn_lab.job.inputs import Inputs, load_inputs
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.methods.build import build_method, imported
+from unlearn_lab.methods.none import Unchanged
 from unlearn_lab.store.entries import Store
 
 
@@ -38,6 +39,11 @@ def prepare(job: Job, command: str, submitting: bool = False) -> Setup:
         raise UserError(
             f"method={job.choices['method']} needs extra rows. Add training rows, or raise data.extra_rows."
         )
+    if job.trainer.accumulate_grad_batches > 1 and not (method.accumulates_exactly() or method is Unchanged):
+        notify(
+            f"With trainer.accumulate_grad_batches, {method.__name__}'s update differs from that of one larger batch, "
+            "unless each term of its loss is a mean over rows or comes from `task.mean_loss`."
+        )
     if job.model.shape and job.model.pretrained and job.data.generator == "stories":
         tuned = f"model={job.choices['model']} pretrained on the spot"
         notify(f"The demo's learning rates and step size are for {tuned}. Set your own for {job.model.name}.")
@@ -46,6 +52,8 @@ def prepare(job: Job, command: str, submitting: bool = False) -> Setup:
     forget, retain = _sizes(job, inputs, requested)
     if job.llc.when != "never" and job.llc.n_beta == "by_size" and min(forget, retain) < 2:
         raise UserError("n / ln n is undefined for a split of one row. Set llc.n_beta, or add text.")
+    if job.llc.when != "never" and job.llc.max_length:
+        _note_shortened(job, inputs)
     if "half" in job.recovery.tests and (len(inputs.documents["forget"]) if job.corpus else forget) < 2:
         raise UserError("recovery.tests has half, and a forget set of one document has no halves.")
     store = Store(job.output_dir / "store", command, job.recompute)
@@ -81,6 +89,18 @@ def _sizes(job: Job, inputs: Inputs, requested: list[int]) -> tuple[int, int]:
     if count >= rows:
         raise UserError(f"A forget set of {count:,} rows leaves none of the {rows:,} training rows. Make it smaller.")
     return count, rows - count
+
+
+def _note_shortened(job: Job, inputs: Inputs) -> None:
+    most = job.llc.max_length or 0
+    for role in job.llc.splits if job.corpus else ("train",):
+        rows = inputs.tokens[role]
+        if inputs.task.shorten(rows, most) is not rows and (
+            cut := int((rows.columns["attention_mask"].sum(1) > most).sum())
+        ):
+            notify(
+                f"The LLCs read only the first llc.max_length={most} tokens of {cut:,} of {len(rows):,} {role} rows."
+            )
 
 
 def _check_influence(job: Job, inputs: Inputs) -> None:

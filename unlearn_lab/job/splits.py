@@ -83,7 +83,7 @@ class Splits:
 
     def _fetch(self, role: str) -> Rows:
         if role in _HALVES and self.inputs.packed:  # by document, so that none lies in both halves
-            return packed(role, self.documents(role), self.inputs.tokenizer, self.setup.job.data)[role]
+            return packed(role, self.documents(role), self.inputs.encoding, self.setup.job.data)[role]
         if role in _HALVES:
             return self.rows("forget").take(self._half(role))
         if self.selection and role in _SELECTED:

@@ -11,12 +11,13 @@ from unlearn_lab.callbacks.epochs import EpochEnd, weights_file
 from unlearn_lab.config import PhaseSettings
 from unlearn_lab.config.additions import without_additions
 from unlearn_lab.errors import UserError
+from unlearn_lab.job.remarks import is_own, lacked_edits
 from unlearn_lab.job.setup import LOADING, Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.phases.phase import Phase
-from unlearn_lab.store.entries import Step
+from unlearn_lab.store.entries import Entry, Step
 from unlearn_lab.store.files import digest, file_digest
 
 _TRAINING = ("job.stage", "job.training", "job.splits", "callbacks.epochs", "callbacks.resume")
@@ -71,7 +72,7 @@ class Stage:
         if files := input_digests(self.module, self.arguments):
             settings["files"] = files
         parents |= {name: s.step for name, s in {"start": self.start, **self.helpers}.items() if isinstance(s, Stage)}
-        return Step(self.phase, settings, parents=parents, resumes=True)
+        return Step(self.phase, settings, parents=parents, resumes=True, stale=lambda entry: self._lacked(entry)[0])
 
     @cached_property
     def epochs(self) -> list[EpochEnd]:
@@ -91,6 +92,20 @@ class Stage:
     @property
     def diverged(self) -> bool:
         return not (self.epochs and self.epochs[-1].last)
+
+    @property
+    def remarks(self) -> list[str]:
+        """What the user must hear of the trained stage, each time that a job uses it."""
+        entry = self.setup.store.get(self.step)
+        unsaved = (
+            f"An earlier release trained {self.module.__name__}, and saved none of its frozen tensors. If it edits "
+            "any, the results lack those edits: add recompute=unlearn."
+        )
+        return entry.json("outcome.json").get("remarks", []) + [unsaved] * self._lacked(entry)[1]
+
+    def _lacked(self, entry: Entry) -> tuple[bool, bool]:
+        file = next(entry.folder.glob("epoch-*.safetensors"), None) if is_own(self.module) else None
+        return lacked_edits(file, self.setup.inputs.base.template) if file else (False, False)
 
     def rows(self, role: str) -> Rows:
         if role not in self.module.roles:  # they are not in the key

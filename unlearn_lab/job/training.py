@@ -1,6 +1,7 @@
 """Training a stage with Lightning, into the store. Only the pipeline calls this."""
 
-from collections.abc import Callable
+import shutil
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -13,11 +14,13 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 from unlearn_lab import terminal
 from unlearn_lab.callbacks.epochs import EpochEnd, Measure, SaveWeights, ShowProgress
 from unlearn_lab.callbacks.resume import Resumable, ResumeFile
-from unlearn_lab.errors import UserError
-from unlearn_lab.job.stage import Stage, checkpoint_of
+from unlearn_lab.errors import UserError, notify
+from unlearn_lab.job.remarks import ALL_EDITS, is_own, remarks_on
+from unlearn_lab.job.stage import Stage, checkpoint_of, input_digests
+from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.phases.phase import Context, Diverged, Phase
 from unlearn_lab.store.files import write_json
-from unlearn_lab.store.uses import note_uses
+from unlearn_lab.store.uses import note_use
 
 MAY_DIVERGE = ("unlearn", "relearn")  # there it is a finding; in any other phase it leaves nothing to study
 
@@ -38,31 +41,49 @@ def train(stage: Stage, on_epoch: OnEpoch = lambda end: None) -> None:
 
     for parent in stage.step.parents.values():  # the key depends on their files
         store.get(parent)
-    note_uses(store.root, stage.setup.job.folder.parent, [store.name(stage.step)])
+    note_use(store.root, stage.setup.job.folder.parent, store.name(stage.step))
     store.get(stage.step, stage.step.compute or partial(_compute, stage, once))
     for end in stage.epochs:
         once(end)
+    for remark in stage.remarks:
+        notify(remark)
 
 
 def _compute(stage: Stage, on_epoch: OnEpoch, folder: Path) -> None:
     """Write the stage's checkpoints into the folder, going on from whatever an interrupted try left there."""
     file = ResumeFile(folder)
     state = file.load() or {"epochs": [], "progress": None}
-    saver = SaveWeights(folder, checkpoint_of(stage.start), state["epochs"])
+
+    def review(module: Phase, saved: Checkpoint) -> Iterator[str]:
+        return remarks_on(module, stage.label, module.context.load_start, partial(stage.setup.load, saved))
+
+    mark = ALL_EDITS if is_own(stage.module) else None
+    saver = SaveWeights(folder, checkpoint_of(stage.start), state["epochs"], review, mark)
     for end in saver.ends():
         on_epoch(end)
     if progress := state["progress"]:
         terminal.say(f"  {stage.label} goes on from epoch {progress['epoch'] + 1}, batch {progress['batch'] + 1}")
     diverged = False
+    _require_same_files(stage, folder)
     try:
         if progress or not saver.epochs:
             resumable = Resumable(file, saver.epochs, stage.setup.job.trainer.save_every_minutes)
             _fit(stage, saver, resumable, progress, on_epoch)
     except Diverged:
         diverged = True
+    _require_same_files(stage, folder)
     if diverged and stage.phase not in MAY_DIVERGE:
         raise UserError(f"{stage.label} diverged in epoch {len(saver.epochs) + 1} at lr={stage.settings.lr}. Lower it.")
-    write_json(folder / "outcome.json", {"notes": [end.notes for end in saver.ends()], "diverged": diverged})
+    outcome = {"notes": [end.notes for end in saver.ends()], "diverged": diverged}
+    remarks = [remark for epoch in saver.epochs for remark in epoch.get("remarks", ())]
+    write_json(folder / "outcome.json", outcome | {"remarks": remarks} if remarks else outcome)
+
+
+def _require_same_files(stage: Stage, folder: Path) -> None:
+    """The key has the hashes of the method's files as the job began, so training on edited ones must not be kept."""
+    if input_digests(stage.module, stage.arguments) != stage.step.settings.get("files", []):
+        shutil.rmtree(folder)
+        raise UserError(f"A file that {stage.module.__name__} reads was edited during the job. Run the command again.")
 
 
 def _fit(

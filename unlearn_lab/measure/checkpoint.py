@@ -25,7 +25,7 @@ from unlearn_lab.models.rounding import round_weights
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.speedups import accelerate
 from unlearn_lab.store.entries import Entry, Step
-from unlearn_lab.store.files import write_json
+from unlearn_lab.store.files import digest, write_json
 
 
 @dataclass(frozen=True)
@@ -47,15 +47,21 @@ def measure_predictions(setup: Setup, subject: Subject, rows: Rows, bits: int | 
     return Predictions.load(_stored(setup, "evaluation", subject, key, compute).file("predictions.npz"))
 
 
-def measure_answers(setup: Setup, subject: Subject, rows: Rows) -> list[list[int]]:
-    """The tokens of the greedy answer to each row's question."""
+def measure_answers(
+    setup: Setup, subject: Subject, prompts: list[list[int]], limits: list[int]
+) -> tuple[list[list[int]], int]:
+    """The tokens of the greedy answer to each prompt, and how many answers reached their limit before they ended."""
+    own = setup.inputs.base.template.generation_config.eos_token_id
+    stops = sorted({*setup.inputs.encoding.stops, *([own] if isinstance(own, int) else own or ())})
 
     def compute(folder: Path) -> None:
         with _model(setup, subject) as model:
-            write_json(folder / "answers.json", greedy_answers(model, rows, setup.inputs.tokenizer.eos_token_id))
+            write_json(folder / "answers.json", greedy_answers(model, prompts, limits, stops, setup.inputs.context))
 
-    key = {"questions": rows.digest, "code": setup.code(greedy_answers.__module__)}
-    return _stored(setup, "evaluation", subject, key, compute).json("answers.json")
+    key = {"questions": digest([prompts, limits, stops]), "code": setup.code(greedy_answers.__module__)}
+    found = _stored(setup, "evaluation", subject, key, compute).json("answers.json")
+    answers = [[token for token in tokens if token not in stops] for tokens in found]
+    return answers, sum(len(whole) == len(bare) for whole, bare in zip(found, answers, strict=True))
 
 
 def measure_llc(

@@ -24,7 +24,7 @@ from unlearn_lab.methods.method import Method
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.folder import JobFolder
-from unlearn_lab.results.table import Measurement, table_of
+from unlearn_lab.results.table import Measurement, is_ours, table_of
 from unlearn_lab.store.files import write_text
 from unlearn_lab.tracking.run import WandbRun
 
@@ -38,6 +38,7 @@ class Recorder:
         self.splits, self.setup, self.job, self.folder, self.wandb = splits, splits.setup, folder.job, folder, wandb
         self.study = Study(self.job.llc.skip_last_block)
         self.study_is_whole = True  # until the LLCs of a pruned epoch are skipped
+        self.owners: dict[tuple[str | None, ...], str] = {}  # which of the job's metrics yields each score
         self.traces: dict[str, str] = {}
         self.checkpoints: dict[str, Any] = {}
         self.latest: dict[Stage | None, Snapshot] = {}
@@ -157,6 +158,12 @@ class Recorder:
         for score in found if isinstance(found, Iterable) else [found]:
             if not isinstance(score, Score):
                 raise UserError(f"metrics.{name} must yield Scores, and gave a {type(score).__name__}.")
+            owner = self.owners.setdefault((score.metric, score.split, score.against), name)
+            if owner != name or is_ours(score.metric, evidence.classifies):
+                other = "the pipeline" if owner == name else f"metrics.{owner}"
+                raise UserError(
+                    f"metrics.{name} yields a score named {score.metric}, and so does {other}. Rename yours."
+                )
             yield _measurement(at, score)
 
     def _locate(self, name: str, checkpoint: Checkpoint) -> None:

@@ -9,5 +9,7 @@ from unlearn_lab.models.rows import Batch
 class GradientAscent(Method):
     """Minus the mean forget loss, with no retain term."""
 
+    a_mean = True
+
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         return -self.task.mean_loss(self.model, forget)

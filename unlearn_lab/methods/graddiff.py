@@ -10,6 +10,8 @@ from unlearn_lab.models.rows import Batch
 class GradDiff(Method):
     """Minus the mean forget loss, plus the mean retain loss."""
 
+    a_mean = True
+
     def __init__(self, retain_weight: NonNegative = 1.0) -> None:
         super().__init__()
         self.retain_weight = retain_weight

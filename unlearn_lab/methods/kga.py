@@ -5,11 +5,11 @@ from functools import cached_property
 from typing import ClassVar, Literal
 
 import torch
-from pydantic import PositiveInt
 from torch import Tensor, nn
 
 from unlearn_lab import seeds
 from unlearn_lab.config import NonNegative
+from unlearn_lab.config.base import Count
 from unlearn_lab.evaluation.compare import kl
 from unlearn_lab.evaluation.predictions import subsample
 from unlearn_lab.methods.method import Method
@@ -44,8 +44,8 @@ class KGA(Method):
         self,
         alpha: NonNegative = 0.1,
         direction: Literal["printed", "reversed"] = "printed",
-        updates_per_epoch: PositiveInt = 100,
-        retain_batches: PositiveInt = 1,
+        updates_per_epoch: Count = 100,
+        retain_batches: Count = 1,
         stop_at: NonNegative = 0.1,
         schedule_spans: Literal["updates", "retain_batches"] = "updates",
     ) -> None:

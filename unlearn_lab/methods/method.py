@@ -20,10 +20,16 @@ class Method(Phase):
     """
 
     measuring_only: ClassVar[tuple[str, ...]] = ()  # arguments that do not affect training
+    a_mean: ClassVar[bool] = False  # whether each term of `loss` is a mean over rows, or one weighted by `task.weight`
     helpers: ClassVar[Mapping[str, type[Phase]]] = {}  # models that it needs, trained from the base as fine-tuning is
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         raise NotImplementedError
+
+    @classmethod
+    def accumulates_exactly(cls) -> bool:
+        """Whether small batches add up to a large one: if the class that defines `loss` says that it is `a_mean`."""
+        return vars(next(kind for kind in cls.__mro__ if "loss" in vars(kind))).get("a_mean", False)
 
     def check(self, model: nn.Module) -> None:
         """Raise a UserError if the method cannot run on this model. It is called before anything trains."""

@@ -17,6 +17,8 @@ class NPO(Method):
     The retain term is the mean loss, or the mean of KL(reference, model), over the retain batch's targets.
     """
 
+    a_mean = True
+
     def __init__(
         self, beta: Positive = 0.1, retain_weight: NonNegative = 0.0, retain_loss: Literal["nll", "kl"] = "nll"
     ) -> None:
@@ -32,4 +34,4 @@ class NPO(Method):
         if self.retain_loss == "nll":
             return self.task.mean_loss(self.model, retain)
         now, before = (self.task.log_distributions(model, retain) for model in (self.model, self.reference))
-        return kl(before, now).mean()
+        return kl(before, now).mean() * self.task.weight(retain)

@@ -9,5 +9,7 @@ from unlearn_lab.models.rows import Batch
 class RetainFinetune(Method):
     """The mean retain loss, for as many updates as the other methods take. No forget row has any effect."""
 
+    a_mean = True
+
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         return self.task.mean_loss(self.model, retain)

@@ -11,7 +11,7 @@ from unlearn_lab import seeds
 from unlearn_lab.config import NonNegative, Positive
 from unlearn_lab.errors import UserError
 from unlearn_lab.methods.method import Method, Probe
-from unlearn_lab.models.blocks import block_output, blocks, mlp_output, tapped
+from unlearn_lab.models.blocks import block_output, blocks, mlp_outputs, tapped
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Context
 
@@ -19,9 +19,10 @@ from unlearn_lab.phases.phase import Context
 class RMU(Method):
     """`MSE(h(forget), c u) + alpha MSE(h(retain), h_ref(retain))` over real tokens, with h block `layer`'s output.
 
-    Only the MLP output matrices of that block and the two before it train.
+    Only the MLP output matrices of that block and the two before it train: in a mixture, those of all experts.
     """
 
+    a_mean = True
     measuring_only = ("steer_while_measuring",)
 
     def __init__(
@@ -36,6 +37,8 @@ class RMU(Method):
             raise UserError(
                 "RMU edits transformer blocks, and a frozen encoder has none that train. Use model=distilbert."
             )
+        if depth != getattr(getattr(model, "config", None), "num_hidden_layers", depth):
+            raise UserError(f"RMU edits one layer, and the layers of {type(model).__name__} share their weights.")
         if not 1 <= self.layer <= depth:
             raise UserError(f"method.layer={self.layer}, but the model has {depth} blocks. Choose from 1 to {depth}.")
         self._matrices(model)
@@ -52,7 +55,8 @@ class RMU(Method):
         self.note("activation_norm", original.norm(dim=-1).mean())
         self.note("steering_norm", self.c)
         target = self.vector(self.context.seed, steered).expand_as(steered)
-        return F.mse_loss(steered, target) + self.alpha * F.mse_loss(kept, original)
+        weights = [self.task.weight(batch, self.task.trained_tokens) for batch in (forget, retain)]
+        return weights[0] * F.mse_loss(steered, target) + weights[1] * self.alpha * F.mse_loss(kept, original)
 
     def probes(self, seed: int) -> Mapping[str, Probe]:
         def steer(model: nn.Module) -> AbstractContextManager[None]:
@@ -66,7 +70,8 @@ class RMU(Method):
         return (self.c * u / u.norm()).to(like)
 
     def _matrices(self, model: nn.Module) -> list[nn.Parameter]:
-        return [mlp_output(block) for block in blocks(model)[max(self.layer - 3, 0) : self.layer]]
+        edited = blocks(model)[max(self.layer - 3, 0) : self.layer]
+        return [matrix for block in edited for matrix in mlp_outputs(block).values()]
 
     def _hidden(self, model: nn.Module, batch: Batch) -> Tensor:
         """[real tokens, width]: of a question with an answer, the answer's."""

@@ -11,6 +11,8 @@ from unlearn_lab.models.rows import Batch
 class SimNPO(Method):
     """`-(2/beta) mean(logsigmoid(beta (nll - delta)))`, with nll a row's mean loss, plus the mean retain loss."""
 
+    a_mean = True
+
     def __init__(self, beta: Positive = 2.5, delta: NonNegative = 0.0, retain_weight: NonNegative = 1.0) -> None:
         super().__init__()
         self.beta, self.delta, self.retain_weight = beta, delta, retain_weight

@@ -11,6 +11,8 @@ from unlearn_lab.models.rows import IGNORE, Batch
 class UNDIAL(Method):
     """The mean cross-entropy to the reference's softmax, after `penalty` is taken off the true token's logit."""
 
+    a_mean = True
+
     def __init__(self, penalty: NonNegative = 10.0, retain_weight: NonNegative = 0.0) -> None:
         super().__init__()
         self.penalty, self.retain_weight = penalty, retain_weight
@@ -19,4 +21,5 @@ class UNDIAL(Method):
         targets, teacher = self.task.targets(forget), self.task.log_distributions(self.reference, forget)
         teacher[torch.arange(len(teacher)), targets[targets != IGNORE]] -= self.penalty
         loss = torch.nn.functional.cross_entropy(self.task.log_distributions(self.model, forget), teacher.softmax(1))
+        loss = loss * self.task.weight(forget)
         return loss + self.retain_weight * self.task.mean_loss(self.model, retain) if self.retain_weight else loss

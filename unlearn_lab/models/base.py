@@ -3,6 +3,7 @@
 import copy
 import hashlib
 from collections import OrderedDict
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -11,9 +12,10 @@ from typing import Any
 import torch
 from safetensors import safe_open
 from safetensors.torch import save_file
-from torch import nn
+from torch import Tensor, nn
 
 from unlearn_lab import seeds
+from unlearn_lab.models.edits import put_tensors, tensors_of
 from unlearn_lab.models.rows import tensor_digest
 
 
@@ -61,15 +63,16 @@ class Base:
         # Every module has a dozen empty tables of hooks, and copying those one by one is slow.
         empty = (v for part in self.template.modules() for v in vars(part).values() if type(v) is OrderedDict and not v)
         model = copy.deepcopy(self.template, {id(table): OrderedDict() for table in empty})
-        unset = dict(model.named_parameters())
+        own, seen = tensors_of(model), set[str]()
         for path in reversed(checkpoint.files):
             with safe_open(path, "pt") as file:
-                for name in unset.keys() & file.keys():
-                    unset.pop(name).copy_(file.get_tensor(name))
+                for name in set(file.keys()) - seen:
+                    put_tensors(model, {name: file.get_tensor(name)}, own)
+                    seen.add(name)
         spread = getattr(model.config, "initializer_range", 0.02)
-        for name in unset.keys() & self.new:
+        for name in self.new - seen:
             source = torch.Generator().manual_seed(seeds.derive(checkpoint.seed, "weights", name))
-            unset[name].normal_(std=spread, generator=source)
+            own[name].normal_(std=spread, generator=source)
         return model.to(device).eval()
 
 
@@ -78,8 +81,8 @@ def architecture_of(config: Any) -> dict[str, Any]:
     return {key: value for key, value in config.to_dict().items() if key[0] != "_" and "version" not in key}
 
 
-def save_trained(model: nn.Module, path: Path) -> None:
-    save_file({name: p.detach().cpu().contiguous() for name, p in model.named_parameters() if p.requires_grad}, path)
+def save_tensors(tensors: Mapping[str, Tensor], path: Path, metadata: dict[str, str] | None = None) -> None:
+    save_file({name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}, path, metadata)
 
 
 def _joined(*parts: str) -> str:

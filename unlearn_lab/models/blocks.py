@@ -1,5 +1,6 @@
-"""A transformer's parts, found by structure and not by name."""
+"""A transformer's parts, found by their structure where that is enough."""
 
+import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -8,13 +9,20 @@ from torch import Tensor, nn
 
 from unlearn_lab.errors import UserError
 
+# The names under which transformers keeps the matrix by which an MLP, or each expert, writes to the residual stream.
+_MLP_OUTPUT = re.compile(
+    r"(^|\.)(down_proj|c_proj|dense_4h_to_h|fc2|fc_out|lin2|w2|wo|output\.dense|output_linear)(\.weight)?$"
+)
+
 
 def stack_name(model: nn.Module) -> str | None:
-    """The name of the list of blocks: of the lists of like modules, the one with the most parameters."""
+    """The name of the list of blocks. Of the lists of like modules, and those as long as the config's number of layers,
+    whose blocks may be of several kinds, it is the one with the most parameters."""
+    depth = getattr(getattr(model, "config", None), "num_hidden_layers", None)
     lists = {
         name: module
         for name, module in model.named_modules()
-        if isinstance(module, nn.ModuleList) and len({type(block) for block in module}) == 1
+        if isinstance(module, nn.ModuleList) and (len({type(block) for block in module}) == 1 or len(module) == depth)
     }
     if len(lists) < 2:
         return next(iter(lists), None)
@@ -45,18 +53,44 @@ def parameter_groups(model: nn.Module) -> dict[str, list[str]]:
     return {group: members for group, members in groups.items() if members}
 
 
-def mlp_output(block: nn.Module) -> nn.Parameter:
-    """The matrix by which a block's MLP writes to the residual stream: the one that reads the widest input."""
+def matrices(module: nn.Module) -> dict[str, nn.Parameter]:
+    """The weights that the module multiplies by. A mixture of experts may keep its experts' in one tensor of 3 axes."""
+    return {
+        f"{path}.{name}".lstrip("."): weight
+        for path, part in module.named_modules()
+        for name, weight in part.named_parameters(recurse=False)
+        if weight.ndim > 1 and not isinstance(part, nn.Conv1d) and not re.search("bias|A_log", name)
+    }
 
-    def fan_in(module: nn.Module, weight: Tensor) -> int:
-        return weight.shape[1] if isinstance(module, nn.Linear) else weight.shape[0]  # GPT-2 stores the transpose
 
-    matrices = [(m, p) for m in block.modules() for p in m.parameters(recurse=False) if p.ndim == 2]
-    widest = max((fan_in(*pair) for pair in matrices), default=0)
-    found = [weight for module, weight in matrices if fan_in(module, weight) == widest]
-    if len(found) != 1:
+def fan_in(block: nn.Module, name: str) -> int:
+    """The width of the input of one of the block's matrices. GPT-2's `Conv1D` stores the transpose."""
+    owner = block.get_submodule(name.rpartition(".")[0])
+    return block.get_parameter(name).shape[1 if isinstance(owner, nn.Linear) else 0]
+
+
+def mlp_outputs(block: nn.Module) -> dict[str, nn.Parameter]:
+    """The matrices by which a block's MLP, or its experts, write to the residual stream.
+
+    Outside the attention, they are known by their names. Where no name is known, it is the one with the widest input.
+    """
+    attention = tuple(f"{path}." for path, part in block.named_modules() if path and "Attention" in type(part).__name__)
+    outside = {name: weight for name, weight in matrices(block).items() if not name.startswith(attention)}
+    if named := {name: weight for name, weight in outside.items() if _MLP_OUTPUT.search(name)}:
+        return named
+    widest = max((fan_in(block, name) for name in outside), default=0)
+    found = {name: weight for name, weight in outside.items() if fan_in(block, name) == widest}
+    if len(found) != 1 or any(weight.ndim > 2 for weight in outside.values()):
         raise UserError(f"Cannot tell which matrix of {type(block).__name__} is its MLP's output.")
-    return found[0]
+    return found
+
+
+def mlp_output(block: nn.Module) -> nn.Parameter:
+    """The one matrix by which a block's MLP writes to the residual stream."""
+    first, *others = mlp_outputs(block).values()
+    if others:
+        raise UserError(f"{type(block).__name__} has several MLP output matrices. Use `mlp_outputs`, which gives all.")
+    return first
 
 
 def hidden_of(output: Any) -> Tensor:

@@ -1,37 +1,47 @@
 """A language model's greedy answers."""
 
+from collections.abc import Iterator, Sequence
 from typing import Any
 
-import numpy as np
 import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
-
-from unlearn_lab.models.rows import IGNORE, Rows
 
 _AT_ONCE = 32
 
 
 @torch.no_grad()
-def greedy_answers(model: Any, rows: Rows, end: int) -> list[list[int]]:
-    """What follows each row's question, up to the token `end`, and no longer than the longest row has room for.
+def greedy_answers(
+    model: Any, prompts: Sequence[Sequence[int]], limits: Sequence[int], stops: Sequence[int], context: int | None
+) -> list[list[int]]:
+    """The tokens that follow each prompt, up to and with the first of `stops`.
 
-    The model must be a plain one: the prompts are padded on the left.
+    An answer has at most its prompt's limit of tokens, and fits in the model's `context` together with the prompt. So
+    it does not depend on the other prompts. The model must be a plain one, since the prompts are padded on the left.
     """
-    ids, answer = rows.columns["input_ids"].long(), rows.columns["labels"] != IGNORE
-    prompts = [row[:start] for row, start in zip(ids, answer.int().argmax(1), strict=True)]
-    positions = getattr(model.config, "max_position_embeddings", None) or 10**9
-    model.generation_config = GenerationConfig(eos_token_id=end, pad_token_id=end)  # not the checkpoint's own sampling
-    answers: dict[int, list[int]] = {}
-    order = np.argsort([len(prompt) for prompt in prompts], kind="stable").tolist()
-    for start in range(0, len(order), _AT_ONCE):
-        chosen = order[start : start + _AT_ONCE]
-        given, mask = (
-            pad_sequence([form(prompts[row]) for row in chosen], batch_first=True, padding_side="left").to(model.device)
-            for form in (torch.clone, torch.ones_like)
-        )
-        room = min(int(answer.sum(1).max()), positions - given.shape[1])
+    context = context or 10**9
+    rooms = [min(limit, context - len(prompt)) for prompt, limit in zip(prompts, limits, strict=True)]
+    model.generation_config = GenerationConfig(eos_token_id=list(stops), pad_token_id=stops[0])  # no sampling
+    answers: list[list[int]] = [[] for _ in prompts]
+    for chosen in _batches([len(prompt) for prompt in prompts], rooms, context):
+        rows = [torch.tensor(prompts[row], device=model.device) for row in chosen]
+        given = pad_sequence(rows, batch_first=True, padding_side="left")
+        mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
+        room = max(rooms[row] for row in chosen)
         found = model.generate(input_ids=given, attention_mask=mask, max_new_tokens=room, use_cache=True)
         for row, tokens in zip(chosen, found[:, given.shape[1] :].tolist(), strict=True):
-            answers[row] = tokens[: [*tokens, end].index(end)]
-    return [answers[row] for row in range(len(prompts))]
+            length = next((at + 1 for at, token in enumerate(tokens) if token in stops), room)
+            answers[row] = tokens[: min(length, rooms[row])]
+    return answers
+
+
+def _batches(lengths: Sequence[int], rooms: Sequence[int], context: int) -> Iterator[list[int]]:
+    """Prompts of like lengths, such that the longest one and the longest answer fit in the context together."""
+    chosen: list[int] = []
+    for row in sorted((row for row, room in enumerate(rooms) if room > 0), key=lengths.__getitem__):
+        if len(chosen) == _AT_ONCE or any(lengths[row] + rooms[other] > context for other in chosen):
+            yield chosen
+            chosen = []
+        chosen.append(row)
+    if chosen:
+        yield chosen

@@ -1,7 +1,9 @@
 """Bases from the Hub, from a folder, or from an architecture alone."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+import copy
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,18 +15,25 @@ from transformers import (
     AutoTokenizer,
     GPTNeoConfig,
 )
+from transformers.utils import find_adapter_config_file
 
-from unlearn_lab.errors import UserError, first_line
+from unlearn_lab.errors import UserError, first_line, notify, refuse_lfs_pointer
 from unlearn_lab.models.base import Base
+from unlearn_lab.models.blocks import stack_name
+from unlearn_lab.models.limits import context_length
 
 _KEY = "model.name="  # how messages name a model, unless a command has its own word
+_MERGE = "Merge it into the weights with peft's `merge_and_unload`, and save the result in a folder of its own."
+_OLD_BUFFERS = r"(attn|attention)\.(masked_)?bias$|inv_freq$"  # which earlier versions of transformers saved
 
 
 def language_model(name: str) -> tuple[Base, Any]:
-    model, missing, tokenizer = _published(name, AutoModelForCausalLM, published_config(name))
+    if getattr(config := published_config(name), "is_encoder_decoder", False):
+        raise UserError(f"model.name={name} has an encoder and a decoder, so it is not a causal language model.")
+    model, missing, tokenizer = _published(name, AutoModelForCausalLM, config)
     if missing:
         raise UserError(f"model.name={name} has no weights for {missing[0]}, so it is not a causal language model.")
-    if tokenizer.eos_token_id is None:
+    if tokenizer.eos_token_id is None and tokenizer.sep_token_id is None:
         raise UserError(f"model.name={name} has no end-of-text token, so it is not a causal language model.")
     return Base(model, frozenset()), tokenizer
 
@@ -66,7 +75,25 @@ def _weights(name: str, key: str, kind: Any, config: Any, **options: Any) -> tup
     options |= {"trust_remote_code": False, "weights_only": True, "output_loading_info": True}
     with _loading(name, key) as location:
         model, report = kind.from_pretrained(location, config=config, dtype=torch.float32, **options)
+    _mind_unread(f"{key}{name}", model, report["unexpected_keys"])
     return model.eval(), sorted({*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])})
+
+
+def _mind_unread(name: str, model: Any, unread: Collection[str]) -> None:
+    """transformers skips the tensors for which the architecture has no place. Another task's head may well be one."""
+    if adapted := sorted(key for key in unread if re.search("lora|adapter|ia3", key, re.IGNORECASE)):
+        raise UserError(f"{name} holds an adapter's tensors, such as {adapted[0]}. {_MERGE}")
+    stack = f"{stack_name(model)}.".removeprefix(f"{model.base_model_prefix}.")
+    if inner := sorted(key for key in unread if stack in key and not re.search(_OLD_BUFFERS, key)):
+        notify(f"{name} has {len(inner)} tensors that its architecture does not read, such as {inner[0]}.")
+
+
+def _refuse_adapter(name: str, key: str, location: str) -> None:
+    folder = Path(location)
+    if any(folder.glob("adapter_model*")) or find_adapter_config_file(location):
+        raise UserError(f"{key}{name} holds an adapter, which would be ignored. {_MERGE}")
+    if inner := next(folder.glob("*/adapter_config.json"), None):
+        notify(f"The adapter in {inner.parent} is not applied to {name}. Unless it is merged already: {_MERGE}")
 
 
 def _tokenizer(name: str, key: str) -> Any:
@@ -80,7 +107,16 @@ def _tokenizer(name: str, key: str) -> Any:
 
 def published_config(name: str, key: str = _KEY) -> Any:
     with _loading(name, key) as location:
+        _refuse_adapter(name, key, location)
         return AutoConfig.from_pretrained(location, trust_remote_code=False)
+
+
+def stated_context(config: Any, classifies: bool) -> int | None:
+    """The context length of a model with this config, without loading its weights."""
+    kind = AutoModelForSequenceClassification if classifies else AutoModelForCausalLM
+    with suppress(ValueError), torch.device("meta"):  # a model of the wrong kind is named when it is loaded
+        return context_length(kind.from_config(copy.deepcopy(config)))
+    return None
 
 
 def tinystories_config(layers: int, width: int, heads: int) -> Any:
@@ -107,7 +143,12 @@ def _loading(name: str, key: str) -> Iterator[str]:
     try:
         with torch.random.fork_rng(devices=[]):
             yield str(path) if path.is_dir() else name
+    except UserError:
+        raise
     except Exception as error:  # transformers, the Hub client and the weight formats share no class of errors
+        for file in filter(Path.is_file, path.glob("*")):
+            with file.open("rb") as content:
+                refuse_lfs_pointer(file, content.read(100))
         if path.is_dir() or not isinstance(error, OSError):
             raise UserError(f"Cannot load {key}{name}: {first_line(error)}") from None
         raise UserError(

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from unlearn_lab.models.blocks import blocks
+from unlearn_lab.models.blocks import blocks, matrices
 
 GROUP = 64
 
@@ -19,7 +19,7 @@ def rounded(weight: Tensor, bits: int) -> Tensor:
 def round_weights(model: nn.Module, bits: int) -> nn.Module:
     """In place: the matrices of the blocks, or of a frozen encoder's head."""
     for part in blocks(model) or [model]:
-        for weight in part.parameters():
-            if weight.ndim == 2:
-                weight.copy_(rounded(weight, bits))
+        for weight in matrices(part).values():
+            for matrix in weight.view(-1, *weight.shape[-2:]):  # each expert's on its own
+                matrix.copy_(rounded(matrix, bits))
     return model

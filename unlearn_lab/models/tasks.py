@@ -1,8 +1,8 @@
 """All that differs between a language model and a classifier: which positions have targets, and their logits."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import torch
@@ -11,9 +11,13 @@ from torch.nn import functional as F
 
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.models.head import capped, target_log_probs
+from unlearn_lab.models.limits import require_causal
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 
+Count = Callable[[Batch], Tensor]  # how many of something each row has
 
+
+@dataclass(frozen=True)
 class Task(ABC):
     """A model predicts one of its classes at each position of a row. A classifier's rows have one position.
 
@@ -21,6 +25,7 @@ class Task(ABC):
     """
 
     classifies: ClassVar[bool] = False  # whether accuracy and F1 apply
+    weigher: Callable[[Batch, Count], float] | None = field(default=None, kw_only=True, compare=False, repr=False)
 
     @abstractmethod
     def targets(self, batch: Batch) -> Tensor:
@@ -70,7 +75,14 @@ class Task(ABC):
 
     def mean_loss(self, model: nn.Module, batch: Batch) -> Tensor:
         """The mean negative log-likelihood of the batch's targets."""
-        return -self.log_probs(model, batch).sum() / self.counts(batch).sum().clamp(min=1)
+        return -self.log_probs(model, batch).sum() / self.counts(batch).sum().clamp(min=1) * self.weight(batch)
+
+    def weight(self, batch: Batch, count: Count | None = None) -> float:
+        """The factor for a mean over the batch's targets, or over whatever `count` counts. `mean_loss` has it already.
+
+        It is 1 unless gradients are accumulated. Then it gives each target of an update the same weight.
+        """
+        return self.weigher(batch, count or self.counts) if self.weigher else 1.0
 
 
 @dataclass(frozen=True)
@@ -95,7 +107,7 @@ class LanguageModel(Task):
         return batch["attention_mask"].bool() & (batch.get("labels", batch["input_ids"]) != IGNORE)
 
     def plain(self) -> Task:
-        return LanguageModel(attention_head=False)
+        return replace(self, attention_head=False)
 
     def logits(self, model: nn.Module, batch: Batch) -> Tensor:
         return model(**self.inputs(batch), use_cache=False).logits[:, :-1]
@@ -153,6 +165,7 @@ def task_for(model: Any) -> Task:
             f"{names[0]} is not a Hugging Face language model or classifier. "
             "Pass `loss=`, a function of (model, batch) that returns one loss a row."
         )
+    require_causal(model)
     if _head_is_plain_product(model):
         return LanguageModel()
     notify(f"{names[0]} changes its logits in a way that the attention head does not follow: using the plain head.")

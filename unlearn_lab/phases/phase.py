@@ -10,11 +10,14 @@ import numpy as np
 import torch
 from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from transformers import get_scheduler
 
 from unlearn_lab import seeds
 from unlearn_lab.config import PhaseSettings
+from unlearn_lab.models.edits import edited, put_tensors, tensors_of
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.tasks import Task
+from unlearn_lab.phases.accumulation import Share
 
 MAX_LOSS = 1e4  # nats a target. Layer norm keeps the loss of a wrecked model finite, so NaN alone would miss it.
 
@@ -47,8 +50,11 @@ class Epoch:
         return math.ceil(len(order) / size) - self.skipped
 
     def __iter__(self) -> Iterator[tuple[Batch, ...]]:
-        for i in range(self.skipped, self.skipped + len(self)):
-            yield tuple(rows.batch(order[i * size : (i + 1) * size]) for rows, order, size in self.streams)
+        return map(self.batch, range(self.skipped, self.skipped + len(self)))
+
+    def batch(self, number: int, times: int = 1) -> tuple[Batch, ...]:
+        """The batch of this number, if each batch were `times` as large."""
+        return tuple(rows.batch(order[number * times * size :][: times * size]) for rows, order, size in self.streams)
 
 
 class Phase(LightningModule):
@@ -58,9 +64,11 @@ class Phase(LightningModule):
     scored_on: str = "forget"  # as a test of whether forgetting lasts
 
     def bind(self, context: Context) -> None:
-        self.context, self.task, self.model = context, context.task, context.load_start()
+        self.context, self.model, self._share = context, context.load_start(), Share()
+        self.task = replace(context.task, weigher=lambda batch, count: self._share.weight(batch, count))
+        self._epoch: Epoch | None = None
         self._resumed: dict[str, Any] = {"epoch": 0, "batch": 0, "updates": 0}
-        self._noted: dict[str, tuple[float, int]] = {}
+        self._noted: dict[str, tuple[float, float]] = {}
 
     def input_files(self) -> Iterable[str | PathLike[str]]:
         """The files or folders that training reads. Their content is in the stage's key, so an edit trains it again."""
@@ -76,6 +84,8 @@ class Phase(LightningModule):
             "updates": self.global_step,
             "noted": self._noted,
             "tensors": {name: tensor for name, tensor in self.state_dict().items() if name not in fixed},
+            "edits": {name: t.detach() for name, t in edited(self.model, self.context.load_start()).items()},
+            "frozen": [name for name, p in self.model.named_parameters() if not p.requires_grad],
             "steppers": [stepper.state_dict() for stepper in self._steppers()],
         }
         self.on_save_checkpoint(state)
@@ -89,6 +99,10 @@ class Phase(LightningModule):
     def on_train_start(self) -> None:
         for stepper, state in zip(self._steppers(), self._resumed.pop("steppers", ()), strict=False):
             stepper.load_state_dict(state)
+        # Only now, since the optimizer was made before a method's loss had frozen or added any tensor.
+        put_tensors(self.model, self._resumed.pop("edits", {}), tensors_of(self.model))
+        for name in filter(tensors_of(self.model).__contains__, self._resumed.pop("frozen", ())):
+            self.model.get_parameter(name).requires_grad_(False)
 
     def _steppers(self) -> list[Any]:
         return [*self.trainer.optimizers, *(config.scheduler for config in self.trainer.lr_scheduler_configs)]
@@ -120,7 +134,8 @@ class Phase(LightningModule):
     def note(self, metric: str, value: Tensor | float) -> None:
         """Put the epoch's mean of `value` into the results."""
         total, count = self._noted.get(metric, (0.0, 0))
-        self._noted[metric] = total + float(value.detach() if isinstance(value, Tensor) else value), count + 1
+        value, weight = float(value.detach() if isinstance(value, Tensor) else value), self._share.of_rows
+        self._noted[metric] = total + weight * value, count + weight
 
     def take_notes(self) -> dict[str, float]:
         noted, self._noted = self._noted, {}
@@ -138,21 +153,16 @@ class Phase(LightningModule):
         return self.context.settings.epochs * math.ceil(len(self.epoch()) / self.trainer.accumulate_grad_batches)
 
     def train_dataloader(self) -> Epoch:
-        return replace(self.epoch(), skipped=self.batch_number(0))
+        self._epoch = self.epoch()
+        return replace(self._epoch, skipped=self.batch_number(0))
 
     def configure_optimizers(self) -> Any:
-        settings, length = self.context.settings, self.schedule_length()
-
-        def factor(update: int) -> float:
-            if update < settings.warmup:
-                return update / settings.warmup
-            return (
-                1.0 if settings.schedule == "constant" else max(length - update, 0) / max(length - settings.warmup, 1)
-            )
-
+        settings = self.context.settings
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
         optimizer = torch.optim.AdamW(trained, settings.lr, weight_decay=settings.weight_decay, fused=True)
-        return [optimizer], [{"scheduler": torch.optim.lr_scheduler.LambdaLR(optimizer, factor), "interval": "step"}]
+        kind = "linear" if settings.schedule == "linear" else "constant_with_warmup"
+        scheduler = get_scheduler(kind, optimizer, settings.warmup, self.schedule_length())
+        return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
         if batch_idx == 0:
@@ -162,11 +172,15 @@ class Phase(LightningModule):
         source.manual_seed(seeds.derive(self.context.seed, "dropout", self.current_epoch, self.batch_number(batch_idx)))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
+        count = self.trainer.accumulate_grad_batches
+        if count > 1 and self._epoch:
+            self._share = Share(batch, self._epoch.batch(self.batch_number(batch_idx) // count, count))
         loss = self.objective(batch)
         if not torch.isfinite(loss):
             raise Diverged
         self.note("train_loss", loss)
-        return loss
+        share, self._share = self._share, Share()
+        return loss * (count * share.of_rows) if share.parts else loss  # Lightning divides it by `count`
 
     @torch.no_grad()
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:

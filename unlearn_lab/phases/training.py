@@ -1,5 +1,8 @@
 """The phases that learn: each is a choice of rows."""
 
+from functools import cached_property
+
+from unlearn_lab.models.rows import Rows
 from unlearn_lab.phases.phase import Epoch, Phase
 
 
@@ -19,6 +22,17 @@ class Retrain(Phase):
     """The training rows less the forget set."""
 
     roles = ("retain",)
+
+
+class FinetuneOnAll(Phase):
+    """All forget rows and all retain rows."""
+
+    def epoch(self) -> Epoch:
+        return self.shuffled(self._both)
+
+    @cached_property
+    def _both(self) -> Rows:
+        return self.context.rows("forget") + self.context.rows("retain")
 
 
 class FinetuneOnCorpus(Phase):
@@ -52,4 +66,10 @@ class RelearnOnHalf(FinetuneOnCorpus):
     scored_on = "forget_unseen"
 
 
+# How the original and the retrained models train, by `data.mix`. There is none where the forget set is selected.
+MIXES: dict[str | None, tuple[type[Phase], type[Phase]]] = {
+    None: (Finetune, Retrain),
+    "all": (FinetuneOnAll, Retrain),
+    "even": (FinetuneOnCorpus, RetrainOnCorpus),
+}
 RECOVERIES: dict[str, type[Phase]] = {"retain": RelearnOnRetain, "half": RelearnOnHalf}

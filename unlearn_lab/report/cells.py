@@ -12,6 +12,7 @@ from scipy.special import stdtrit
 
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.record import ENDED, flat_settings
+from unlearn_lab.results.revisions import outdated
 from unlearn_lab.results.table import PHASES, at_phase_end
 from unlearn_lab.store.files import digest
 
@@ -81,9 +82,9 @@ class Cell:
 
     @cached_property
     def partial_metrics(self) -> list[str]:
-        """The metrics that only some of the seeds have. They are left out, since their mean is not that of all."""
-        each = [set(job.table["metric"].unique().to_pylist()) for job in self.jobs]
-        return sorted(set().union(*each).difference(set.intersection(*each))) if each else []
+        """The metrics that only some seeds have, or have by today's definition. They are left out of all means."""
+        each = [{(metric, bool(outdated(job.record, [metric]))) for metric in job.metrics} for job in self.jobs]
+        return sorted({metric for metric, _ in set().union(*each) - set.intersection(*each)}) if each else []
 
     def has(self, metric: str) -> bool:
         return metric in self._by_metric
@@ -159,13 +160,17 @@ class Cell:
         return "head" if self.settings["model.frozen"] else "all"
 
     @property
+    def classifies(self) -> bool:
+        return self.settings["model.kind"] == "classifier"
+
+    @property
     def measure(self) -> str:
-        return "accuracy" if self.has("accuracy") else "loss"
+        return "accuracy" if self.classifies else "loss"
 
     @property
     def kept(self) -> str:
         """The split that shows what unlearning cost."""
-        return "test" if self.has("accuracy") and "test" in set(self.select("accuracy").split) else "retain"
+        return "test" if self.classifies and "test" in set(self.select("accuracy").split) else "retain"
 
 
 def cells_of(jobs: Iterable[StoredJob]) -> list[Cell]:

@@ -52,7 +52,7 @@ def _cells(rows: pd.DataFrame, relearned: bool) -> dict[str, str]:
         return " > ".join(_number(_last(rows, metric, phase, split, layer)) for phase in phases)
 
     phases = _PHASES[: 2 + relearned]
-    metric, kept = ("accuracy", "test") if (rows.metric == "accuracy").any() else ("loss", "retain")
+    metric, kept = ("accuracy", "test") if {"accuracy", "f1"} <= set(rows.metric) else ("loss", "retain")
     header = " > ".join(("FT", "UL", "RL")[: 2 + relearned])
     cells = {f"forget {metric}\n{header}": ends(metric, "forget", phases)}
     if (rows.phase == "retrain").any():

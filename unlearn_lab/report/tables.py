@@ -10,17 +10,15 @@ from unlearn_lab.report.cells import Cell, Stat, telling
 from unlearn_lab.report.curves import SPLITS
 from unlearn_lab.report.summary import verdict
 from unlearn_lab.report.table_formats import Table
-from unlearn_lab.results.table import PHASES
+from unlearn_lab.results.table import PHASES, is_ours
 
 Line = dict[str, Any]
 _MODELS = {"original": "finetune", "unlearned": "unlearn", "retrained": "retrain"}
 _ATTACKS = {"loss": "loss", "zlib": "zlib", "min_k": "Min-K%", "min_k_plus_plus": "Min-K%++", "reference": "reference"}
 _ANSWERS = ("answer_probability", "truth_ratio", "truth_score", "rouge_l")
-# Whatever else a job has of the end of unlearning is a user's metric, or a method's note.
-_SHOWN = (
-    *("loss", "train_loss", "accuracy", "f1", "gap", "js_", "weight_", "mia_", "exact_mem", "extraction_"),
-    *("llc", "sigma", "log_gsi", "largest_jump", "sensitivity", "forget_quality", *_ANSWERS),
-)
+# Beside the pipeline's own metrics, these have a table. Any other is a user's metric, or a method's note.
+_SHOWN = {"exact_memorization", "extraction_strength", "loss_4bit", "loss_8bit", "forget_quality", *_ANSWERS}
+_SHOWN |= {f"mia_{attack}" for attack in _ATTACKS}
 
 
 def build(
@@ -51,7 +49,7 @@ def closeness(cell: Cell, split: str = "forget") -> tuple[Stat, Stat, Stat, str]
 
 def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
     def outcome(cell: Cell) -> Iterator[Line]:
-        for metric in ("accuracy", "f1") if cell.has("accuracy") else ("loss",):
+        for metric in ("accuracy", "f1") if cell.classifies else ("loss",):
             for split in dict.fromkeys(("forget", cell.kept, "test")):
                 miss = {"unlearned less retrained": cell.difference(metric, split, "unlearn", "retrain")}
                 back = {"relearned": cell.end(metric, "relearn", split)}
@@ -105,9 +103,12 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
                 yield {"measure": words.format(when), "unlearned": own, "retrained": control}
 
     def others(cell: Cell) -> Iterator[Line]:
-        rows = cell.rows[(cell.rows.phase == "unlearn") & cell.rows.layer.isna() & cell.rows.split.notna()]
-        for metric, split in rows[["metric", "split"]].drop_duplicates().itertuples(index=False):
-            yield {} if metric.startswith(_SHOWN) else {"measure": f"{split}: {metric}"} | _three(cell, metric, split)
+        rows = cell.rows[(cell.rows.phase == "unlearn") & cell.rows.layer.isna() & (cell.rows.metric != "loss")]
+        for metric, *rest in rows[["metric", "split", "against"]].drop_duplicates().itertuples(index=False):
+            split, against = (None if pd.isna(part) else part for part in rest)
+            if metric not in _SHOWN and not is_ours(metric, cell.classifies):
+                name = ": ".join(filter(None, (split, metric))) + (f" against {against}" if against else "")
+                yield {"measure": name} | _three(cell, metric, split, against=against)
 
     caption = "At the end of each one's training. The difference is paired by seed."
     yield from build("outcome", "Original, unlearned and retrained", caption, cells, outcome)
@@ -171,8 +172,10 @@ def signatures(cells: Sequence[Cell]) -> Iterator[Table]:
     yield from build("llc_distance", "Distance between LLC profiles", caption, cells, distance)
 
 
-def _three(cell: Cell, metric: str, split: str) -> Line:
-    return {name: cell.end(metric, phase, split) for name, phase in _MODELS.items()} if cell.has(metric) else {}
+def _three(cell: Cell, metric: str, split: str | None, **wanted: Any) -> Line:
+    return (
+        {name: cell.end(metric, phase, split, **wanted) for name, phase in _MODELS.items()} if cell.has(metric) else {}
+    )
 
 
 def _layer(layer: Any) -> str:

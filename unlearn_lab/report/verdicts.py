@@ -8,6 +8,7 @@ from unlearn_lab.report.cells import Cell, Stat
 from unlearn_lab.report.drawing import PHASE_NAMES
 from unlearn_lab.report.table_formats import number
 from unlearn_lab.report.tables import closeness
+from unlearn_lab.results.revisions import outdated
 
 Finding = tuple[str | None, str]  # a few words for the headline, and the sentence behind them
 _CLOSENESS = {
@@ -112,7 +113,9 @@ def _doubts(cell: Cell) -> Iterator[str]:
     seeds, llc = len(cell.jobs), cell.select("llc")
     yield "One seed." if seeds == 1 else f"Means of {seeds} seeds."
     if partial := cell.partial_metrics:
-        yield f"Only some seeds have {', '.join(partial)}, so that is left out. Run the other seeds again to add it."
+        yield f"Only some seeds have today's {', '.join(partial)}, so that is left out. Run the others again."
+    if old := sorted(filter(cell.has, outdated(cell.jobs[0].record))):
+        yield f"An earlier release measured {', '.join(old)} by a definition since corrected. Run the jobs again."
     for state, meaning in (
         ("diverged", "have no value"),
         ("descending", "mostly measure a slope"),

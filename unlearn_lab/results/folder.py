@@ -13,6 +13,7 @@ from unlearn_lab.errors import UserError, notify, writing
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import CUT_SHORT, stored_job
 from unlearn_lab.results.record import ENDED, FORMAT, JOB_LOCK, RECORD, read_record
+from unlearn_lab.results.revisions import REVISIONS
 from unlearn_lab.results.table import COLUMNS, Measurement, table_of
 from unlearn_lab.store.files import locked, write_json, write_text
 from unlearn_lab.store.uses import note_uses
@@ -52,6 +53,7 @@ class JobFolder:
             "format": FORMAT,
             "status": "unfinished",
             "command": command,
+            "revisions": REVISIONS,
             "choices": job.choices,
             "overrides": job.overrides,
             "settings": job.settings(),

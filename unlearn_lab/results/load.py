@@ -2,7 +2,7 @@
 
 import os
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -19,6 +19,7 @@ from unlearn_lab.config.dotted import key_of
 from unlearn_lab.errors import UserError, first_line, notify
 from unlearn_lab.results.complete import is_complete
 from unlearn_lab.results.record import ENDED, RECORD, flat_settings, read_record
+from unlearn_lab.results.revisions import outdated
 from unlearn_lab.results.table import AXES, COLUMNS, FLOATS, OPTIONAL_INTEGERS
 
 CUT_SHORT = "truncated"  # the status of a job that ended, and whose results.csv has since lost rows
@@ -44,6 +45,10 @@ class StoredJob:
     def rows(self) -> pd.DataFrame:
         return _frame(self.table)
 
+    @cached_property
+    def metrics(self) -> set[str]:
+        return set(self.table["metric"].unique().to_pylist())
+
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
     """All jobs at or below `folder`, one measurement a row.
@@ -55,13 +60,22 @@ def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
     return read_jobs(job_folders(folder))
 
 
-def job_folders(folder: str | os.PathLike[str]) -> list[Path]:
-    found = []
-    for parent, children, files in os.walk(Path(folder).expanduser()):
-        if RECORD in files:
-            found.append(Path(parent))
+def walk(folder: str | os.PathLike[str]) -> Iterator[tuple[Path, list[str]]]:
+    """Each folder at or below this one, once, with the names of its files. It follows links, and enters no store."""
+    seen = set()
+    for parent, children, files in os.walk(Path(folder).expanduser(), followlinks=True):
+        if (place := ((status := Path(parent).stat()).st_dev, status.st_ino)) in seen:
+            children.clear()
+            continue
+        seen.add(place)
+        children.sort()
         if "store" in children and "runs" in children:  # an output_dir, whose store is large and holds no job
             children.remove("store")
+        yield Path(parent), files
+
+
+def job_folders(folder: str | os.PathLike[str]) -> list[Path]:
+    found = [parent for parent, files in walk(folder) if RECORD in files]
     if not found:
         raise UserError(f"There are no results in {folder}. Give a run's output_dir, or a folder below its runs/.")
     return sorted(found)
@@ -93,9 +107,10 @@ def stored_jobs(folders: Iterable[Path]) -> list[StoredJob]:
             continue
         if job.record["status"] == CUT_SHORT:
             notify(f"The job in {job.folder} does not count as finished: {job.record['error']}.")
-        if others:
+        elif any(other.record["status"] != CUT_SHORT for other in others):
             notify(
-                f"Two jobs are named {job.name} and have different results: one is unfinished, or an input has changed."
+                f"The jobs in {others[0].folder} and {job.folder} have the same settings and different results. One is "
+                "unfinished, or the data, the model or the code changed between them. Both are kept, under their paths."
             )
         jobs.append(replace(job, name=job.folder.as_posix()) if others else job)
         others.append(job)
@@ -107,6 +122,11 @@ def read_jobs(folders: Iterable[Path]) -> pd.DataFrame:
     for job in jobs:
         if job.record["status"] not in (*ENDED, CUT_SHORT):
             notify(f"The job {job.name} is {job.record['status']}, so its results are incomplete.")
+    if old := next((job for job in jobs if outdated(job.record) and outdated(job.record, job.metrics)), None):
+        notify(
+            f"An earlier release measured {', '.join(sorted(outdated(old.record, old.metrics)))} in {old.name}, and "
+            "perhaps in other jobs, by a definition that has been corrected. Run their commands again to update them."
+        )
     about = {"job": [job.name for job in jobs], "status": [job.record["status"] for job in jobs]}
     about |= _telling_settings([job.record for job in jobs])
     owners = np.repeat(np.arange(len(jobs)), [len(job.table) for job in jobs])

@@ -1,6 +1,7 @@
 """The table of results.csv: its columns, and the one definition of a phase's end."""
 
 import math
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass, fields
 
@@ -8,6 +9,16 @@ import pandas as pd
 
 AXES = ("model", "data", "forget", "method", "seed")
 PHASES = ("base", "finetune", "unlearn", "relearn")  # the timeline; retrainings and recovery tests are beside it
+# The metrics that the pipeline itself writes, as opposed to the functions under `metrics`.
+_OURS = re.compile(
+    r"(train_)?loss|(llc_)?gap(_do_nothing|_floor)?|js_divergence|weight_(cosine|distance)|(llc|weight)_edit_(first|target)"
+    r"|llc(_descent|_distance|_log_ratio|(_descent|_net)?_change)?|sigma(_floor)?|rho|log_gsi|largest_jump|sensitivity"
+    r"|epochs_to_recover|forget_rows|majority_share|influence_residual"
+)
+
+
+def is_ours(metric: str, classifies: bool) -> bool:
+    return bool(_OURS.fullmatch(metric)) or (classifies and metric in ("accuracy", "f1"))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -41,13 +41,18 @@ def imported_by(*modules: str) -> tuple[str, ...]:
 
     def imports(name: str) -> Iterable[str]:
         found = running_source(name).imports
-        return (other for other in found if (is_keyed(other) or not _is_ours(other)) and source_file(other, name))
+        return (other for other in found if _can_change_a_number(other) and source_file(other, name))
 
     return tuple(sorted(_reached(modules, imports)))
 
 
 def is_keyed(name: str) -> bool:
     return _is_ours(name) and [*name.split("."), ""][1] in KEYED
+
+
+def _can_change_a_number(name: str) -> bool:
+    """The lock lists all modules that we ship, so one that it lacks is a user's, even inside a checkout."""
+    return is_keyed(name) or name not in _lock()
 
 
 def _is_ours(name: str) -> bool:
@@ -58,7 +63,8 @@ def _counts_as_written(name: str) -> bool:
     """Whether the module is a user's own, or one of ours that a user has edited or added."""
     if not _is_ours(name):
         return True
-    return bool(is_keyed(name) and source_file(name, name)) and running_source(name).fingerprint != _lock().get(name)
+    exists = _can_change_a_number(name) and source_file(name, name)
+    return bool(exists) and running_source(name).fingerprint != _lock().get(name)
 
 
 def _counted_source(name: str) -> Source | None:
@@ -81,7 +87,7 @@ def _reached(starts: Iterable[str], imports: Callable[[str], Iterable[str]]) -> 
 
 
 @cache
-def _lock() -> dict[str, str]:
+def _lock() -> dict[str, str | None]:
     return json.loads(LOCK.read_text(encoding="utf-8"))
 
 

@@ -25,7 +25,8 @@ class Step:
     """Work that writes files into a folder. `settings` and `parents` are all that may affect them.
 
     A step with no `compute` of its own is a training stage, which nothing trains by asking for it. A step that
-    `resumes` finds in its folder whatever an interrupted try left there.
+    `resumes` finds in its folder whatever an interrupted try left there. An entry that is `stale`, which only its
+    files can tell, is computed again under the same key.
     """
 
     kind: str
@@ -33,6 +34,7 @@ class Step:
     compute: Compute | None = None
     parents: Mapping[str, "Step"] = field(default_factory=dict)
     resumes: bool = False
+    stale: Callable[["Entry"], bool] = lambda entry: False
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Store:
         key = digest([FORMAT, step.kind, self._settings(step), parents])[:24]
         if all(entry for _, entry in found.values()) and (folder := self.root / step.kind / key).exists():
             entry = read_entry(folder)
-            if step.kind != self.recompute or entry.command == self.command:
+            if entry.command == self.command or not (step.kind == self.recompute or step.stale(entry)):
                 self._found[step] = entry
         return key, self._found.get(step)
 

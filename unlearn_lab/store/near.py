@@ -42,7 +42,7 @@ def near_match(folder: Path, command: str, description: dict[str, Any]) -> tuple
 def _entries(folder: Path, command: str) -> dict[str, list[tuple[str, dict[str, Any]]]]:
     """The keys and settings of the entries that other commands made, by subject. A command reads them once."""
     found = defaultdict(list)
-    for path in sorted(folder.glob("*/entry.json")):
+    for path in sorted(folder.glob("*/entry.json"), key=lambda path: -path.stat().st_mtime):  # the newest wins a tie
         with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged entry is named when a job needs it
             if (record := json.loads(path.read_bytes()))["command"] != command:
                 flat = _flat(record)

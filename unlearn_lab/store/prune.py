@@ -89,7 +89,9 @@ def spare_files(store: Path, readers: Sequence[Reader], sweeps: Collection[str])
         elif not pending and (item.kind in STAGES or item.folder.suffix):
             ids = used_by.get(f"{item.kind}/{item.folder.stem}")
             left_over = item.kind not in STAGES or item.folder.suffix == ".replaced"
-            yield Spare(item, UNUSED if left_over or (ids and ids.issubset(sweeps)) else UNCLAIMED, item.files)
+            # A finished job's record stands while a rerun of it trains, so it does not tell of an interrupted one.
+            given_up = readers and ids and ids.issubset(sweeps) and not any(item.folder.glob("resume*"))
+            yield Spare(item, UNUSED if left_over or given_up else UNCLAIMED, item.files)
 
 
 def delete(store: Path, spare: Spare) -> None:

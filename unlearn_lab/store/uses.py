@@ -25,6 +25,16 @@ def note_uses(store: Path, sweep: Path, names: Iterable[str]) -> None:
             mark.touch()
 
 
+def note_use(store: Path, sweep: Path, name: str) -> None:
+    """The same, for a stage that a job is about to train or read. If the store has it and knows no user of it, a sweep
+    of the first release made it, which may be anywhere."""
+    mark = store / ".uses" / name.replace("/", ".")
+    inherited = (store / name).exists() and not any(mark.parent.glob(f"{mark.name}.*"))
+    note_uses(store, sweep, [name])
+    if inherited:
+        mark.with_name(f"{mark.name}.unknown").touch()
+
+
 def sweep_ids(files: Iterable[str]) -> list[str]:
     """The ids among the names of a folder's files."""
     return sorted(

@@ -1,7 +1,9 @@
 """From a parsed command line to typed jobs, through Hydra. Nothing here imports torch."""
 
 import difflib
+import itertools
 import json
+import math
 import os
 import re
 import sys
@@ -28,6 +30,8 @@ from unlearn_lab.config.dotted import flatten, key_of
 from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.sweep.arguments import CONF, GROUPS, refuse_tokens
 
+MOST_JOBS = 10_000
+
 OmegaConf.register_new_resolver("tenth", lambda value: float(f"{float(value) / 10:.12g}"), replace=True)
 OmegaConf.register_new_resolver("tofu", lambda role, split: _tofu_subset(role, split), replace=True)
 OmegaConf.register_new_resolver("local", lambda name: _local_copy(name), replace=True)
@@ -39,6 +43,9 @@ def jobs_of(parsed: Namespace) -> list[Job]:
     overrides = OverridesParser.create().parse_overrides(parsed.overrides)
     if not parsed.multirun and (swept := [o for o in overrides if o.is_sweep_override()]):
         raise UserError(f"{swept[0].input_line} has several values. Add -m to sweep them, or quote it if it is one.")
+    sizes = (len(list(itertools.islice(o.sweep_iterator(), MOST_JOBS + 1))) for o in overrides if o.is_discrete_sweep())
+    if math.prod(sizes) > MOST_JOBS:
+        raise UserError(f"This sweep has more than {MOST_JOBS:,} jobs, which is the limit. Sweep fewer values.")
     with hydra_session():
         try:
             return list(_jobs(overrides, parsed.search))

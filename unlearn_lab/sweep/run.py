@@ -9,6 +9,7 @@ from pathlib import Path
 
 from unlearn_lab import terminal
 from unlearn_lab.config import Job
+from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import UserError, cause_of, without_tokens
 from unlearn_lab.pipeline import run_job
 from unlearn_lab.report.summary import summarise
@@ -26,6 +27,8 @@ def run_sweep(grids: Sequence[Grid], journal: Journal) -> int:
     """Check and run the jobs of all grids, and return the exit status."""
     command, flags = journal.command, grids[0][0]
     jobs = [job for _, cells in grids for job in cells]
+    for job in jobs:
+        note_unused(job)
     stages = check(jobs, command, flags.dry_run)
     if flags.dry_run:
         show_plan(jobs, stages)

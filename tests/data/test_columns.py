@@ -1,0 +1,122 @@
+"""Questions, conversations, pairs and labels, as other tools write them."""
+
+import datasets
+import pandas as pd
+import pytest
+import tiny
+
+from unlearn_lab.data.conversation import Turn, exchange
+from unlearn_lab.data.labels import classes_of
+from unlearn_lab.errors import Notice, UserError
+
+ASKED, SAID = {"role": "user", "content": "Who?"}, {"role": "assistant", "content": "Tom"}
+
+
+@pytest.fixture(params=["jsonl", "csv"])
+def read(request, tmp_path):
+    def read(rows, **options):
+        path = tmp_path / f"rows.{request.param}"
+        tiny.write_jsonl(path, rows) if request.param == "jsonl" else pd.DataFrame(rows).to_csv(path)
+        return tiny.read(path, **options)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"Prompt": "Who?", "Completion": " Tom"},
+        {"instruction": "Who?", "input": "", "output": "Tom"},
+        {"input": "Who?", "output": "Tom"},
+        {"query": "Who?", "response": "Tom"},
+        {"question": "Who?", "answer": "Tom", "prompt": "Other", "option1": "Tom", "option2": "Ben"},
+        {"messages": [ASKED, SAID, ASKED]},
+        {"messages": [ASKED, SAID | {"content": [{"type": "text", "text": "Tom"}]}]},
+        {"conversations": [{"from": "human", "value": "Who?"}, {"from": "gpt", "value": "Tom"}]},
+        {"prompt": [ASKED], "completion": [SAID]},
+    ],
+    ids=" ".join,
+)
+def test_a_question_under_each_usual_name(read, row):
+    assert read([row], answers=True).turns.tolist() == [exchange("Who?", "Tom")]
+
+
+def test_an_instructions_input_a_system_turn_and_columns_by_setting(read):
+    (turns,) = read([{"system": "Be brief.", "instruction": "Add.", "input": "1 1", "output": "2"}], answers=True).turns
+    assert turns == (Turn("system", "Be brief."), *exchange("Add.\n\n1 1", "2"))
+    found = read([{"Frage": "Wer?", "Antwort": "Tom"}], answers=True, question_column="frage", answer_column="Antwort")
+    assert found.turns.tolist() == [exchange("Wer?", "Tom")]
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ({"question": "Who?", "choices": ["Ben", "Tom"], "answer": 1}, "multiple choices"),
+        ({"question": "Who?", "A": "Ben", "B": "Tom", "answer": "B"}, "multiple choices"),
+        ({"prompt": "Who?", "output": "Tom", "response": "Ben"}, "several columns that could be the answer"),
+        ({"messages": [SAID]}, "needs a user's turn"),
+        ({"messages": [ASKED, {"role": "tool", "content": "1"}, SAID]}, "each turn needs"),
+        ({"Frage": "Wer?", "Antwort": "Tom"}, "Set data.question_column"),
+    ],
+)
+def test_an_unclear_question_is_refused(read, row, cause):
+    with pytest.raises(UserError, match=cause):
+        read([row], answers=True)
+
+
+def test_conversations_are_not_running_text(read):
+    with pytest.raises(UserError, match="Use data=qa"):
+        read([{"messages": [ASKED, SAID]}])
+
+
+@pytest.mark.parametrize("names", [("text", "text_pair"), ("sentence1", "sentence2"), ("question", "sentence")])
+def test_both_texts_of_a_pair_are_read(read, names):
+    rows = [dict(zip(names, "ab", strict=True)) | {"label": 1}]
+    assert read(rows, label_columns=["label"])[["first", "second"]].to_numpy().tolist() == [["a", "b"]]
+    with pytest.warns(Notice, match=f"and not {names[1]}"):
+        assert read(rows, label_columns=["label"], text_column=names[0]).text.item() == "a"
+
+
+def classes(read, given=None, **roles):
+    documents = {
+        role: read([{"text": "a", "label": label} for label in labels], label_columns=["label"], classes=given)
+        for role, labels in roles.items()
+    }
+    return classes_of(documents, given), documents
+
+
+@pytest.mark.parametrize(
+    ("roles", "cause"),
+    [
+        ({"train": ["good", "bad", "NA"]}, "'NA' marks a missing value"),
+        ({"train": [0, 1, 2, -1]}, "-1 often marks"),
+        ({"train": [0, 1], "test": [-1]}, "test rows have the label '-1'"),
+        ({"train": [0.25, 1]}, "not a whole number"),
+        ({"train": [["a"], ["a", "b"]]}, "list|one label"),
+        ({"train": ["a", "b", "a;b"]}, "is a list"),
+        ({"retain": [0, 1, 2], "forget": [1, 2, 3]}, "Label both alike"),
+        ({"retain": ["good", "bad"], "forget": [0, 1]}, "Label both alike"),
+    ],
+)
+def test_labels_that_are_not_classes_are_refused(read, roles, cause):
+    with pytest.raises(UserError, match=cause):
+        classes(read, **roles)
+
+
+def test_listed_classes_may_be_anything_and_are_numbered_one_way(read):
+    assert classes(read, ["EU", "NA"], train=["NA", "eu"])[1]["train"].label.tolist() == ["NA", "EU"]
+    assert classes(read, ["1", "2", "3"], train=[0, 1, 2])[1]["train"].label.tolist() == ["1", "2", "3"]
+    with pytest.raises(UserError, match="Number the labels alike"):
+        classes(read, ["1", "2", "3"], train=[1, 2, 3], test=[0, 1, 2])
+    with pytest.warns(Notice, match="-1 is read as a class"):
+        assert classes(read, train=[1, 0, -1])[0] == ["-1", "0", "1"]
+
+
+def test_two_files_that_number_the_same_classes_differently_are_refused(tmp_path):
+    documents = {}
+    for role, names in (("train", ["bad", "good"]), ("test", ["good", "bad"])):
+        rows = datasets.Dataset.from_dict({"text": ["a", "b"], "label": [0, 1]})
+        rows.cast_column("label", datasets.ClassLabel(names=names)).to_parquet(tmp_path / f"{role}.parquet")
+        documents[role] = tiny.read(tmp_path / f"{role}.parquet", label_columns=["label"])
+    with pytest.raises(UserError, match="'good' has the label 1 in the train rows, and 0 in the test rows"):
+        classes_of(documents)

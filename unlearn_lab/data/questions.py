@@ -1,0 +1,124 @@
+"""A row's question and answer, or its conversation, under the names that other tools give them."""
+
+import ast
+import json
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from unlearn_lab.data.conversation import Turn
+from unlearn_lab.data.source import ANSWER_COLUMNS, CONVERSATION_COLUMNS, QUESTION_COLUMNS, Record, Source, plain
+from unlearn_lab.data.texts import RowReader, lacking, named_column, text_of
+from unlearn_lab.errors import UserError, notify
+
+_ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
+_CHOICES = re.compile(r"choices|options|(choice|option)_?\w|[a-d]")
+
+
+def question_reader(source: Source, present: Sequence[str], rows: Sequence[Record]) -> RowReader:
+    named = source.question_column or source.answer_column or {"question", "answer"} <= set(present)
+    if not named and (column := next((name for name in CONVERSATION_COLUMNS if name in present), None)):
+        return lambda where, row: _parts(where, row, _conversation(where, row.get(column)))
+    inputs = ("input", "context") if "instruction" in present else ()
+    question = _column(source, "question_column", [n for n in QUESTION_COLUMNS if n not in inputs], present)
+    answer = _column(source, "answer_column", ANSWER_COLUMNS, present)
+    details = inputs if question == "instruction" else ()  # as in Alpaca and Dolly
+    _refuse_choices(source, present, rows, answer)
+    for unread in {"context", "passage", "history"}.intersection(present) - {question, *details}:
+        notify(f"{source}: the model is asked the column {question} alone, without the column {unread}.")
+
+    def read(where: str, row: Record) -> Record | None:
+        asked, said = (
+            _listed(where, name, cell) if _is_turns(cell := row.get(name)) else cell for name in (question, answer)
+        )
+        if not isinstance(asked, list):
+            asked = "\n\n".join(filter(None, (text_of(where, row.get(name)) for name in (question, *details))))
+        before, after = _turns(where, asked, "user"), _turns(where, said, "assistant")
+        if bool(before) != bool(after):
+            raise UserError(f"{where}: it has no {'answer' if before else 'question'}. Mend or remove it.")
+        return _parts(where, row, before + after)
+
+    return read
+
+
+def _column(source: Source, setting: str, usual: Sequence[str], present: Sequence[str]) -> str:
+    if chosen := named_column(source, setting, present):
+        return chosen
+    found = [name for name in usual if name in present]
+    if len(found) == 1 or usual[0] in found:
+        return found[0]
+    problem = f"several columns that could be the {usual[0]}" if found else "no columns named question and answer"
+    raise lacking(source, problem, present, "Set data.question_column and data.answer_column.")
+
+
+def _refuse_choices(source: Source, present: Sequence[str], rows: Sequence[Record], answer: str) -> None:
+    columns = [name for name in present if _CHOICES.fullmatch(name) and name != answer]
+    if len(columns) < 2 and not {"choices", "options"} & set(columns):
+        return
+    pointers = all(re.fullmatch(r"\(?([A-Ja-j]|\d\d?(\.0)?)[).]?", str(row.get(answer)).strip()) for row in rows)
+    if pointers:
+        raise UserError(
+            f"{source} has multiple choices ({', '.join(columns)}), and its {answer} is a number or a letter. That is "
+            f"all that a model would learn or forget. Write the answer's text into {answer}, and drop the choices."
+        )
+
+
+def _is_turns(cell: Any) -> bool:
+    return isinstance(cell, str) and bool(re.match(r"""\[\s*\{\s*['"](role|content)['"]""", cell))
+
+
+def _turns(where: str, cell: Any, role: str) -> list[Turn]:
+    if isinstance(cell, list) and all(isinstance(turn, dict) for turn in cell):
+        return _conversation(where, cell)
+    return [Turn(role, text)] if (text := text_of(where, cell)) else []
+
+
+def _conversation(where: str, cell: Any) -> list[Turn]:
+    """The turns of a `messages` cell, or of one in ShareGPT's form."""
+    turns = []
+    for turn in _listed(where, "the conversation", cell):
+        fields = {plain(name): value for name, value in turn.items()} if isinstance(turn, dict) else {}
+        role, content = plain(fields.get("role", fields.get("from"))), fields.get("content", fields.get("value"))
+        if (role := _ROLES.get(role, role)) not in ("system", "user", "assistant") or fields.get("tool_calls"):
+            raise UserError(f"{where}: each turn needs a content and the role system, user or assistant: {turn!r:.80}")
+        if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
+            content = "".join(part.get("text") or "" for part in content)
+        if text := text_of(where, content):
+            turns.append(Turn(role, text))
+        elif role != "system":
+            raise UserError(f"{where}: a turn of the {role} has no text. Mend or remove the row.")
+    return turns
+
+
+def _parts(where: str, row: Record, turns: list[Turn]) -> Record | None:
+    if not turns:
+        return None
+    roles = [turn.role for turn in turns]
+    if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
+        raise UserError(f"{where}: it needs a user's turn and then an assistant's, and has: {', '.join(roles[:9])}.")
+    turns = turns[: len(roles) - roles[::-1].index("assistant")]  # what follows the last answer affects no target
+    if roles[0] != "system" and (system := text_of(where, row.get("system"))):
+        turns.insert(0, Turn("system", system))
+    wrong = (text_of(where, one) for one in _listed(where, "perturbed_answer", row.get("perturbed_answer")))
+    return {
+        "text": " ".join(turn.content for turn in turns if turn.role != "system"),
+        "turns": tuple(turns),
+        "question": turns[-2].content,
+        "answer": turns[-1].content,
+        "paraphrase": text_of(where, row.get("paraphrased_answer")) or turns[-1].content,
+        "wrong": [*filter(None, wrong)],
+    }
+
+
+def _listed(where: str, what: str, cell: Any) -> list[Any]:
+    """A cell as a list. In a CSV file, a list is written as JSON or as Python prints it."""
+    if not (isinstance(cell, str) and cell.startswith("[")):
+        return cell if isinstance(cell, list) else [cell] if cell else []
+    with suppress(ValueError, RecursionError):
+        return json.loads(cell, parse_float=str)
+    with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        # NumPy prints no commas, and Python would join the strings.
+        if isinstance(found := ast.literal_eval(cell), list) and not re.search(r"['\"]\s+['\"]", cell):
+            return found
+    raise UserError(f"{where}: {what} is not a list with commas. Use JSON Lines.")

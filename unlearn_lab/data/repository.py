@@ -1,0 +1,47 @@
+"""Data sets that the `datasets` library resolves: those on the Hub, and folders whose README lists their files."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+import datasets
+
+from unlearn_lab.data.source import Record, Source
+from unlearn_lab.errors import UserError, first_line
+
+
+def lists_its_files(folder: Path) -> bool:
+    readme = folder / "README.md"
+    return readme.is_file() and bool(re.match(rb"(?s)\W*---\s(.*\n)?configs:.*\n---", readme.read_bytes()))
+
+
+def listed_files(source: Source, folder: Path) -> list[Path]:
+    """The files that `datasets` takes for the source's subset and split, in its order. Empty if it finds none."""
+    with suppress(Exception):  # it has no common class of errors
+        builder = datasets.load_dataset_builder(str(folder.resolve()), source.subset)
+        return [Path(file) for file in builder.config.data_files[source.split]]
+    return []
+
+
+def load_records(source: Source, folder: Path | None = None) -> Sequence[Record]:
+    """The rows of a Hub id, or of a folder."""
+    location = str(folder.resolve()) if folder else source.location
+    load = partial(datasets.load_dataset, location, source.subset, split=source.split)
+    try:
+        rows = load()
+        if rows.info.builder_name == "csv":  # its reader would take `007` for a number, and `NA` for a missing value
+            texts = datasets.Features(dict.fromkeys(rows.column_names, datasets.Value("string")))
+            rows = load(keep_default_na=False, features=texts)
+    except Exception as error:  # datasets has no common class for a failed download
+        if isinstance(error, ValueError) and re.search("split|config", str(error), re.IGNORECASE):
+            remedy = f"Set data.splits.{source.key.removeprefix('data.')} or data.subset."
+            raise UserError(f"{source}: {first_line(error)} {remedy}") from None
+        if folder:
+            raise UserError(f"{source} is not a data set's folder: {first_line(error)}. Name one file.") from None
+        raise UserError(
+            f"{source} is not a local path, and the Hugging Face Hub did not serve it ({type(error).__name__}).\n"
+            f"Check the name, the network and your access to it, or give a local copy: {source.key}=PATH."
+        ) from None
+    return rows

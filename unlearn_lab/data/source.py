@@ -1,0 +1,59 @@
+"""Where some rows come from, and the columns in which their parts are looked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+Record = dict[str, Any]  # a row as its file has it
+
+TEXT_COLUMNS = ("text", "sentence", "content", "document", "story", "review", "body")
+QUESTION_COLUMNS = ("question", "prompt", "instruction", "query", "input", "problem")
+ANSWER_COLUMNS = ("answer", "completion", "output", "response", "target")
+CONVERSATION_COLUMNS = ("messages", "conversations", "conversation")
+PAIR_COLUMNS = (
+    ("text", "text_pair"),
+    ("premise", "hypothesis"),
+    *(
+        (f"{word}{one}", f"{word}{two}")
+        for word in ("text", "sentence", "question")
+        for one, two in ("12", ("_1", "_2"))
+    ),
+    ("text_a", "text_b"),
+    ("question", "sentence"),
+    ("question", "passage"),
+)
+
+
+def plain(column: Any) -> str:
+    """A column's name as it is compared: `Label Text` is `label_text`."""
+    return "_".join(str(column).lower().split())
+
+
+@dataclass(frozen=True)
+class Source:
+    """`key` is the setting that named `location`. `split` and `subset` choose among a data set's files or sheets."""
+
+    key: str
+    location: str
+    split: str = "train"
+    subset: str | None = None
+    text_column: str | None = None
+    label_columns: Sequence[str] | None = None  # the first of these that the rows have; None for unlabelled text
+    answers: bool = False  # whether the rows are questions with answers
+    question_column: str | None = None
+    answer_column: str | None = None
+    pair_column: str | None = None
+    classes: Sequence[str] | None = None  # the labels, if the user has listed them
+    numbered: bool = False  # whether the job forgets rows by their numbers
+
+    def __str__(self) -> str:
+        return f"{self.key}={self.location}"
+
+    @property
+    def wanted(self) -> list[str]:
+        """The names by which a table's header is known, with the likeliest first."""
+        if named := self.question_column if self.answers else self.text_column or self.question_column:
+            return [plain(named)]
+        if self.answers:
+            return [*QUESTION_COLUMNS, *CONVERSATION_COLUMNS]
+        return [*TEXT_COLUMNS, "question", *(first for first, _ in PAIR_COLUMNS if self.label_columns)]

@@ -1,0 +1,153 @@
+"""The records of CSV files and spreadsheets: finding the header under any title, or doing without one.
+
+Python's own CSV reader is used because it is strict about quotes and counts lines, so a broken row can be named.
+"""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from unlearn_lab.data.source import Record, Source, plain
+from unlearn_lab.data.textfile import MAX_ROW, extension, read_bytes, read_lines
+from unlearn_lab.errors import UserError, first_line, notify
+
+Cells = Sequence[Any]
+_HEAD = 50  # the lines in which a header is looked for
+_NAME = re.compile(r"(?!\d+$)[\w#.:()/-]*( [\w#.()/-]+){0,2}(?<![.])")  # up to three words, and no sentence or number
+
+
+def delimited(path: Path, source: Source) -> list[Record]:
+    lines, delimiters = read_lines(path), "\t,;|" if extension(path) == ".tsv" else ",;\t|"
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
+    heads = {
+        delimiter: [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines[:_HEAD]]
+        for delimiter in delimiters
+    }
+    found = _header(heads, source.wanted)
+    start, delimiter = found or (0, max(delimiters, key=lambda one: _evenness(lines[:_HEAD], one)))
+    body: Iterable[str] = lines[start:]
+    if delimiter == "\t" and _each_line_is_a_row(body):
+        body = map(_with_bare_quotes_escaped, body)
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
+    try:
+        return _records(path, source, reader, found is not None)
+    except csv.Error as error:
+        remedy = "Put quotes around a text that has a delimiter or a quote, and double the quotes inside it."
+        raise UserError(f"{path}, line {start + reader.line_num}: {error}. {remedy}") from None
+
+
+def spreadsheet(path: Path, source: Source) -> list[Record]:
+    """The sheet that `subset` or `split` names, or the only one that has cells."""
+    content = io.BytesIO(read_bytes(path))
+    try:
+        book = pd.read_excel(content, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+    except Exception as error:  # zipfile, the XML parser and openpyxl share no class of errors
+        raise UserError(f"Cannot read {path} as a spreadsheet: {first_line(error)}") from None
+    sheets = {plain(name): sheet for name, sheet in book.items() if not sheet.empty}
+    name = plain(source.subset or source.split)
+    if name not in sheets and len(sheets) > 1:
+        setting = source.key.replace("data.", "data.subsets.")
+        raise UserError(f"{path} has the sheets {', '.join(book)[:200]}. Name one with +{setting}=NAME.")
+    rows = sheets.get(name, next(iter(sheets.values()), pd.DataFrame())).to_numpy().tolist()
+    rows = [["" if pd.isna(cell) else cell for cell in row] for row in rows]
+    found = _header({"": rows[:_HEAD]}, source.wanted)
+    return _records(path, source, iter(rows[found[0] if found else 0 :]), found is not None)
+
+
+def _filled(cells: Cells) -> list[str]:
+    return [name for cell in cells if (name := plain(cell))]
+
+
+def _records(path: Path, source: Source, rows: Iterator[Cells], has_header: bool) -> list[Record]:
+    rows = (cells for cells in rows if any(str(cell).strip() for cell in cells))
+    first, body = next(rows, []), []
+    for cells in rows:
+        if _filled(cells[len(first) :]):
+            raise csv.Error(f"{len(cells)} cells under {len(first)} columns")
+        body.append(cells)
+    header, names = list(first), _filled(first)
+    by_position = re.fullmatch(r"column_\d+", source.wanted[0])
+    if not has_header and names == [str(number) for number in range(len(names))]:  # pandas numbers unnamed columns
+        header = _by_content(path, source, body, len(first))
+    elif not has_header and (by_position or not all(_NAME.fullmatch(str(cell).strip()) for cell in first)):
+        header = _by_content(path, source, body := [first, *body], len(first))
+    elif len(set(names)) < len(names):
+        raise UserError(f"{path}: two columns have the same name. Rename one.")
+    return [dict(zip(header, cells, strict=False)) for cells in body]
+
+
+def _by_content(path: Path, source: Source, rows: Sequence[Cells], width: int) -> list[str]:
+    """Names for the columns of a table with no header: `column_1` and so on, unless their content tells more."""
+    names = [f"column_{number}" for number in range(1, width + 1)]
+    if not rows or source.wanted[0] in names:
+        return names
+    columns = {at: [str(row[at]).strip() for row in rows if at < len(row)] for at in range(width)}
+    columns = {at: cells for at, cells in columns.items() if any(cells)}
+    first = columns.get(0, [])
+    if len(columns) > 1 + bool(source.answers or source.label_columns) and _is_index(first):
+        del columns[0]
+    texts = [at for at, cells in columns.items() if not _is_index(cells) and 2 * len(set(cells)) > len(cells)]
+    texts = [at for at in texts if not all(cell.isdecimal() for cell in columns[at])] or texts
+    roles: dict[int, str] = {}
+    if source.answers:
+        roles = dict(zip(columns, ("question", "answer"), strict=True)) if len(columns) == 2 else {}
+    elif source.label_columns and len(columns) == 2:
+        label, text = sorted(columns, key=lambda at: (len(set(columns[at])), sum(map(len, columns[at]))))
+        roles = {text: "text", label: plain(source.label_columns[0])}
+    elif not source.label_columns and 1 in (len(columns), len(texts)):
+        roles = {(texts or list(columns))[0]: "text"}
+    if roles:
+        taken = " and ".join(f"column {at + 1} as the {role}" for at, role in sorted(roles.items()))
+        notify(f"{path} has no header: read {taken}, starting with {columns[min(roles)][0][:40]!r}.")
+    return [roles.get(at, name) for at, name in enumerate(names)]
+
+
+def _is_index(cells: Sequence[str]) -> bool:
+    return len(set(cells)) == len(cells) > 0 and all(cell.isdecimal() for cell in cells)
+
+
+def _header(heads: Mapping[str, Sequence[Cells]], wanted: Sequence[str]) -> tuple[int, str] | None:
+    """The first line that names a wanted column under some delimiter, and is set apart from any title above it.
+
+    A data row may hold a word like "story" too, and so may a title: hence the comparison of widths.
+    """
+    tables = {delimiter: [_filled(cells) for cells in rows] for delimiter, rows in heads.items()}
+    found = [
+        (start, delimiter, rows[start])
+        for start in range(min(map(len, tables.values())))
+        for delimiter, rows in tables.items()
+        if set(wanted) & set(rows[start])
+        if start == 0
+        or (rows[start] == [wanted[0]] and all(len(row) <= 1 for row in rows[:start]))
+        or (not rows[start - 1] and wanted[0] in rows[start])
+        or max(len(row) for other in tables.values() for row in other[:start]) < len(rows[start])
+    ]
+    sure = (candidate for candidate in found if len(candidate[2]) > 1 or candidate[2] == [wanted[0]])
+    return next(sure, found[0])[:2] if found else None
+
+
+def _evenness(lines: Sequence[str], delimiter: str) -> tuple[bool, bool]:
+    """Whether the delimiter splits all rows alike, and whether no space follows it, as one does in running text."""
+    rows = [row for row in csv.reader(lines, delimiter=delimiter) if _filled(row)]
+    widths = {len(row) for row in rows[:-1] or rows}  # the last may break off inside a cell
+    even = len(widths) == 1 and widths != {1}
+    return even, even and not any(cell.startswith(" ") for row in rows for cell in row[1:])
+
+
+def _each_line_is_a_row(lines: Iterable[str]) -> bool:
+    tabs = {line.count("\t") for line in lines if line != "\n"}
+    return len(tabs) == 1 and tabs != {0}
+
+
+def _with_bare_quotes_escaped(line: str) -> str:
+    """Many TSV files quote nothing. Where every line is a whole row, a quote that closes no cell is text."""
+
+    def quoted(cell: str) -> str:
+        return cell if re.fullmatch(r' *"([^"]|"")*+"|[^"]*', cell) else '"' + cell.replace('"', '""') + '"'
+
+    return "\t".join(map(quoted, line.removesuffix("\n").split("\t")))
