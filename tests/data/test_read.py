@@ -60,7 +60,10 @@ def read(path, **options):
         ("a.csv", delimited(",").encode()),
         ("excel.csv", ("My export;\r\n\r\n" + delimited(";", ("ID", " Text ")) + ";\r\n").encode("cp1252")),
         ("a.jsonl.zst", pa.compress(LINES.encode(), "zstd", asbytes=True)),
-        ("a.xlsx", workbook(Rows=[["My export"], [], ["ID", "Text"], *enumerate(TEXTS)], Empty=[])),
+        (
+            "a.xlsx",
+            workbook(Rows=[["My export"], [], ["ID", "Text"], *enumerate(TEXTS)], Empty=[], Notes=[["Read me"]]),
+        ),
         ("index.csv", pd.DataFrame({"text": TEXTS}).to_csv().encode()),
         ("series.csv", pd.Series(TEXTS).to_csv().encode()),
         ("bare.csv", pd.Series(TEXTS).to_csv(header=False, index=False).encode()),
@@ -208,6 +211,7 @@ def test_a_request_in_each_form(tmp_path, content):
         "1 000",
         "1,000, 2,000",
         "7\n1,000",
+        "row\nn/a\n7",
     ],
 )
 def test_a_request_that_is_not_row_numbers_is_refused(tmp_path, content):

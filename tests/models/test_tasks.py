@@ -63,10 +63,12 @@ def test_a_head_that_scales_its_logits_gets_the_plain_path_and_a_notice():
 
 @pytest.mark.parametrize(
     ("family", "name"),
-    zip(
-        tiny.FAMILIES,
-        ["mlp.c_proj", "mlp.dense_4h_to_h", "mlp.c_proj", "mlp.down_proj", "output.dense", "ffn.lin2"],
-        strict=True,
+    list(
+        zip(
+            tiny.FAMILIES,
+            ["mlp.c_proj", "mlp.dense_4h_to_h", "mlp.c_proj", "mlp.down_proj", "output.dense", "ffn.lin2"],
+            strict=True,
+        )
     ),
 )
 def test_the_mlp_output_matrix_is_found_by_its_role(family, name):

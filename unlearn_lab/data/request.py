@@ -24,8 +24,6 @@ def read_request(location: str) -> list[int]:
         entries = [entry for line in _entries(source) if (entry := line.strip(' \t,;"'))]
     except READ_ERRORS as error:
         raise UserError(f"Cannot read {source}: {first_line(error)}") from None
-    if entries and not re.search(r"\d", entries[0]):
-        del entries[0]
     if odd := [entry for entry in entries if whole_number(entry) is None]:
         raise UserError(f"{source}: {odd[0][:40]!r} is not a row number. Put one on each line, in digits alone.")
     rows = sorted({whole_number(entry) or 0 for entry in entries})
@@ -53,7 +51,9 @@ def _entries(source: Source) -> list[str]:
         )
     if "\n" not in text and (grouped := _THOUSANDS.search(text)):
         raise UserError(f"{grouped[0]} may be one row number or several. Put one on each line, in digits alone.")
-    return text.split("\n") if "\n" in text else re.split(r"[,;\s]+", text)
+    text = text.strip(" \t\n,;")
+    first, *others = text.split("\n") if "\n" in text else re.split(r"[,;\s]+", text)
+    return [first, *others] if re.search(r"\d", first) else others  # a header
 
 
 def _column(records: list[dict[str, object]]) -> list[str]:

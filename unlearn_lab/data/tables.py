@@ -42,19 +42,19 @@ def delimited(path: Path, source: Source) -> list[Record]:
 
 
 def spreadsheet(path: Path, source: Source) -> list[Record]:
-    """The sheet that `subset` or `split` names, or the only one that has cells."""
+    """The sheet that `subset` or `split` names, or else the only one that has the wanted header or any cells."""
     content = io.BytesIO(read_bytes(path))
     try:
         book = pd.read_excel(content, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
     except Exception as error:  # zipfile, the XML parser and openpyxl share no class of errors
         raise UserError(f"Cannot read {path} as a spreadsheet: {first_line(error)}") from None
-    sheets = {plain(name): sheet for name, sheet in book.items() if not sheet.empty}
-    name = plain(source.subset or source.split)
-    if name not in sheets and len(sheets) > 1:
+    sheets = {plain(name): sheet.fillna("").to_numpy().tolist() for name, sheet in book.items() if not sheet.empty}
+    headed = [rows for rows in sheets.values() if _header({"": rows[:_HEAD]}, source.wanted)]
+    named = sheets.get(plain(source.subset or source.split))
+    rows, *others = [named] if named else headed or list(sheets.values()) or [[]]
+    if others:
         setting = source.key.replace("data.", "data.subsets.")
         raise UserError(f"{path} has the sheets {', '.join(book)[:200]}. Name one with +{setting}=NAME.")
-    rows = sheets.get(name, next(iter(sheets.values()), pd.DataFrame())).to_numpy().tolist()
-    rows = [["" if pd.isna(cell) else cell for cell in row] for row in rows]
     found = _header({"": rows[:_HEAD]}, source.wanted)
     return _records(path, source, iter(rows[found[0] if found else 0 :]), found is not None)
 
