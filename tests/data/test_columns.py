@@ -120,3 +120,33 @@ def test_two_files_that_number_the_same_classes_differently_are_refused(tmp_path
         documents[role] = tiny.read(tmp_path / f"{role}.parquet", label_columns=["label"])
     with pytest.raises(UserError, match="'good' has the label 1 in the train rows, and 0 in the test rows"):
         classes_of(documents)
+
+
+@pytest.mark.parametrize(
+    ("row", "options", "note"),
+    [
+        ({"question": "Who?", "input": "A tale", "answer": "Tom"}, {"answers": True}, "without the column input"),
+        ({"messages": [ASKED, SAID | {"weight": 0}]}, {"answers": True}, "weight 0"),
+        ({"text": "a", "hypothesis": "b", "label": 1}, {"label_columns": ["label"]}, "data.pair_column=hypothesis"),
+        ({"text": "a"}, {"subset": "other"}, "is one file"),
+    ],
+)
+def test_what_is_not_read_gets_a_note(read, row, options, note):
+    with pytest.warns(Notice, match=note):
+        read([row], **options)
+
+
+def test_a_column_named_system_prompt(read):
+    (turns,) = read([{"system_prompt": "Be brief.", "question": "Who?", "answer": "Tom"}], answers=True).turns
+    assert turns[0] == Turn("system", "Be brief.")
+
+
+@pytest.mark.parametrize("odd", ["-100", "0 2"])
+def test_an_ignored_or_spaced_label_is_no_class(read, odd):
+    with pytest.raises(UserError, match=r"data\.classes"):
+        classes_of({"train": read([{"text": "a", "label": one} for one in ("0", "2", odd)], label_columns=["label"])})
+
+
+def test_a_label_that_is_also_a_columns_name_does_not_make_a_header(tmp_path):
+    (path := tmp_path / "a.csv").write_text("I liked the whole of it.,review\nIt rains.,news\nA dull film.,review\n")
+    assert tiny.read(path, label_columns=["label"]).label.tolist() == ["review", "news", "review"]

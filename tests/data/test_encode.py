@@ -146,3 +146,11 @@ def test_a_published_instruct_model_alone_and_in_a_padded_batch():
         assert task.row_loss(model, batch).tolist() == pytest.approx([losses[row] for row in chosen], rel=1e-4)
         found = greedy_answers(model, encoding.prompts(turns), [24] * len(turns), encoding.stops, 8192)
         assert found == [answers[row] for row in chosen]
+
+
+def test_a_line_break_among_the_added_tokens_is_text_and_ends_no_answer():
+    own = tokenizer.__wrapped__("bpe", "marks")
+    own.add_tokens(["\n"])
+    encoding, line_break = Encoding(own, Template(own)), own("\n").input_ids
+    assert not set(line_break) & set(encoding.stops)
+    assert encoding.is_text(np.array(line_break), framed=True).all()

@@ -1,8 +1,13 @@
+import bz2
+import gzip
+import lzma
+
 import datasets
 import pytest
 import tiny
 
 from unlearn_lab import run
+from unlearn_lab.data.labels import classes_of
 from unlearn_lab.data.repository import load_records
 from unlearn_lab.data.source import Source
 from unlearn_lab.errors import Notice, UserError
@@ -36,6 +41,10 @@ def names(location, **options):
         ("data/old_news-00000-of-00001.jsonl", "data/fresh-00000-of-00001.jsonl", "old_news"),
         ("forget.jsonl", "retain.jsonl", "forget"),
         ("a.jsonl b.jsonl", "", "test"),
+        ("dog-training.txt driving-test.txt", "LICENSE.txt CHANGELOG.md", "train"),
+        ("imdb_train.txt", "imdb_test.txt", "train"),
+        ("trainset.jsonl", "testset.jsonl", "train"),
+        ("TestData.csv", "TrainData.csv", "test"),
     ],
 )
 def test_a_folder_gives_all_shards_of_one_split_in_natural_order(tmp_path, kept, others, split):
@@ -47,6 +56,8 @@ def test_a_folder_gives_all_shards_of_one_split_in_natural_order(tmp_path, kept,
     [
         ("a-00000-of-00003.jsonl a-00002-of-00003.jsonl", None, "only 2 of the 3 shards"),
         ("a.txt b.txt c.pdf", "a.txt b.txt", "skipped 1 of its 3 files for their kind: c.pdf"),
+        ("dev/a.txt one.txt two.txt", None, "read all documents, also a.txt"),
+        ("train.jsonl notes.md plan.md", "train.jsonl", "skipped 2 of its 3 files"),
         ("train.jsonl train.csv", "train.jsonl", "skipped train.csv"),
         ("train.jsonl labels.csv", "train.jsonl", "files that name no split: labels.csv"),
     ],
@@ -62,7 +73,7 @@ def test_what_is_skipped_or_missing_gets_a_note(tmp_path, files, kept, note):
         ("forget.jsonl retain.jsonl", "has the splits forget, retain"),
         ("test.jsonl", "has the splits test, and not train"),
         ("letters.jsonl test-results.jsonl", "may be another split"),
-        ("one.txt two.txt train.txt", "named for a split"),
+        ("one.txt two.txt train.txt test.txt", "named for a split"),
         ("a.pdf", "holds no file of rows"),
     ],
 )
@@ -92,6 +103,9 @@ def test_a_readme_that_lists_the_files_decides_and_no_text_becomes_a_number(tmp_
     (tmp_path / "wanted.csv").write_text("text\n007\n1.10\n")
     (tmp_path / "README.md").write_text("---\nconfigs:\n- config_name: mine\n  data_files: wanted.csv\n---\n")
     assert names(tmp_path, subset="mine") == "007 1.10"
+    for options, cause in (({"subset": "mien"}, "Set data.subset"), ({"split": "test"}, "has the splits train")):
+        with pytest.raises(UserError, match=cause):
+            names(tmp_path, **options)
     assert load_records(Source("data.retain", "", subset="mine"), tmp_path)["text"] == ["007", "1.10"]
 
 
@@ -101,6 +115,36 @@ def test_a_job_that_forgets_by_number_hears_when_the_numbers_have_changed(tmp_pa
     assert [note for note in recwarn if note.category is Notice] == []
     with pytest.warns(Notice, match="differ from the first release's"):
         names(fill(tmp_path, f"10.{ending}"), numbered=True)
+
+
+@pytest.mark.parametrize(("name", "content"), [("train1.txt", "a\nb\n"), ("train.csv", "text,x\na,1\n,\nb,2\n")])
+def test_so_does_one_whose_files_now_give_other_rows(tmp_path, name, content):
+    (tmp_path / name).write_text(content)
+    with pytest.warns(Notice, match="differ from the first release's"):
+        assert names(tmp_path, numbered=True, subset="default") == "a b"
+
+
+@pytest.mark.parametrize(
+    ("second", "cause"),
+    [
+        ("text,label\nc,neg\nd,pos", "other labels in a.csv"),
+        ("text,label,label_text\nc,1,neg\nd,0,pos", "has the label"),
+    ],
+)
+def test_shards_that_label_differently_are_refused(tmp_path, second, cause):
+    (tmp_path / "a.csv").write_text("text,label,label_text\na,0,neg\nb,1,pos")
+    (tmp_path / "b.csv").write_text(second)
+    with pytest.raises(UserError, match=cause):
+        classes_of({"train": tiny.read(tmp_path, label_columns=["label"])})
+
+
+@pytest.mark.parametrize(("ending", "module"), [("bz2", bz2), ("xz", lzma), ("gz", gzip)])
+def test_a_packed_shard_is_read_and_a_cut_one_is_named(tmp_path, ending, module):
+    (file := tmp_path / f"a.txt.{ending}").write_bytes(module.compress(b"Tom ran."))
+    assert names(tmp_path) == "Tom ran."
+    file.write_bytes(file.read_bytes()[:-9])
+    with pytest.raises(UserError, match="Cannot read"):
+        names(tmp_path)
 
 
 def test_tofus_first_folder_has_no_holdout_and_loses_no_forget_row(tmp_path, capfd):

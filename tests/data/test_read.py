@@ -30,7 +30,9 @@ def delimited(delimiter, header=("id", "text"), texts=TEXTS):
 def workbook(**sheets):
     with pd.ExcelWriter(out := io.BytesIO()) as book:
         for name, rows in sheets.items():
-            pd.DataFrame(rows).to_excel(book, sheet_name=name, header=False, index=False)
+            pd.DataFrame([pd.Series(row, dtype=object) for row in rows]).to_excel(
+                book, sheet_name=name, header=False, index=False
+            )
     return out.getvalue()
 
 

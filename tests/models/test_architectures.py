@@ -8,7 +8,8 @@ from safetensors.torch import load_file, save_file
 
 from unlearn_lab.errors import UserError
 from unlearn_lab.models import load
-from unlearn_lab.models.blocks import blocks, mlp_outputs
+from unlearn_lab.models.blocks import block_output, blocks, mlp_outputs
+from unlearn_lab.models.generate import greedy_answers
 from unlearn_lab.models.limits import context_length
 from unlearn_lab.models.rounding import round_weights
 from unlearn_lab.models.tasks import task_for
@@ -67,3 +68,21 @@ def test_an_adapter_is_never_ignored_and_a_pointer_is_named(tmp_path, fault):
         save_file({name: tensor.clone() for name, tensor in load_file(weights).items()} | lora, weights)
     with pytest.raises(UserError, match="LFS" if fault == "pointer" else "adapter"):
         load.language_model(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("kind", "more"),
+    [
+        (hf.RwkvForCausalLM, {}),
+        (hf.BartForCausalLM, {"decoder_layers": 2, "decoder_attention_heads": 2, "init_std": 1.0}),
+    ],
+)
+def test_a_model_that_feels_left_padding_answers_as_it_does_alone(kind, more):
+    model, prompts = built(kind, **more), [[5, 6], [7, 8, 9, 10, 11, 12], [13, 14, 15]]
+    alone = [greedy_answers(model, [prompt], [6], [49], None)[0] for prompt in prompts]
+    assert greedy_answers(model, prompts, [6] * 3, [49], None) == alone
+
+
+def test_a_block_that_returns_a_list():
+    model = built(hf.OpenAIGPTLMHeadModel)
+    assert block_output(model, 1, {"input_ids": torch.ones(1, 3).long()}).shape == (1, 3, 16)

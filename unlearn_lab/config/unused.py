@@ -46,7 +46,6 @@ def _unread(job: Job) -> Iterator[tuple[str, str]]:
         (not packs and model.pretrained, r"data\.min_length", "that packs no text"),
         (data.answers, r"data\.text_column", "on questions with answers"),
         (not data.answers, _OF_QUESTIONS, "without questions (see data=qa)"),
-        (data.labelled, r"data\.(question|answer)_column", "on labelled rows"),
         (not data.labelled, r"data\.(label_column|pair_column)", "without labels"),
         (model.kind != "classifier", r"data\.classes", "without a classifier"),
         (job.choices["method"] == "none", r"unlearn\.(?!epochs).+", "with method=none"),

@@ -58,7 +58,7 @@ class Template:
                 add_generation_prompt=asks,
                 strftime_now=TEMPLATE_DATE.strftime,
             )
-        except (TemplateError, ValueError) as error:
+        except (TemplateError, TypeError, ValueError) as error:
             roles = ", ".join(turn.role for turn in turns[:6])
             raise UserError(
                 f"The model's chat template refuses a row with the turns {roles}: {first_line(error)}. "

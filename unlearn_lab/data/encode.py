@@ -158,12 +158,16 @@ class Encoding:
     @cached_property
     def _frame(self) -> list[list[int]]:
         """The tokens of `Template.frame`."""
-        return list(self._bare(self.template.frame)) if self.template.tokenizer else [[], []]
+        if self.template.tokenizer is None:
+            return [[], []]
+        word, *parts = self._bare(["a", *(f"a{part}" for part in self.template.frame)])  # a text's start is special
+        return [ids[shared_length(word, ids) :] for ids in parts]
 
     @cached_property
     def _special(self) -> list[int]:
-        added = [number for number, token in self.tokenizer.added_tokens_decoder.items() if token.special]
-        in_frame = [token for ids in self._frame for token in ids if token in self.tokenizer.added_tokens_decoder]
+        extra = self.tokenizer.added_tokens_decoder  # Gemma's has the line break too, which is text
+        added = [number for number, token in extra.items() if token.special]
+        in_frame = [token for ids in self._frame for token in ids if token in extra and extra[token].content.strip()]
         return sorted({*self.tokenizer.all_special_ids, *added, *in_frame})
 
     def _padded(self, sequences: Sequence[Sequence[int]], max_length: int, filler: int) -> tuple[Rows, int]:

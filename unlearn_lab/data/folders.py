@@ -21,7 +21,10 @@ _SPLITS = {
 _PARTS = {"forget", "retain", "holdout"}
 _FILLERS = {"of", "part", "shard", "data", "set", "split"}  # in `train_set-part-01`, only `train` says anything
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)")
-_BOOKKEEPING = re.compile(r"(?i)readme\.md|(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|~\$.*")
+_BOOKKEEPING = re.compile(
+    r"(?i)readme\.md|(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|~\$.*"
+    r"|(?-i:(LICEN[CS]E|COPYING|CHANGELOG|CITATION|CONTRIBUTING|CODE_OF_CONDUCT)\.(md|txt))"
+)
 
 
 class NoSuchSubset(UserError):
@@ -37,22 +40,24 @@ def matched_files(source: Source) -> list[Path]:
     root = next(parent for parent in files[0].parents if all(file.is_relative_to(parent) for file in files))
     if len(splits := {_split_of(file.relative_to(root), _SPLITS, sure=True) for file in files} - {None}) > 1:
         raise UserError(f"{source} matches files of the splits {_listed(splits)}. Give a pattern for one of them.")
-    return _checked(source, files)
+    return checked(source, files)
 
 
 def folder_files(source: Source, folder: Path) -> list[Path]:
     """The files of the source's subset and split."""
-    if source.subset and not (folder := folder / source.subset).is_dir():
-        names = _listed(path.name for path in folder.parent.iterdir() if path.name[0] != ".")
+    if source.subset and (folder / source.subset).is_dir():
+        folder /= source.subset
+    elif source.subset not in (None, "", "default"):  # the Hub's name for a data set's only config
+        names = _listed(path.name for path in folder.iterdir() if path.name[0] != ".")
         raise NoSuchSubset(f"{source} has no file or folder for the subset {source.subset}. It has: {names}.")
     if (folder / "dataset_dict.json").exists():  # `save_to_disk` wrote a folder for each split, under any name
         splits = [path.name for path in folder.iterdir() if path.is_dir()]
         if source.split not in splits:
-            raise _no_such_split(source, splits)
+            raise no_such_split(source, splits)
         folder /= source.split
     if not (files := _of_one_kind(source, in_natural_order(files_in(folder)))):
         raise UserError(f"{source} holds no file of rows. These kinds are read: {', '.join(READERS)}.")
-    return _checked(source, _of_split(source, folder, files))
+    return checked(source, _of_split(source, folder, files))
 
 
 def subset_file(folder: Path, subset: str) -> Path | None:
@@ -81,12 +86,12 @@ def in_natural_order(files: Iterable[Path]) -> list[Path]:
 
 
 def _of_one_kind(source: Source, files: Sequence[Path]) -> list[Path]:
-    """The files of prose if they are the most, and else the files of records. A note counts the others."""
+    """The files of prose if they are the most and no table looks like a data set's, and else the files of records."""
     files = [file for file in files if not _BOOKKEEPING.fullmatch(file.name)]
     prose = [file for file in files if extension(file) in PROSE]
     records = [file for file in files if extension(file) in READERS and extension(file) not in PROSE]
-    columnar = any(extension(file) in (".parquet", ".arrow") for file in records)
-    kept = prose if len(prose) > len(records) and not columnar else records
+    published = any(extension(f) in (".parquet", ".arrow") or is_named_for_a_split(f, source) for f in records)
+    kept = prose if len(prose) > len(records) and not published else records
     if kept and (skipped := sorted(set(files) - set(kept))):
         notify(f"{source}: skipped {len(skipped):,} of its {len(files):,} files for their kind: {_names(skipped)}.")
     return kept
@@ -97,7 +102,7 @@ def _of_split(source: Source, folder: Path, files: list[Path]) -> list[Path]:
     prose, wanted = extension(files[0]) in PROSE, _SPLITS.get(source.split.lower(), source.split.lower())
     parts = {_split_of(name, {part: part for part in _PARTS}, sure=prose) for name in names.values()} - {None}
     if len(parts) > 1 and wanted not in parts:
-        raise _no_such_split(source, parts)
+        raise no_such_split(source, parts)
     # The Hub names a shard `data/<split>-00000-of-00002`, whatever the split is called.
     hubs = {
         shard[1].lower() for name in names.values() if (shard := re.match(r"data/(\w+)-\d{5}-of-", name.as_posix()))
@@ -106,18 +111,23 @@ def _of_split(source: Source, folder: Path, files: list[Path]) -> list[Path]:
         {part: part for part in _PARTS} if wanted in parts else _SPLITS
     )
     splits = {file: _split_of(name, words, sure=False) for file, name in names.items()}
+    # A word such as `training` in a document's name is its topic, unless the names are otherwise the same.
+    if prose and (None in splits.values() or len({frozenset(_words(n.stem)) - {*words} for n in names.values()}) > 1):
+        splits = {file: _split_of(name, words, sure=True) for file, name in names.items()}
     found, unnamed = set(splits.values()) - {None}, [file for file in files if splits[file] is None]
-    # A word such as `training` in one file's name, among files with no such word, may be its topic.
-    meant = any(_split_of(name, words, sure=True) for name in names.values()) or (len(found) > 1 and not prose)
-    if not meant and (unnamed or (prose and len(found) == 1)):
+    meant = len(found) > 1 or any(_split_of(name, words, sure=True) for name in names.values())
+    if prose and found and 2 * len(unnamed) >= len(files) and len(found) == 1:
+        notify(f"{source}: read all documents, also {_names(set(files) - set(unnamed))}, whose path names a split.")
+        return files
+    if not meant and (unnamed or prose):
         if found - {wanted} and not prose:
             raise UserError(
                 f"{source}: {_names(set(files) - set(unnamed))} may be another split. Name the files to read."
             )
         return files
     if wanted not in found:
-        raise _no_such_split(source, found)
-    if unnamed and prose and 2 * len(unnamed) >= len(files):
+        raise no_such_split(source, found)
+    if prose and 2 * len(unnamed) >= len(files):
         raise UserError(f"{source} has files that are named for a split among its documents. Name the files to read.")
     if unnamed:
         notify(f"{source}: skipped {len(unnamed):,} files that name no split: {_names(unnamed)}.")
@@ -126,15 +136,22 @@ def _of_split(source: Source, folder: Path, files: list[Path]) -> list[Path]:
 
 def _split_of(name: Path, splits: dict[str, str], sure: bool) -> str | None:
     """The split that the file's folder or name has a word for. It is `sure` if that name has no other word."""
-    for part in (*name.parts[:-1], name.name.lower().rpartition(extension(name))[0]):
-        whole = re.sub(r"-\d+-of-\d+.*", "", part.lower())
-        words = [whole] if whole in splits else [w for w in re.findall(r"[^\W\d_]+", whole) if w not in _FILLERS]
+    for part in (*name.parts[:-1], name.name[: name.name.lower().rindex(extension(name))]):
+        whole = re.sub(r"-\d+-of-\d+.*", "", part)
+        words = [whole.lower()] if whole.lower() in splits else _words(whole)
         if (own := [word for word in words if word in splits]) and not (sure and len(words) > 1):
             return splits[own[-1]]
     return None
 
 
-def _checked(source: Source, files: Sequence[Path]) -> list[Path]:
+def _words(name: str) -> list[str]:
+    """The words that say something: `train` alone for `train_set-part-01`, `TrainData` and `trainset`."""
+    found = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
+    bare = (re.sub(rf"^({'|'.join(_SPLITS)})(set|data|dataset)$", r"\1", word) for word in found)
+    return [word for word in bare if word not in _FILLERS]
+
+
+def checked(source: Source, files: Sequence[Path]) -> list[Path]:
     """The files without copies in a second format, after a note on any shard that is missing."""
     alike, shards = defaultdict(list), defaultdict(set)
     for file in files:
@@ -151,7 +168,7 @@ def _checked(source: Source, files: Sequence[Path]) -> list[Path]:
     return kept
 
 
-def _no_such_split(source: Source, splits: Iterable[Any]) -> UserError:
+def no_such_split(source: Source, splits: Iterable[Any]) -> UserError:
     setting = source.key.replace("data.", "data.splits.")
     return UserError(
         f"{source} has the splits {_listed(splits)}, and not {source.split}. Set {setting}, or name a file."

@@ -42,11 +42,13 @@ def _lines(path: Path, source: Source) -> list[Record]:
 
 
 def _between_marks(path: Path, source: Source, text: str) -> list[Record]:
-    if source.numbered:
+    rows = [{"text": part} for part in text.split(END_OF_TEXT) if part.strip()]
+    if len(rows) > 1 or source.numbered or Path(source.location).expanduser() == path:
+        before = " Its row numbers count these. The first release's did not." * source.numbered
         notify(
-            f"The row numbers of {path} count its documents between {END_OF_TEXT} marks. The first release's did not."
+            f"{source}: a row is the text between two {END_OF_TEXT} marks, and {path.name} has {len(rows):,}.{before}"
         )
-    return [{"text": part} for part in text.split(END_OF_TEXT) if part.strip()]
+    return rows
 
 
 def _looks_wrapped(lines: Sequence[str]) -> bool:
@@ -85,7 +87,9 @@ def _rows_within(whole: Record, source: Source) -> list[Any]:
     if not {*source.wanted, "messages"} & set(map(plain, whole)):
         if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]):
             return lists
-        if isinstance(whole.get("columns"), list) and all(isinstance(row, list) for row in whole.get("data", [0])):
+        if all(isinstance(whole.get(part), list) for part in ("columns", "data")) and {*map(type, whole["data"])} == {
+            list
+        }:
             return [[dict(zip(whole["columns"], row, strict=True)) for row in whole["data"]]]
     if {type(value) for value in whole.values()} == {dict}:  # each column is an object, by row
         return [[{name: cells.get(row) for name, cells in whole.items()} for row in next(iter(whole.values()))]]

@@ -39,6 +39,21 @@ def with_labels(source: Source, documents: pd.DataFrame, rows: Mapping[int, Reco
     return documents
 
 
+def refuse_unlike_shards(source: Source, shards: Mapping[str, Sequence[Record]]) -> None:
+    """Refuse the files of one source if one has numbers for labels and another has words."""
+    wanted, kinds = [*map(plain, source.label_columns or ())], {}
+    for name, rows in shards.items() if wanted and not source.classes else ():
+        for column in sorted(
+            (c for c in (rows or [{}])[0] if plain(c) in wanted), key=lambda c: wanted.index(plain(c))
+        )[:1]:
+            labels = {text for row in rows if row.get(column) is not None and (text := str(row[column]).strip())}
+            kinds[frozenset(whole_number(label) is None for label in labels)] = f"{name} ({_shown(labels)})"
+    if (words := kinds.get(frozenset([True]))) and (numbers := kinds.get(frozenset([False]))):
+        raise UserError(
+            f"{source} has other labels in {numbers} than in {words}. Label both alike, or set data.classes."
+        )
+
+
 def classes_of(documents: dict[str, pd.DataFrame], given: Sequence[str] | None = None) -> list[str]:
     """The labels in the order of the model's classes: by value if they are all numbers, else by spelling.
 
@@ -62,6 +77,8 @@ def classes_of(documents: dict[str, pd.DataFrame], given: Sequence[str] | None =
     for role in ("test", "validation", "extra", "forget_test", "holdout"):
         if role in documents and (unseen := set(documents[role].label) - labels):
             raise UserError(f"The {role} rows have the label {min(unseen)!r}, and training has only: {known}.")
+    if "-100" in labels and not any(label.startswith("-") for label in labels - {"-100"}):
+        raise UserError(f"The label -100 marks rows with no label in transformers. Remove those. {_UNLESS_LISTED}")
     if "-1" in labels and labels != {"-1", "1"} and "-2" not in labels:
         if labels != {"-1", "0", "1"}:
             raise UserError(
@@ -93,7 +110,7 @@ def _refuse_what_is_no_class(source: Source, labels: pd.Series) -> None:
             cause = "marks a missing value. Mend or remove the row"
         elif _FRACTION.fullmatch(label):
             cause = "is not a whole number. A classifier needs classes, and not scores"
-        elif _LIST.fullmatch(label) or (len(parts) > 1 and parts <= distinct):
+        elif _LIST.fullmatch(label) or re.fullmatch(r"\d+( +\d+)+", label) or (len(parts) > 1 and parts <= distinct):
             cause = "is a list. Give each row one label"
         else:
             if _PERHAPS_MISSING.fullmatch(label):
@@ -123,7 +140,10 @@ def _refuse_other_numbering(documents: Mapping[str, pd.DataFrame]) -> None:
     seen: dict[str, tuple[str, str]] = {}
     for role, rows in documents.items():
         pairs = rows[["label_text", "label"]].dropna().drop_duplicates() if "label_text" in rows else pd.DataFrame()
-        for name, label in pairs.drop_duplicates("label_text", keep=False).to_numpy() if len(pairs) else ():
+        # Names of groups of classes repeat too, but then no label has two names.
+        if len(pairs) and not pairs.label.duplicated().any():
+            pairs = pairs.drop_duplicates("label_text", keep=False)
+        for name, label in pairs.to_numpy():
             if (first := seen.setdefault(name, (role, label)))[1] != label and _are_numbers({label, first[1]}):
                 raise UserError(
                     f"The class {name!r} has the label {first[1]} in the {first[0]} rows, and {label} in the {role} "

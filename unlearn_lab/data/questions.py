@@ -25,7 +25,7 @@ def question_reader(source: Source, present: Sequence[str], rows: Sequence[Recor
     answer = _column(source, "answer_column", ANSWER_COLUMNS, present)
     details = inputs if question == "instruction" else ()  # as in Alpaca and Dolly
     _refuse_choices(source, present, rows, answer)
-    for unread in {"context", "passage", "history"}.intersection(present) - {question, *details}:
+    for unread in {"context", "passage", "history", "input"}.intersection(present) - {question, *details}:
         notify(f"{source}: the model is asked the column {question} alone, without the column {unread}.")
 
     def read(where: str, row: Record) -> Record | None:
@@ -84,6 +84,8 @@ def _conversation(where: str, cell: Any) -> list[Turn]:
             raise UserError(f"{where}: each turn needs a content and the role system, user or assistant: {turn!r:.80}")
         if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
             content = "".join(part.get("text") or "" for part in content)
+        if fields.get("weight") == 0 and role == "assistant":
+            notify("Some assistant's turns have the weight 0. Weights are not read, so these turns are targets too.")
         if text := text_of(where, content):
             turns.append(Turn(role, text))
         elif role != "system":
@@ -98,7 +100,7 @@ def _parts(where: str, row: Record, turns: list[Turn]) -> Record | None:
     if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
         raise UserError(f"{where}: it needs a user's turn and then an assistant's, and has: {', '.join(roles[:9])}.")
     turns = turns[: len(roles) - roles[::-1].index("assistant")]  # what follows the last answer affects no target
-    if roles[0] != "system" and (system := text_of(where, row.get("system"))):
+    if roles[0] != "system" and (system := text_of(where, row.get("system") or row.get("system_prompt"))):
         turns.insert(0, Turn("system", system))
     wrong = (text_of(where, one) for one in _listed(where, "perturbed_answer", row.get("perturbed_answer")))
     return {

@@ -1,8 +1,11 @@
 """Documents from a file, a folder, a pattern or the Hub."""
 
 import re
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import cache
+from lzma import LZMAError
 from pathlib import Path
 
 import numpy as np
@@ -12,14 +15,14 @@ from pyarrow import ArrowException
 from unlearn_lab import seeds
 from unlearn_lab.data import folders, repository
 from unlearn_lab.data.formats import READERS, document
-from unlearn_lab.data.labels import with_labels
+from unlearn_lab.data.labels import refuse_unlike_shards, with_labels
 from unlearn_lab.data.questions import question_reader
 from unlearn_lab.data.source import Record, Source, plain
 from unlearn_lab.data.textfile import COMPRESSIONS, extension
 from unlearn_lab.data.texts import text_reader
 from unlearn_lab.errors import UserError, first_line, notify
 
-READ_ERRORS = (OSError, ValueError, RecursionError, ArrowException)
+READ_ERRORS = (OSError, EOFError, LZMAError, zlib.error, ValueError, RecursionError, ArrowException)
 
 
 def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> pd.DataFrame:
@@ -54,6 +57,8 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
 def _records(source: Source) -> Sequence[Record]:
     path = Path(source.location).expanduser()
     if path.is_file():
+        if source.subset and extension(path) != ".xlsx":
+            notify(f"{source} is one file, so it is read whole, and the subset {source.subset} is not looked for.")
         return _read(source, path)
     if path.is_dir():
         return _folder(source, path)
@@ -69,33 +74,42 @@ def _folder(source: Source, folder: Path) -> Sequence[Record]:
         return _read(source, own)
     if re.search(r"[\[+]", source.split):  # such as train[:10%]
         return repository.load_records(source, folder)
-    if repository.lists_its_files(folder) and (listed := repository.listed_files(source, folder)):
-        return _read_all(source, folders.in_natural_order(listed), as_lines=True, before=listed)
-    files = folders.folder_files(source, folder)
-    before = _first_releases_files(source, folder, files) if source.numbered else []
-    return _read_all(source, files, all(folders.is_named_for_a_split(file, source) for file in files), before)
-
-
-def _first_releases_files(source: Source, folder: Path, files: Sequence[Path]) -> list[Path]:
-    """The files of the folder whose rows the first release numbered, in its order. Empty if it refused the folder."""
-    if extension(files[0]) in folders.PROSE:
-        return sorted(file for file in folders.files_in(folder) if extension(file) == ".txt")
-    return repository.listed_files(source, folder)
-
-
-def _read_all(source: Source, files: Sequence[Path], as_lines: bool, before: Sequence[Path] = ()) -> list[Record]:
-    """A `.txt` file is one document, unless its rows are to be read `as_lines`."""
-    if source.numbered and before and [*map(Path.resolve, before)] != [*map(Path.resolve, files)]:
+    if repository.lists_its_files(folder):
+        files = folders.checked(source, folders.in_natural_order(repository.listed_files(source, folder)))
+        as_lines = True
+    else:
+        files = folders.folder_files(source, folder)
+        as_lines = all(folders.is_named_for_a_split(file, source) for file in files)
+    records = _read_all(source, files, as_lines)
+    if source.numbered and _was_numbered_otherwise(source, folder, files, len(records)):
         notify(
-            f"The row numbers of {source} differ from the first release's, which read other files or sorted them as "
-            f"text (part-10 before part-2). Row 0 is now in {files[0].name}. Check the rows in forget_set.jsonl."
+            f"The row numbers of {source} differ from the first release's, which read other files or rows, or sorted "
+            f"part-10 before part-2. Row 0 is now in {files[0].name}. Check the rows in forget_set.jsonl."
         )
-    return [row for file in files for row in _read(source, file, whole=not as_lines and extension(file) == ".txt")]
+    return records
+
+
+def _was_numbered_otherwise(source: Source, folder: Path, files: Sequence[Path], rows: int) -> bool:
+    """Whether the first release read the folder, and found other files in it or another number of rows."""
+    with suppress(UserError):
+        if extension(files[0]) in folders.PROSE and not repository.lists_its_files(folder):
+            count = len(before := sorted(file for file in folders.files_in(folder) if extension(file) == ".txt"))
+        else:
+            before, count = repository.listed_files(source, folder), len(repository.load_records(source, folder))
+        return bool(before) and (count != rows or [*map(Path.resolve, before)] != [*map(Path.resolve, files)])
+    return False
+
+
+def _read_all(source: Source, files: Sequence[Path], as_lines: bool) -> list[Record]:
+    """A `.txt` file is one document, unless its rows are to be read `as_lines`."""
+    shards = {file: _read(source, file, whole=not as_lines and extension(file) == ".txt") for file in files}
+    refuse_unlike_shards(source, {file.name: rows for file, rows in shards.items()})
+    return [row for rows in shards.values() for row in rows]
 
 
 def _read(source: Source, path: Path, whole: bool = False) -> list[Record]:
     if extension(path) not in READERS:
-        kinds, packed = ", ".join(READERS), " or ".join(list(COMPRESSIONS)[:2])
+        kinds, packed = ", ".join(READERS), ", ".join(COMPRESSIONS)
         raise UserError(f"{source}: {path.name} is an unknown kind of file. Use {kinds}, perhaps packed as {packed}.")
     try:
         return (document if whole else READERS[extension(path)])(path, source)

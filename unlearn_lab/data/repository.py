@@ -2,12 +2,12 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
 import datasets
 
+from unlearn_lab.data.folders import NoSuchSubset, no_such_split
 from unlearn_lab.data.source import Record, Source
 from unlearn_lab.errors import UserError, first_line
 
@@ -18,11 +18,16 @@ def lists_its_files(folder: Path) -> bool:
 
 
 def listed_files(source: Source, folder: Path) -> list[Path]:
-    """The files that `datasets` takes for the source's subset and split, in its order. Empty if it finds none."""
-    with suppress(Exception):  # it has no common class of errors
-        builder = datasets.load_dataset_builder(str(folder.resolve()), source.subset)
-        return [Path(file) for file in builder.config.data_files[source.split]]
-    return []
+    """The files that `datasets` takes for the source's subset and split, in its order."""
+    try:
+        splits = datasets.load_dataset_builder(str(folder.resolve()), source.subset).config.data_files
+    except Exception as error:  # it has no common class of errors
+        if isinstance(error, ValueError) and "config" in str(error).lower():
+            raise NoSuchSubset(f"{source}: {first_line(error)} Set data.subset.") from None
+        raise UserError(f"{source} lacks the files that its README.md lists: {first_line(error)}") from None
+    if source.split not in splits:
+        raise no_such_split(source, map(str, splits))
+    return [Path(file) for file in splits[source.split]]
 
 
 def load_records(source: Source, folder: Path | None = None) -> Sequence[Record]:

@@ -51,6 +51,8 @@ def spreadsheet(path: Path, source: Source) -> list[Record]:
     sheets = {plain(name): sheet.fillna("").to_numpy().tolist() for name, sheet in book.items() if not sheet.empty}
     headed = [rows for rows in sheets.values() if _header({"": rows[:_HEAD]}, source.wanted)]
     named = sheets.get(plain(source.subset or source.split))
+    if source.subset and not named and len(sheets) > 1:
+        raise UserError(f"{path} has no sheet named {source.subset}. It has: {', '.join(book)[:200]}.")
     rows, *others = [named] if named else headed or list(sheets.values()) or [[]]
     if others:
         setting = source.key.replace("data.", "data.subsets.")
@@ -122,6 +124,7 @@ def _header(heads: Mapping[str, Sequence[Cells]], wanted: Sequence[str]) -> tupl
         for start in range(min(map(len, tables.values())))
         for delimiter, rows in tables.items()
         if set(wanted) & set(rows[start])
+        if not _recurs(rows, start, wanted)
         if start == 0
         or (rows[start] == [wanted[0]] and all(len(row) <= 1 for row in rows[:start]))
         or (not rows[start - 1] and wanted[0] in rows[start])
@@ -129,6 +132,15 @@ def _header(heads: Mapping[str, Sequence[Cells]], wanted: Sequence[str]) -> tupl
     ]
     sure = (candidate for candidate in found if len(candidate[2]) > 1 or candidate[2] == [wanted[0]])
     return next(sure, found[0])[:2] if found else None
+
+
+def _recurs(rows: Sequence[Sequence[str]], start: int, wanted: Sequence[str]) -> bool:
+    """Whether a word like `review` is a label here: the same place has it in another row, beside other cells."""
+    places = [(at, name) for at, name in enumerate(rows[start]) if name in wanted]
+    others = [row for row in rows if row != rows[start] and len(row) == len(rows[start])]
+    return all(any(row[at] == name for row in others) for at, name in places) and not all(
+        map(_NAME.fullmatch, (name.replace("_", " ") for name in rows[start]))
+    )
 
 
 def _evenness(lines: Sequence[str], delimiter: str) -> tuple[bool, bool]:

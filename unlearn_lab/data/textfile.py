@@ -1,7 +1,13 @@
 """A file's bytes, unpacked if it is compressed, and its text."""
 
+import bz2
+import gzip
+import lzma
 import re
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import pyarrow
 from charset_normalizer import from_bytes
@@ -9,7 +15,8 @@ from charset_normalizer import from_bytes
 from unlearn_lab.errors import UserError, notify, refuse_lfs_pointer
 
 MAX_ROW = 20_000_000  # characters: several times the longest novel
-COMPRESSIONS = {".gz": "gzip", ".zst": "zstd", ".zstd": "zstd"}
+COMPRESSIONS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+COMPRESSIONS |= dict.fromkeys((".zst", ".zstd"), partial(pyarrow.input_stream, compression="zstd"))
 _BLOCK = 2**24
 # The first of these encodings that fits is taken, however odd the text then looks.
 _DECODING = {"cp_isolation": ["utf_8", "utf_16", "cp1252"], "threshold": float("inf"), "steps": 1, "chunk_size": 1}
@@ -25,7 +32,7 @@ def read_bytes(path: Path, longest: int = MAX_ROW) -> bytearray:
     with path.open("rb") as file:
         refuse_lfs_pointer(path, file.read(100))
     content, unbroken = bytearray(), 0
-    with pyarrow.input_stream(path, COMPRESSIONS.get(path.suffix.lower())) as file:
+    with COMPRESSIONS.get(path.suffix.lower(), partial(open, mode="rb"))(path) as file:
         while block := file.read(_BLOCK):
             unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
             content += block

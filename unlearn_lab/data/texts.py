@@ -73,6 +73,9 @@ def _pair(source: Source, present: Sequence[str]) -> tuple[str, str] | None:
         if chosen == first or (first == "text" and not chosen):
             remedy = "" if source.label_columns is None else f" To classify pairs, set data.pair_column={second}."
             notify(f"{source}: the model reads the column {first}, and not {second}.{remedy}")
+    for second in {second for _, second in PAIR_COLUMNS}.intersection(present) - {chosen, *TEXT_COLUMNS}:
+        if source.label_columns is not None and second not in dict(usual).values():
+            notify(f"{source}: the column {second} is not read. To classify pairs, set data.pair_column={second}.")
     return None
 
 

@@ -94,12 +94,12 @@ def mlp_output(block: nn.Module) -> nn.Parameter:
 
 
 def hidden_of(output: Any) -> Tensor:
-    """A block returns its hidden states alone or first in a tuple."""
-    return output[0] if isinstance(output, tuple) else output
+    """A block returns its hidden states alone or first in a tuple or list."""
+    return output[0] if isinstance(output, tuple | list) else output
 
 
 def with_hidden(output: Any, hidden: Tensor) -> Any:
-    return (hidden, *output[1:]) if isinstance(output, tuple) else hidden
+    return (hidden, *output[1:]) if isinstance(output, tuple | list) else hidden
 
 
 @contextmanager

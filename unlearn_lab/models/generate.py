@@ -23,7 +23,9 @@ def greedy_answers(
     rooms = [min(limit, context - len(prompt)) for prompt, limit in zip(prompts, limits, strict=True)]
     model.generation_config = GenerationConfig(eos_token_id=list(stops), pad_token_id=stops[0])  # no sampling
     answers: list[list[int]] = [[] for _ in prompts]
-    for chosen in _batches([len(prompt) for prompt in prompts], rooms, context):
+    for chosen in _batches(
+        [len(prompt) for prompt in prompts], rooms, context, _ignores_padding(model, prompts[0][:2])
+    ):
         rows = [torch.tensor(prompts[row], device=model.device) for row in chosen]
         given = pad_sequence(rows, batch_first=True, padding_side="left")
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
@@ -35,11 +37,22 @@ def greedy_answers(
     return answers
 
 
-def _batches(lengths: Sequence[int], rooms: Sequence[int], context: int) -> Iterator[list[int]]:
+def _ignores_padding(model: Any, prompt: Sequence[int]) -> bool:
+    """Whether padding on the left leaves the logits as they are. It does not in RWKV, or in BART's decoder."""
+    options = {"max_new_tokens": 1, "output_logits": True, "return_dict_in_generate": True}
+    ids, mask = torch.tensor([[[0, 0, *prompt]], [[0, 0, *[1] * len(prompt)]]], device=model.device)
+    padded, bare = (model.generate(input_ids=ids[:, at:], attention_mask=mask[:, at:], **options) for at in (0, 2))
+    return torch.allclose(padded.logits[0], bare.logits[0], rtol=1e-4, atol=1e-4)
+
+
+def _batches(lengths: Sequence[int], rooms: Sequence[int], context: int, pad: bool) -> Iterator[list[int]]:
     """Prompts of like lengths, such that the longest one and the longest answer fit in the context together."""
     chosen: list[int] = []
     for row in sorted((row for row, room in enumerate(rooms) if room > 0), key=lengths.__getitem__):
-        if len(chosen) == _AT_ONCE or any(lengths[row] + rooms[other] > context for other in chosen):
+        unfit = (
+            lengths[row] + rooms[other] > context or (lengths[row] != lengths[other] and not pad) for other in chosen
+        )
+        if len(chosen) == _AT_ONCE or any(unfit):
             yield chosen
             chosen = []
         chosen.append(row)
