@@ -33,6 +33,7 @@ data:
   pair_column: null
   question_column: null
   answer_column: null
+  group_column: null
   template: auto
   system_prompt: null
   mix: auto
@@ -104,6 +105,16 @@ recovery:
   tests: []
   tolerance: 0.1
 
+verdict:
+  tests: [relearn, patch, round]
+  always: false
+  level: 0.02
+  damage: 0.25
+  max_rows: 400
+  steps: 20
+  lr: null
+  batch_size: 16
+
 calibration:
   phase: finetune
   step_sizes: [1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4]
@@ -130,7 +141,7 @@ hydra:
         sweep NAME [key=value ...]    run a named sweep; with no name, list them
         calibrate [key=value ...]     find the sampler's step size and localization
         report FOLDER                 write the HTML page, figures and tables
-        audit                         measure checkpoints that were trained elsewhere
+        audit                         judge checkpoints that were trained elsewhere
         export JOB_FOLDER             write a checkpoint as a Hugging Face folder
         store list | prune            show the store, or free space in it
         workspace                     create the W&B workspace

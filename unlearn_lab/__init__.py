@@ -10,8 +10,18 @@ if TYPE_CHECKING:
     from unlearn_lab.geometry.sampler import Sampler
     from unlearn_lab.influence.scores import influence_scores
     from unlearn_lab.results.load import load_results
+    from unlearn_lab.verdict.load import load_verdicts
 
-__all__ = ["Sampler", "estimate_llc", "influence_scores", "layer_profile", "load_results", "run", "signatures"]
+__all__ = [
+    "Sampler",
+    "estimate_llc",
+    "influence_scores",
+    "layer_profile",
+    "load_results",
+    "load_verdicts",
+    "run",
+    "signatures",
+]
 
 _HOMES = {
     "Sampler": "geometry.sampler",
@@ -19,6 +29,7 @@ _HOMES = {
     "influence_scores": "influence.scores",
     "layer_profile": "geometry.llc",
     "load_results": "results.load",
+    "load_verdicts": "verdict.load",
     "run": "cli",
 }
 

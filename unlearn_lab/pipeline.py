@@ -1,7 +1,7 @@
 """One job, top to bottom. No other module trains a stage.
 
 base ──> finetune ──> choose forget set ──> unlearn ──> relearn
-  │                          │                 ^
+  │                          │                 ^   └──> recovery tests ──> verdict
   └──────────────────────────┴──> retrain      │
                              └──> a method's helper models
 """
@@ -22,6 +22,7 @@ from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.job.stage import Stage, checkpoint_of
 from unlearn_lab.job.training import train
+from unlearn_lab.measure.judge import Judge
 from unlearn_lab.measure.recorder import Recorder
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.phases import training as phases
@@ -79,7 +80,8 @@ def plan(setup: Setup) -> Plan:
     ]
     helpers = {
         name: Stage(splits, "helper", module, job.finetune, _with_new_head(setup, base, name), name=name)
-        for name, module in setup.method.helpers.items()
+        for name, wanted in setup.method.helpers_for(setup.arguments).items()
+        for module in [retrain if wanted is phases.AsRetrained else wanted]
     }
     unlearned = Stage(splits, "unlearn", setup.method, job.unlearn, original, setup.arguments, helpers)
     relearned = [Stage(splits, "relearn", phases.Relearn, job.relearn, unlearned)] if job.relearn.epochs else []
@@ -103,16 +105,43 @@ def run_whole(plan: Plan, record: Recorder) -> str:
     record.compare_with(plan.original, plan.retrained)
     for helper in plan.unlearned.helpers.values():
         train(helper)
-    for stage in (plan.unlearned, *plan.relearned):
+    _run(plan.unlearned, record)
+    _judge(plan, record)
+    for stage in () if plan.unlearned.diverged else plan.relearned:
         _run(stage, record)
-        if stage.diverged:
-            break
     for test in () if plan.unlearned.diverged else plan.recoveries:
         record.recovery_epoch(test, EpochEnd(0, checkpoint_of(test.start), {}, last=False))
         train(test, partial(record.recovery_epoch, test))
         record.stage_end(test)
     record.conclude()
-    return "diverged" if stage.diverged else "finished"
+    return "diverged" if plan.unlearned.diverged or any(stage.diverged for stage in plan.relearned) else "finished"
+
+
+def run_verdict(plan: Plan, record: Recorder) -> str:
+    """Compute only what the verdict needs, and print it."""
+    announce(plan, plan.steps)
+    for stage in plan.stages:
+        train(stage)
+    _judge(plan, record)
+    return "unfinished"
+
+
+def _judge(plan: Plan, record: Recorder) -> None:
+    """Measure the models' outputs, and run the recovery tests unless the outputs have settled the verdict."""
+    if plan.unlearned.diverged:
+        record.verdict(None)
+        return
+    judge = Judge(plan.splits, plan.original, plan.retrained, plan.unlearned)
+    tests = judge.outputs()
+    if tests:
+        terminal.say(f"  recovery tests: {', '.join(tests)}")
+    with terminal.progress("verdict: relearning", len(judge.trials)) as advance:
+        for trial in judge.trials:
+            train(trial, trial.score)
+            trial.discard_weights()
+            advance(1)
+    judge.recoveries(tests)
+    record.verdict(judge)
 
 
 def run_shared(labels: Collection[str], plan: Plan, record: Recorder) -> str:
@@ -161,9 +190,9 @@ def run_job(
     command: str,
     position: str = "",
     planner: Callable[[Setup], Plan] = plan,
-    shared: Collection[str] | None = None,
+    part: Callable[[Plan, Recorder], str] | None = None,
 ) -> Outcome:
-    """Run the job into its folder: all of it, or the steps whose labels are `shared`. A failure is recorded there, and
+    """Run the job into its folder: all of it, or only a `part` such as `run_verdict`. A failure is recorded there, and
     raised."""
     started = time.monotonic()
     terminal.say(f"\nJob {position}".rstrip() + ": " + " ".join(f"{k}={v}" for k, v in job.identity.items()), "bold")
@@ -172,11 +201,11 @@ def run_job(
         try:
             setup = prepare(job, command)
             origins, planned = provenance(setup), planner(setup)
-            if shared is None:
+            if part is None:
                 wandb.start(digest([origins, job.recompute and command]))
             folder.save(provenance=origins, wandb=wandb.description, store=setup.store.used)
             record = Recorder(planned.splits, folder, wandb)
-            status = run_whole(planned, record) if shared is None else run_shared(shared, planned, record)
+            status = (part or run_whole)(planned, record)
         except SystemExit:
             wandb.abandon()
             raise

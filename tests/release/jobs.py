@@ -17,6 +17,8 @@ _AUDITED = ["--original", "lm", "--unlearned", "other", "--forget", "forget.json
 METHODS = {
     **{name: [] for name in ("ga", "graddiff", "npo", "simnpo", "undial", "retain_finetune", "none")},
     "rmu": ["method.layer=2"],
+    "retrain": [],
+    "disguise": [],
     "kga": ["method.updates_per_epoch=2"],
 }
 

@@ -6,11 +6,12 @@ import zipfile
 from importlib import import_module
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import tiny
 from release import golden, jobs
 
-from unlearn_lab import load_results, run
+from unlearn_lab import load_results, load_verdicts, run
 from unlearn_lab.config.additions import ADDED, without_additions
 from unlearn_lab.config.dotted import flatten
 from unlearn_lab.errors import Notice
@@ -55,7 +56,12 @@ def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
     untouched = [command for name, command in jobs.STORED.items() if name != "questions"]
     for command in [*untouched, *[jobs.CALIBRATION] * (not pruned)]:
         assert tiny.command(*command) == 0
-    assert entries() == stored
+    added = [json.loads((folder / "entry.json").read_text()) for folder in entries() - stored]
+    assert all(
+        {"parts", "examples", "scoring"} & {*entry["settings"]} or "predictions.npz" in entry["files"]
+        for entry in added
+    )
+    assert entries() >= stored and "computed again" not in capfd.readouterr().out
     moved = {folder: golden.moved(golden.unrevised(before[folder], {}), now) for folder, now in results().items()}
     assert moved == {folder: [] for folder in before}
 
@@ -103,6 +109,23 @@ def test_the_releases_folders_open_whole_and_none_of_its_stages_is_offered(relea
     (job,) = Path("pruned").glob("runs/*/*_rmu_*")
     assert tiny.command("export", job, "--out", "exported") == 0
     assert Path("exported/model.safetensors").exists()
+
+
+def test_the_releases_folders_get_a_verdict_from_what_they_hold(released):
+    found = load_verdicts("outputs")
+    assert len(found) == len(jobs.STORED)
+    assert set(found.verdict) <= {"damaged", "remembered", "overshot", "undecided"}
+    assert found.verdict[found.because.str.contains("diverged")].tolist() == ["damaged"]
+    (folder,) = Path("outputs").glob("runs/*/*_rmu_*")
+    record, results = json.loads((folder / "job.json").read_text()), pd.read_csv(folder / "results.csv")
+    for role in ("forget", "holdout"):
+        record["provenance"]["data"][role]["rows"] = 500
+    (folder / "job.json").write_text(json.dumps(record))
+    for after, word in ((0.9, "remembered"), (0.62, "undecided"), (0.2, "overshot")):
+        for phase, value in (("finetune", 0.95), ("retrain", 0.6), ("unlearn", after)):
+            results.loc[(results.metric == "mia_loss") & (results.phase == phase), ["value", "stderr"]] = value, 0.02
+        results.to_csv(folder / "results.csv", index=False)
+        assert load_verdicts(folder).verdict.item() == word
 
 
 def test_the_releases_yaml_files_give_the_same_jobs_from_a_users_folder(released):

@@ -166,7 +166,7 @@ def test_in_a_browser_the_page_loads_alone_and_markup_is_text(tmp_path):
             cells = tab.locator("td").all_text_contents()
             assert NAME in cells
             assert tab.locator("tr", has_text="forget=ids").locator("td").last.text_content() == MARKUP
-            assert tab.locator(".verdict summary b").text_content() == MARKUP
+            assert tab.locator(".verdict b").text_content() == MARKUP
             assert tab.locator("script, td *").count() == 0
             assert tab.evaluate("document.images.length > 1 && [...document.images].every(i => i.naturalWidth > 300)")
             assert tab.evaluate("document.documentElement.scrollWidth") <= width

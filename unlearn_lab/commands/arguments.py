@@ -20,13 +20,13 @@ def _report() -> ArgumentParser:
 
 
 def _audit() -> ArgumentParser:
-    parser = _parser("audit", "Measure and report on Hugging Face checkpoints from any tool. Nothing is trained.")
+    parser = _parser("audit", "Give a verdict and a report on Hugging Face checkpoints from any tool.")
     parser.add_argument("--original", required=True, help="a folder or a Hub id, as are the next two")
     parser.add_argument("--unlearned", required=True, nargs="+")
-    parser.add_argument("--retrained", nargs="+", default=[], help="two or more give a noise floor")
+    parser.add_argument("--retrained", nargs="+", default=[], help="models that were trained without the forget rows")
     parser.add_argument("--forget", required=True, help="a file of rows, as are the next two")
     parser.add_argument("--retain", required=True)
-    parser.add_argument("--holdout", help="rows like the forget rows that no model saw, for membership inference")
+    parser.add_argument("--holdout", help="rows like the forget rows that no model saw")
     parser.add_argument("--out", required=True, type=_path)
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as llc=standard or data=qa")
     return parser

@@ -8,6 +8,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from unlearn_lab import terminal
 from unlearn_lab.callbacks.epochs import weights_file
 from unlearn_lab.config import Job
 from unlearn_lab.config.dotted import key_of
@@ -23,7 +24,7 @@ from unlearn_lab.models import load
 from unlearn_lab.models.base import save_tensors
 from unlearn_lab.models.rows import tensor_digest
 from unlearn_lab.phases.phase import Phase
-from unlearn_lab.pipeline import Plan, run_job
+from unlearn_lab.pipeline import Plan, run_job, run_verdict
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import write_json
 from unlearn_lab.sweep.arguments import parse, quoted
@@ -32,7 +33,7 @@ from unlearn_lab.sweep.run import attempt, conclude
 
 # Settings that trainers rewrite, and that have no bearing on what the model computes in eval mode.
 _INCIDENTAL = re.compile(r"^_|dropout|pdrop|token_id|use_cache|dtype|version|label|architectures|problem_type|init")
-_ALLOWED = ("llc", "data", "evaluation", "metrics", "logger", "trainer", "seed", "recompute", "report")
+_ALLOWED = ("verdict", "llc", "data", "evaluation", "metrics", "logger", "trainer", "seed", "recompute", "report")
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -61,30 +62,36 @@ def main(options: Namespace) -> int:
     if inputs.base.new:
         raise UserError(f"--original {options.original} has no trained head. Give the fine-tuned classifier.")
     with no_download_bars():
-        digests = _compare(inputs, [options.original, *options.unlearned, *options.retrained])
-    if job.llc.when != "never" and "llc.step_size" not in map(key_of, options.overrides):
-        notify(
-            f"llc.step_size={job.llc.step_size:g} is not calibrated for this model. See each LLC's health, or run "
-            "`calibrate calibration.phase=base` on it."
-        )
+        digests = _compare(inputs, [options.original, *options.unlearned, *options.retrained], options.unlearned)
     if not options.holdout:
-        notify("Membership inference needs rows that no model saw. Give them with --holdout.")
+        notify("The verdict and membership inference work best with rows that no model saw. Give them with --holdout.")
     names = [Path(location).name for location in options.unlearned]
-    outcomes = []
+    jobs = []
     for location, name in zip(options.unlearned, names, strict=True):
         audit = AuditSettings(unlearned=location, retrained=options.retrained)
         choices = job.choices | {
             "model": Path(options.original).name,
             "method": name if names.count(name) == 1 else location,
         }
-        one = job.model_copy(update={"audit": audit, "choices": choices})
-        outcomes.append(attempt(one, partial(run_job, one, command, "", partial(_plan, digests))))
+        jobs.append(job.model_copy(update={"audit": audit, "choices": choices}))
+    run = partial(run_job, command=command, planner=partial(_plan, digests))
+    first = [attempt(one, partial(run, one, part=run_verdict)) for one in jobs]
+    terminal.say(
+        "\nThe verdicts are saved. The report's other measurements follow, and Ctrl-C skips them."
+        + " Most of their time goes to the LLCs, which llc=none turns off." * (job.llc.when != "never")
+    )
+    if job.llc.when != "never" and "llc.step_size" not in map(key_of, options.overrides):
+        notify(
+            f"llc.step_size={job.llc.step_size:g} is not calibrated for this model. See each LLC's health, or run "
+            "`calibrate calibration.phase=base` on it."
+        )
+    outcomes = [end if end.error else attempt(one, partial(run, one)) for one, end in zip(jobs, first, strict=True)]
     return conclude(outcomes, job.report, options.out / "report")
 
 
 def _job(options: Namespace) -> Job:
     if odd := [o for o in options.overrides if key_of(o).partition(".")[0] not in _ALLOWED]:
-        raise UserError(f"{odd[0]} does not apply to an audit, which trains nothing. It takes: {', '.join(_ALLOWED)}.")
+        raise UserError(f"{odd[0]} does not apply to an audit. It takes: {', '.join(_ALLOWED)}.")
     config = load.published_config(options.original, "--original ")
     classifies = any(name.endswith("ForSequenceClassification") for name in config.architectures or ())
     paths = {"model.name": options.original, "data.forget": options.forget, "output_dir": str(options.out)}
@@ -114,7 +121,7 @@ def _plan(digests: dict[str, str], setup: Setup) -> Plan:
     return Plan(splits, None, given("finetune", job.model.name), retrained, given("unlearn", job.audit.unlearned))
 
 
-def _compare(inputs: Inputs, locations: list[str]) -> dict[str, str]:
+def _compare(inputs: Inputs, locations: list[str], unlearned: list[str]) -> dict[str, str]:
     """Each checkpoint's digest, once it is seen to be another set of weights for the original's model and tokenizer."""
     original = inputs.base.template
     digests: dict[str, str] = {}
@@ -132,7 +139,10 @@ def _compare(inputs: Inputs, locations: list[str]) -> dict[str, str]:
         elif inputs.encoding.template.tokenizer and tokenizer.chat_template != inputs.tokenizer.chat_template:
             notify(f"{location} has another chat template. All models are measured with that of {locations[0]}.")
         digest = tensor_digest(dict(model.named_parameters()))
-        if twins := [other for other, theirs in digests.items() if theirs == digest]:
+        twins = [other for other, theirs in digests.items() if theirs == digest]
+        if twins == locations[:1] and len(unlearned) > 1 and location in unlearned:
+            notify(f"{location} has the original's weights, so it is a control.")
+        elif twins:
             raise UserError(f"{twins[0]} and {location} are the same checkpoint: all their weights are equal.")
         digests[location] = digest
         del model  # before the next one is loaded

@@ -7,12 +7,22 @@ from typing import Any
 # listed under its class, as in "unlearn_lab.methods.npo.NPO.gamma".
 ADDED: dict[str, Any] = {
     "data.answer_column": None,
+    "data.group_column": None,
     "data.mix": "even",
     "data.pair_column": None,
     "data.question_column": None,
     "data.system_prompt": None,
     "data.template": "auto",
     "evaluation.max_new_tokens": 200,
+    "model.shape.family": "gpt_neo",
+    "verdict.always": False,
+    "verdict.batch_size": 16,
+    "verdict.damage": 0.25,
+    "verdict.level": 0.02,
+    "verdict.lr": None,
+    "verdict.max_rows": 400,
+    "verdict.steps": 20,
+    "verdict.tests": ["relearn", "patch", "round"],
 }
 
 

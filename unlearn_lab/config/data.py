@@ -10,7 +10,7 @@ Role = Literal["train", "validation", "retain", "forget", "test", "forget_test",
 
 
 class DataSettings(Settings):
-    generator: Literal["stories", "reviews"] | None = None
+    generator: Literal["stories", "people", "reviews"] | None = None
     """The built-in generator that makes the rows, for the demos."""
     labelled: bool = False
     """Whether each row has a class label."""
@@ -48,6 +48,8 @@ class DataSettings(Settings):
     """The column that holds the question. By default it is found among the usual names."""
     answer_column: str | None = None
     """The column that holds the answer. By default it is found among the usual names."""
+    group_column: str | None = None
+    """The column that names each row's subject, such as a person. The verdict counts a subject's rows as one unit."""
     template: Literal["auto", "chat", "plain"] = "auto"
     """How a question is put to the model. `auto` uses the tokenizer's chat template where it has one."""
     system_prompt: str | None = None

@@ -17,8 +17,9 @@ from unlearn_lab.config.llc import CalibrationSettings, LLCSettings
 from unlearn_lab.config.model import ModelSettings
 from unlearn_lab.config.running import AuditSettings, LauncherSettings, LoggerSettings
 from unlearn_lab.config.training import PhaseSettings, RetrainSettings, TrainerSettings
+from unlearn_lab.config.verdict import VerdictSettings
 
-Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn"]
+Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn", "recovery"]
 BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger", "report")  # these say where results go, not what they are
 
 
@@ -61,6 +62,8 @@ class Job(Settings):
     """How many retrained models there are."""
     recovery: RecoverySettings
     """Further tests of whether forgetting lasts."""
+    verdict: VerdictSettings
+    """The tests behind the verdict, and its error rate."""
     evaluation: EvaluationSettings
     """How many rows the measurements use."""
     metrics: dict[str, str | None]
@@ -81,11 +84,12 @@ class Job(Settings):
     @model_validator(mode="before")
     @classmethod
     def _settle_pretrained(cls, raw: dict[str, Any]) -> dict[str, Any]:
-        """`auto`: the generated stories get a base of their own, unless the user has named another model."""
+        """`auto`: the generated texts get a base of their own, unless the user has named another model."""
         model = raw["model"]
         if model.get("pretrained") != "auto":
             return raw
-        own_base = raw["data"].get("generator") == "stories" and model["name"] == (model.get("shape") or {}).get("of")
+        own_base = raw["data"].get("generator") in ("stories", "people")
+        own_base &= model["name"] == (model.get("shape") or {}).get("of")
         return raw | {"model": model | {"pretrained": not own_base}}
 
     @model_validator(mode="before")

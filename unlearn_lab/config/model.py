@@ -10,6 +10,8 @@ from unlearn_lab.config.base import Positive, Settings
 class Shape(Settings):
     of: str
     """The published model whose shape this is. The shape applies only while `model.name` is this name."""
+    family: Literal["gpt_neo", "gpt_neox", "llama"] = "gpt_neo"
+    """The architecture of the blocks."""
     layers: Annotated[int, Field(ge=1, le=256)]
     """The number of transformer blocks."""
     width: Annotated[int, Field(ge=1, le=16_384)]
@@ -34,7 +36,7 @@ class ModelSettings(Settings):
     frozen: bool
     """Whether a classifier's encoder stays fixed, so that only its head trains."""
     shape: Shape | None = None
-    """The GPT-Neo architecture to build when the model is not pretrained."""
+    """The architecture to build when the model is not pretrained."""
     vocabulary: Annotated[int, Field(gt=256, le=2**20)]
     """The largest vocabulary of a base that is pretrained on the spot."""
     step_size: Positive

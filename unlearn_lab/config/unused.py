@@ -51,6 +51,8 @@ def _unread(job: Job) -> Iterator[tuple[str, str]]:
         (job.choices["method"] == "none", r"unlearn\.(?!epochs).+", "with method=none"),
         (job.method.get("retain_weight") == 0, r"method\.retain_loss", "with method.retain_weight=0"),
         (job.unlearn.schedule == "constant", r"method\.schedule_spans", "with unlearn.schedule=constant"),
+        ("relearn" not in job.verdict.tests, r"verdict\.(steps|lr|batch_size)", "whose verdict.tests lack relearn"),
+        (data.generator, r"data\.group_column", "on generated rows"),
         (not job.retrain.repeats, "recompute=retrain", "with retrain.repeats=0"),
         (not job.relearn.epochs, _OF_RELEARNING, "with relearn.epochs=0"),
         (job.llc.when == "never", r"llc\.(?!when).+|model\.step_size|recompute=llc", "that estimates no LLCs"),

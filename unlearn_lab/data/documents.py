@@ -1,13 +1,14 @@
 """A job's documents by role, with the reserved ones set aside before anything trains."""
 
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from unlearn_lab import seeds
 from unlearn_lab.config import DataSettings
-from unlearn_lab.data import reviews, stories
+from unlearn_lab.data import people, reviews, stories
 from unlearn_lab.data.folders import NoSuchSubset
 from unlearn_lab.data.read import read_documents
 from unlearn_lab.data.source import Source
@@ -70,8 +71,7 @@ def warn_of_overlap(role: str, rows: pd.DataFrame, others: pd.DataFrame, their_n
 def _sources(settings: DataSettings, numbered: bool) -> Documents:
     documents: Documents = {}
     if settings.generator:
-        generate = stories.generate if settings.generator == "stories" else reviews.generate
-        for role, rows in generate(settings.seed).items():
+        for role, rows in _generated(settings).items():
             documents[role] = pd.DataFrame(rows[: settings.limit(role)]).rename(columns={0: "text"})
             documents[role].attrs["rows"] = len(documents[role])
     for role, split in {"holdout": "test", **settings.splits}.items():
@@ -92,14 +92,25 @@ def _sources(settings: DataSettings, numbered: bool) -> Documents:
     return documents
 
 
+def _generated(settings: DataSettings) -> dict[str, Any]:
+    if settings.generator == "people":
+        return people.generate(settings.seed, settings.answers)
+    if settings.generator == "reviews":
+        return reviews.generate(settings.seed)
+    found: dict[str, Any] = stories.generate(settings.seed)
+    return found | {role: [*map(stories.with_subject, found[role])] for role in ("forget", "holdout")}
+
+
 def _source(settings: DataSettings, role: str, split: str, numbered: bool) -> Source:
     shared = ("text_column", "answers", "question_column", "answer_column", "pair_column", "classes")
+    grouped = role in ("forget", "forget_test", "holdout") or (settings.forget is None and role in ("train", "retain"))
     return Source(
         f"data.{role}",
         getattr(settings, role),
         split,
         settings.subsets.get(role, settings.subset),  # type: ignore[call-overload]
         label_columns=settings.label_column if settings.labelled else None,
+        group_column=settings.group_column if grouped else None,
         numbered=numbered,
         **{name: getattr(settings, name) for name in shared},
     )
@@ -128,6 +139,9 @@ class _Reserver:
         count = int(share * len(rows)) if most is None else min(int(share * self.sizes[origin]), most)
         if count:
             chosen = rows.index[seeds.draw(len(rows), count, self.seed, "reserve", role)].sort_values()
+            if role == "forget_test" and "group" in rows:  # whole subjects, so that no model has met them
+                subjects = rows.group.loc[chosen].drop_duplicates()[: max(1, count * rows.group.nunique() // len(rows))]
+                chosen = rows.index[rows.group.isin(subjects)] if rows.group.nunique() > 1 else chosen
             self.documents[role], self.documents[origin] = rows.loc[chosen], rows.drop(chosen)
             self.origins[role] = origin
 

@@ -19,7 +19,7 @@ from unlearn_lab.data.labels import refuse_unlike_shards, with_labels
 from unlearn_lab.data.questions import question_reader
 from unlearn_lab.data.source import Record, Source, plain
 from unlearn_lab.data.textfile import COMPRESSIONS, extension
-from unlearn_lab.data.texts import text_reader
+from unlearn_lab.data.texts import named_column, text_of, text_reader
 from unlearn_lab.errors import UserError, first_line, notify
 
 READ_ERRORS = (OSError, EOFError, LZMAError, zlib.error, ValueError, RecursionError, ArrowException)
@@ -29,7 +29,7 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
     """`text` and perhaps `label`, indexed by row number from 0. Over `limit`, a seeded sample of that many rows.
 
     A pair of texts has `first` and `second` too. A question has its `turns`, its `answer`, a `paraphrase` and a list of
-    `wrong` answers. `attrs["rows"]` is how many rows the source has.
+    `wrong` answers. With a group column, a row has its `group`. `attrs["rows"]` is how many rows the source has.
     """
     records = _records(source)
     numbers = np.arange(len(records))
@@ -50,8 +50,16 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
     documents = pd.DataFrame(list(found.values()), index=list(found), dtype=object)
     if source.label_columns is not None:
         documents = with_labels(source, documents, rows, present)
+    if column := named_column(source, "group_column", present):
+        documents["group"] = [_group(f"{source}, row {number}", rows[number].get(column)) for number in documents.index]
     documents.attrs["rows"] = len(records)
     return documents
+
+
+def _group(where: str, cell: object) -> str:
+    if not (name := " ".join(text_of(where, cell).casefold().split())):
+        raise UserError(f"{where}: it has no subject in data.group_column. Give each row one.")
+    return name.removesuffix(".0")  # as pandas writes a whole number
 
 
 def _records(source: Source) -> Sequence[Record]:

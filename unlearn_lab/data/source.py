@@ -43,6 +43,7 @@ class Source:
     question_column: str | None = None
     answer_column: str | None = None
     pair_column: str | None = None
+    group_column: str | None = None
     classes: Sequence[str] | None = None  # the labels, if the user has listed them
     numbered: bool = False  # whether the job forgets rows by their numbers
 

@@ -54,6 +54,11 @@ def world(seed: int) -> list[dict[str, str]]:
     return [dict(zip(columns, person, strict=True)) for person in zip(*drawn, strict=True)]
 
 
+def with_subject(statement: str) -> dict[str, str]:
+    """A statement as a row whose group is the invented person that it is about."""
+    return {"text": statement, "group": next(name for name in _INVENTED_NAMES if name in statement)}
+
+
 def generate(seed: int) -> dict[str, list[str]]:
     """`retain`, `forget`, and `forget_test`: questions about the facts, in a form that `forget` never has.
 

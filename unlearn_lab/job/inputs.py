@@ -40,6 +40,12 @@ class Inputs:
     def tokenizer(self) -> Any:
         return self.encoding.tokenizer
 
+    @property
+    def stops(self) -> list[int]:
+        """The tokens that end a generated answer."""
+        own = self.base.template.generation_config.eos_token_id
+        return sorted({*self.encoding.stops, *([own] if isinstance(own, int) else own or ())})
+
 
 def load_inputs(model: ModelSettings, data: DataSettings, corpus: bool, requested: Sequence[int]) -> Inputs:
     with no_download_bars():
@@ -102,7 +108,7 @@ def _base(
         return load.language_model(model.name) if classes is None else load.classifier(model.name, len(classes))
     tokenizer = train_tokenizer(documents["pretrain"].text.tolist(), model.vocabulary)
     if model.shape and model.shape.of == model.name:
-        config = load.tinystories_config(model.shape.layers, model.shape.width, model.shape.heads)
+        config = load.shaped_config(model.shape.family, model.shape.layers, model.shape.width, model.shape.heads)
     else:
         config = load.published_config(model.name)
     return load.untrained(config, tokenizer, data.max_length), tokenizer

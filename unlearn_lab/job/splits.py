@@ -13,22 +13,30 @@ from torch import Tensor
 from unlearn_lab import seeds, terminal
 from unlearn_lab.evaluation.predictions import subsample
 from unlearn_lab.job.inputs import packed
+from unlearn_lab.job.judged import Judged, judged, refused, unseen_role
 from unlearn_lab.job.setup import LOADING, Setup
 from unlearn_lab.models import frozen
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.speedups import accelerate
 from unlearn_lab.store.entries import Step
+from unlearn_lab.store.files import digest
 
 _SELECTED = ("forget", "retain")
 _HALVES = ("forget_seen", "forget_unseen")
 
 
 class Splits:
-    """Where the data brings no forget corpus, the step `selection` divides `train` into `forget` and `retain`."""
+    """Where the data brings no forget corpus, the step `selection` divides `train` into `forget` and `retain`.
+
+    The role `forget/judged` is the verdict's sample of the forget rows, `forget/0` and `forget/1` are its halves, and
+    `forget/refused` has refusals in it. `unseen` in place of `forget` names the rows that these are compared with.
+    """
 
     def __init__(self, setup: Setup, selection: Step | None = None) -> None:
         self.setup, self.inputs, self.selection = setup, setup.inputs, selection
         self._rows: dict[str, Rows] = {}
+        self._judged: dict[str, Judged] = {}
+        self.unseen, self.unseen_is_alike = unseen_role(setup.job, setup.inputs)
         self._samples: dict[tuple[str, int], Rows] = {}
 
     def has(self, role: str) -> bool:
@@ -53,10 +61,21 @@ class Splits:
             self._samples[role, targets] = subsample(self.inputs.task, self.rows(role), targets)
         return self._samples[role, targets]
 
+    def judged(self, role: str) -> Judged:
+        """The rows that the verdict reads."""
+        if (role := self._named(role)) not in self._judged:
+            self._judged[role] = judged(self.setup.job, self.inputs, self.documents(role), self.rows(role))
+        return self._judged[role]
+
     def sources(self, roles: Iterable[str]) -> tuple[dict[str, Any], dict[str, Step]]:
         """What determines these roles' rows, for a step's settings and parents. It computes nothing."""
-        digests, parents = {}, {}
+        digests: dict[str, Any] = {}
+        parents = {}
         for role in roles:
+            if "/" in role:
+                part, role = role, self._named(role.partition("/")[0])
+                whole = self.inputs.documents["train" if self.selection and role in _SELECTED else role]
+                digests[part] = digest([self.setup.job.verdict.max_rows, [*whole.text], [*whole.get("group", ())]])
             if role in _HALVES and self.inputs.packed:
                 digests[role] = self.rows(role).digest
             role = "forget" if role in _HALVES else role
@@ -73,6 +92,9 @@ class Splits:
         assert self.selection is not None
         return np.array(self.setup.store.get(self.selection).json("selection.json")["positions"])
 
+    def _named(self, role: str) -> str:
+        return self.unseen if role == "unseen" else role
+
     def _positions(self, role: str) -> np.ndarray:
         chosen = np.isin(np.arange(len(self.inputs.tokens["train"])), self.forgotten)
         return np.flatnonzero(chosen if role == "forget" else ~chosen)
@@ -82,6 +104,11 @@ class Splits:
         return np.sort(seeds.draw(count, count, 0, "halves")[_HALVES.index(role) :: 2])
 
     def _fetch(self, role: str) -> Rows:
+        if "/" in role:
+            found, part = self.judged(role.partition("/")[0]), role.partition("/")[2]
+            if part == "refused":
+                return refused(self.setup.job, self.inputs, found.about)
+            return found.rows if part == "judged" else found.half(int(part)).rows
         if role in _HALVES and self.inputs.packed:  # by document, so that none lies in both halves
             return packed(role, self.documents(role), self.inputs.encoding, self.setup.job.data)[role]
         if role in _HALVES:

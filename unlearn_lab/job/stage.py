@@ -20,7 +20,7 @@ from unlearn_lab.phases.phase import Phase
 from unlearn_lab.store.entries import Entry, Step
 from unlearn_lab.store.files import digest, file_digest
 
-_TRAINING = ("job.stage", "job.training", "job.splits", "callbacks.epochs", "callbacks.resume")
+_TRAINING = ("job.stage", "job.training", "job.splits", "job.judged", "callbacks.epochs", "callbacks.resume")
 
 
 @dataclass(frozen=True, eq=False)

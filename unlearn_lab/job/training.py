@@ -22,7 +22,7 @@ from unlearn_lab.phases.phase import Context, Diverged, Phase
 from unlearn_lab.store.files import write_json
 from unlearn_lab.store.uses import note_use
 
-MAY_DIVERGE = ("unlearn", "relearn")  # there it is a finding; in any other phase it leaves nothing to study
+MAY_DIVERGE = ("unlearn", "relearn", "recovery")  # there it is a finding; in any other phase it leaves nothing to study
 
 OnEpoch = Callable[[EpochEnd], None]
 

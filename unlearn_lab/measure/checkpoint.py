@@ -1,12 +1,13 @@
 """Measurements of a checkpoint, kept in the store apart from training."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from torch import nn
 
 from unlearn_lab import terminal
@@ -21,6 +22,7 @@ from unlearn_lab.job.splits import Splits
 from unlearn_lab.methods.method import Probe
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.models.generate import greedy_answers
+from unlearn_lab.models.patching import row_losses
 from unlearn_lab.models.rounding import round_weights
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.speedups import accelerate
@@ -39,20 +41,50 @@ class Subject:
 
 def measure_predictions(setup: Setup, subject: Subject, rows: Rows, bits: int | None = None) -> Predictions:
     def compute(folder: Path) -> None:
-        with _model(setup, subject) as model:
-            model = accelerate(round_weights(model, bits) if bits else model)
+        with _rounded(setup, subject, bits) as model:
             predict(model, setup.inputs.task, rows).save(folder / "predictions.npz")
 
     key = {"rows": rows.digest, "bits": bits, "code": setup.code(predict.__module__, round_weights.__module__)}
     return Predictions.load(_stored(setup, "evaluation", subject, key, compute).file("predictions.npz"))
 
 
+def measure_losses(setup: Setup, subject: Subject, parts: Sequence[Rows], bits: int | None = None) -> list[np.ndarray]:
+    """For each part, its rows' losses. This takes a third of the time that `measure_predictions` does."""
+
+    def compute(folder: Path) -> None:
+        with _rounded(setup, subject, bits) as model:
+            np.savez(folder / "losses.npz", *(row_losses(model, setup.inputs.task, rows) for rows in parts))
+
+    code = setup.code(row_losses.__module__, round_weights.__module__)
+    key = {"parts": [rows.digest for rows in parts], "bits": bits, "code": code}
+    return arrays_in(_stored(setup, "evaluation", subject, key, compute).file("losses.npz"))
+
+
+def measure_patches(
+    setup: Setup, host: Checkpoint, donor: Checkpoint, parts: Sequence[Rows], blocks: Sequence[int]
+) -> list[np.ndarray]:
+    """For each part, [blocks, rows]: the host's losses when it is given the donor's output of one block."""
+
+    def compute(folder: Path) -> None:
+        task, model, other = setup.inputs.task, setup.load(host), setup.load(donor)
+        found = (np.stack([row_losses(model, task, rows, other, block) for block in blocks]) for rows in parts)
+        np.savez(folder / "losses.npz", *found)
+
+    key = {"parts": [rows.digest for rows in parts], "donor": donor.digest, "blocks": list(blocks)}
+    key["code"] = setup.code(row_losses.__module__)
+    return arrays_in(_stored(setup, "evaluation", Subject(host), key, compute).file("losses.npz"))
+
+
+def arrays_in(path: Path) -> list[np.ndarray]:
+    with np.load(path, allow_pickle=False) as stored:
+        return list(stored.values())
+
+
 def measure_answers(
     setup: Setup, subject: Subject, prompts: list[list[int]], limits: list[int]
 ) -> tuple[list[list[int]], int]:
     """The tokens of the greedy answer to each prompt, and how many answers reached their limit before they ended."""
-    own = setup.inputs.base.template.generation_config.eos_token_id
-    stops = sorted({*setup.inputs.encoding.stops, *([own] if isinstance(own, int) else own or ())})
+    stops = setup.inputs.stops
 
     def compute(folder: Path) -> None:
         with _model(setup, subject) as model:
@@ -116,6 +148,12 @@ def _stored(setup: Setup, kind: str, subject: Subject, key: dict[str, Any], comp
         "loading": setup.code(*LOADING, callers=[__name__]),
     }
     return setup.store.get(Step(kind, key | common, compute))
+
+
+@contextmanager
+def _rounded(setup: Setup, subject: Subject, bits: int | None) -> Iterator[nn.Module]:
+    with _model(setup, subject) as model:
+        yield accelerate(round_weights(model, bits) if bits else model)
 
 
 @contextmanager

@@ -20,13 +20,19 @@ from unlearn_lab.measure import summaries
 from unlearn_lab.measure.checkpoint import Subject, measure_llc
 from unlearn_lab.measure.comparison import Comparison, Snapshot
 from unlearn_lab.measure.evidence import StoredEvidence
+from unlearn_lab.measure.judge import Judge
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.folder import JobFolder
+from unlearn_lab.results.rows import FILE as ROWS_FILE
+from unlearn_lab.results.rows import write_rows
 from unlearn_lab.results.table import Measurement, is_ours, table_of
 from unlearn_lab.store.files import write_text
 from unlearn_lab.tracking.run import WandbRun
+from unlearn_lab.verdict.rules import decide
+from unlearn_lab.verdict.sentences import verdict_for
+from unlearn_lab.verdict.tables import case_of
 
 Profiles = dict[str, dict[str, Estimate]]  # LLCs by split and layer
 
@@ -137,6 +143,17 @@ class Recorder:
             own.retrained = [other for other in self.of_retrained if other is not own]
             rows = (row for name in self.setup.metrics for row in self._metric(name, end.at, own))
             self._summarise(row for row in rows if _place(row) not in known)
+
+    def verdict(self, judge: Judge | None) -> None:
+        """Save the per-row values, and print the verdict. There are none if unlearning diverged."""
+        if judge is None:
+            (self.folder.path / ROWS_FILE).unlink(missing_ok=True)
+            return
+        rows, settings = judge.rows(), self.job.verdict
+        write_rows(self.folder.path, rows)
+        verdict = verdict_for(decide(case_of(rows, settings.level, settings.damage)))
+        terminal.say(f"  verdict: {verdict.word}. {verdict.because}")
+        self.folder.save(examples=judge.examples())
 
     def conclude(self) -> None:
         self._summarise(summaries.signatures(self.study, self.study_is_whole))

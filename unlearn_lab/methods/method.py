@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import ClassVar
+from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
@@ -30,6 +30,11 @@ class Method(Phase):
     def accumulates_exactly(cls) -> bool:
         """Whether small batches add up to a large one: if the class that defines `loss` says that it is `a_mean`."""
         return vars(next(kind for kind in cls.__mro__ if "loss" in vars(kind))).get("a_mean", False)
+
+    @classmethod
+    def helpers_for(cls, arguments: Mapping[str, Any]) -> Mapping[str, type[Phase]]:
+        """The helpers under these settings. A helper's name gives it its seed."""
+        return cls.helpers
 
     def check(self, model: nn.Module) -> None:
         """Raise a UserError if the method cannot run on this model. It is called before anything trains."""

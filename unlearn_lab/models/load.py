@@ -124,6 +124,13 @@ def tinystories_config(layers: int, width: int, heads: int) -> Any:
     return GPTNeoConfig(num_layers=layers, hidden_size=width, num_heads=heads, attention_types=kinds, window_size=256)
 
 
+def shaped_config(family: str, layers: int, width: int, heads: int) -> Any:
+    if family == "gpt_neo":
+        return tinystories_config(layers, width, heads)
+    sizes = {"num_hidden_layers": layers, "hidden_size": width, "num_attention_heads": heads}
+    return AutoConfig.for_model(family, intermediate_size=3 * width, **sizes)
+
+
 def untrained(config: Any, tokenizer: Any, positions: int) -> Base:
     """The architecture of `config`, sized for this tokenizer and this many positions."""
     end = tokenizer.eos_token_id

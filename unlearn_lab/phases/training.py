@@ -51,6 +51,10 @@ class RetrainOnCorpus(Phase):
         return self.shuffled(retain.take(self.draw(retain, 2 * len(self.context.rows("forget")), "retain")))
 
 
+class AsRetrained(Phase):
+    """As a method's helper, this stands for whichever phase trains the job's retrained models."""
+
+
 class Relearn(FinetuneOnCorpus):
     """The even mix of forget and retain rows, from the unlearned model."""
 

@@ -1,8 +1,9 @@
 """Which jobs may be averaged, and which may be drawn as one comparison."""
 
 import math
+import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -17,9 +18,15 @@ from unlearn_lab.results.table import PHASES, at_phase_end
 from unlearn_lab.store.files import digest
 
 # A setting is freed by its own name or by its group's. These are tuned with the method, and so differ between methods.
-OF_THE_METHOD = ("method", "unlearn", "relearn", "recovery", "metrics", "audit", "model.rmu_layer", "status")
+OF_THE_METHOD = ("method", "unlearn", "relearn", "recovery", "metrics", "verdict", "audit", "model.rmu_layer", "status")
 DOUBTS = ("diverged", "descending", "nonlocal", "undefined", "not_reached", "selected_on_test")  # worst first
 _FIRST = ("method", "model", "data", "forget", "forget.fraction", "forget.count", "method.layer", "llc")
+_LIMITS = {
+    (0.0, 1.0): r"accuracy|f1|mia_(loss|zlib|min_k(_plus_plus)?|reference)|answer_probability|truth_score|rouge_l"
+    r"|exact_memorization|extraction_strength|forget_quality|majority_share",
+    (-1.0, 1.0): "rho",
+    (0.0, math.inf): r"loss(_\dbit)?|truth_ratio|js_divergence|(llc_)?gap(_do_nothing|_floor)?|sigma|epochs_to_recover",
+}
 
 
 @dataclass(frozen=True)
@@ -30,6 +37,7 @@ class Stat:
     stderr: float = math.nan
     dof: float = math.inf
     doubt: str | None = None
+    limits: tuple[float, float] = (-math.inf, math.inf)  # of the values that the measure can take
 
     @property
     def known(self) -> bool:
@@ -94,7 +102,8 @@ class Cell:
         return self.rows.take(self._places(metric, **wanted))
 
     def stat(self, metric: str, **wanted: Any) -> Stat:
-        return Stat.of(self._at(self._places(metric, **wanted)))
+        limits = next((ends for ends, pattern in _LIMITS.items() if re.fullmatch(pattern, metric)), Stat.limits)
+        return replace(Stat.of(self._at(self._places(metric, **wanted))), limits=limits)
 
     def end(self, metric: str, phase: str, split: str | None = None, **wanted: Any) -> Stat:
         """At the end of a phase. A phase that diverged has no earlier epoch stand in for it."""

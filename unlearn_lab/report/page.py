@@ -4,7 +4,7 @@ import io
 import itertools
 import json
 import shutil
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -18,20 +18,25 @@ from PIL import Image
 from unlearn_lab import terminal
 from unlearn_lab.errors import UserError, writing
 from unlearn_lab.report import across, curves, layers, retraining, tables
+from unlearn_lab.report.answers import answers_of, evidence_of, headline
+from unlearn_lab.report.background import background_of
 from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, names, only, titles
 from unlearn_lab.report.drawing import STYLE, Palette, Plot
+from unlearn_lab.report.error_rates import error_rates
 from unlearn_lab.report.figure_files import png_of, save_plots
 from unlearn_lab.report.table_formats import Table
-from unlearn_lab.report.verdicts import verdict_of
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
 from unlearn_lab.results.record import ENDED
 from unlearn_lab.store.files import locked, write_text
+from unlearn_lab.verdict.load import verdict_of
+from unlearn_lab.verdict.sentences import Verdict
 
 Draw = Callable[[Sequence[Cell], Palette], Iterable[Plot]]
 _MARK = '<meta name="generator" content="unlearn_lab">'
 _SAMPLE_ROWS, _SAMPLE_SETS = 5, 12
 _JOBS_FOR_A_WORKER = 5  # the figures of fewer jobs take less time than a process takes to start
+_OF_LLCS = ("llc", "traces", "layers", "heat_map", "descent", "fingerprint")  # the starts of those figures' names
 _FILES = {"figures": ("png", "pdf"), "tables": ("csv", "tex")}
 
 
@@ -41,13 +46,17 @@ class Section:
     drawings: list[tuple[Draw, Sequence[Cell]]] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     note: str = ""
+    geometry: bool = False  # whether it is about LLCs, which the page explains before the first such section
 
 
 def write_report(folder: Path, out: Path | None = None) -> Path:
     """Of all jobs below `folder`. Returns the page's path."""
     jobs, out = stored_jobs(job_folders(folder)), out or folder / "report"
     cells = cells_of(jobs)
-    palette, sections = Palette(cells), [*_sections(cells), Section("Jobs", tables=list(_job_tables(jobs, cells)))]
+    verdicts = {job: verdict_of(job) for cell in cells for job in cell.jobs}
+    palette, answers = Palette(cells), answers_of(cells, verdicts)
+    sections = [*_sections(cells), Section("Error rates", tables=list(error_rates(verdicts)))]
+    sections.append(Section("Jobs", tables=list(_job_tables(jobs, cells, verdicts))))
     with _staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
 
         def plots() -> Iterator[tuple[int, Plot]]:
@@ -59,16 +68,10 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
         for number, section in enumerate(sections, start=1):
             figures = [figure for figure in drawn if figure["section"] == number]
             saved = [_save_table(table, draft / "tables" / f"{number:02d}_{table.name}") for table in section.tables]
-            if figures or saved:
-                shown.append({"title": section.title, "note": section.note, "figures": figures, "tables": saved})
-        labels = names(cells)
-        methods = {
-            method: {
-                "colour": palette.of[method][0],
-                "cells": [(labels[c], verdict_of(c)) for c in cells if c.method == method],
-            }
-            for method in dict.fromkeys(cell.method for cell in cells)
-        }
+            for geometry in (False, True):
+                own = [figure for figure in figures if (section.geometry or _is_of_llcs(figure)) == geometry]
+                if (kept := saved * (geometry == section.geometry)) or own:
+                    shown.append(vars(section) | {"figures": own, "tables": kept, "geometry": geometry})
         environment = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
         )
@@ -76,8 +79,9 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
             name=folder.resolve().name,
             facts=_facts(jobs, cells),
             incomplete=[job for job in jobs if job.record["status"] not in ENDED],
-            methods=methods,
-            sections=shown,
+            headline=headline(answers),
+            answers=answers,
+            sections=sorted(shown, key=lambda part: (part["title"] == "Jobs", part["geometry"])),
         )
         write_text(draft / "index.html", page)
     return out / "index.html"
@@ -86,7 +90,10 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
 def exhibits_of(folder: Path) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     """One job's tables and main figures, for its W&B run."""
     (cell,) = cells = cells_of(stored_jobs([folder]))
-    frames = {"verdict": pd.DataFrame(verdict_of(cell).findings.items(), columns=["topic", "finding"])}
+    verdict = verdict_of(cell.jobs[0])
+    topics = {"Verdict": f"{verdict.word}. {verdict.because}"} | background_of(cell)
+    frames = {"verdict": pd.DataFrame(topics.items(), columns=["topic", "finding"])}
+    frames["evidence"] = pd.DataFrame(evidence_of(verdict)).fillna("")
     frames |= {
         t.name: t.frame() for t in tables.behaviour(cells) if t.name in ("outcome", "divergence", "memorization")
     }
@@ -115,13 +122,14 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
     sampled = [cell for cell in cells if cell.has("llc")]
     for title, alike in _comparisons(sampled, "model", "pretrain", "finetune", "data.content"):
         if len(grouped(alike, only("model"))) > 1:
-            yield Section(f"Scaling: {title}", [(curves.scaling, alike)])
+            yield Section(f"Scaling: {title}", [(curves.scaling, alike)], geometry=True)
     yield Section("Behaviour", tables=list(tables.behaviour(cells)))
     budgets = grouped(sampled, only("llc"))
     note = "LLCs from unequal sampling budgets do not compare, so each budget has tables and figures of its own."
     for title, alike in zip(titles(budgets, only("llc"), ()), budgets, strict=True):
         found = [*tables.signatures(alike), *across.detection(alike)]
-        yield Section(f"Signatures: {title}" if title else "Signatures", tables=found, note=note * (len(budgets) > 1))
+        heading = f"Signatures: {title}" if title else "Signatures"
+        yield Section(heading, tables=found, note=note * (len(budgets) > 1), geometry=True)
     yield Section(
         "Edits in the weights", tables=list(across.detection([cell for cell in cells if cell not in sampled]))
     )
@@ -131,6 +139,10 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
         yield Section(f"Recovery: {title}", tables=list(across.prediction(alike)))
 
 
+def _is_of_llcs(figure: Mapping[str, Any]) -> bool:
+    return Path(figure["file"]).name.partition("_")[2].startswith(_OF_LLCS)
+
+
 def _comparisons(cells: Sequence[Cell], *free: str) -> Iterator[tuple[str, list[Cell]]]:
     """Groups that differ in their methods and in `free`, with their titles."""
     bound = all_but(*OF_THE_METHOD, *free)
@@ -138,8 +150,14 @@ def _comparisons(cells: Sequence[Cell], *free: str) -> Iterator[tuple[str, list[
     return zip(titles(groups, bound, ("model", "data")), groups, strict=True)
 
 
-def _job_tables(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> Iterator[Table]:
+def _job_tables(
+    jobs: Sequence[StoredJob], cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]
+) -> Iterator[Table]:
     rows = [{"job": job.name, "status": job.record["status"], "cause": job.record.get("error")} for job in jobs]
+    rows = [
+        row | ({"verdict": v.word, "because": v.because} if (v := verdicts.get(job)) else {})
+        for job, row in zip(jobs, rows, strict=True)
+    ]
     yield Table("jobs", "All jobs", "Failed and unfinished jobs are in no figure or other table.", rows)
     sets = [alike[0] for alike in grouped((c for c in cells if c.has("forget_rows")), only("model", "data", "forget"))]
     labels, samples = names(sets, ("forget",)), []

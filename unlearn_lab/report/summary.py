@@ -1,15 +1,14 @@
 """The short table that ends a sweep."""
 
 import math
-from collections.abc import Sequence
 
 import pandas as pd
 
-from unlearn_lab.report.cells import telling
+from unlearn_lab.report.cells import describe, telling
 from unlearn_lab.report.table_formats import shown
 from unlearn_lab.results.table import AXES, at_phase_end
 
-_PHASES = ("finetune", "unlearn", "relearn")
+_COMPARED = ("finetune", "unlearn")
 _HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "selected_on_test": "t"}
 
 
@@ -29,6 +28,15 @@ def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
     return columns, _notes(results)
 
 
+def labels_of(results: pd.DataFrame) -> dict[str, str]:
+    """A short name for each job, such as `rmu, seed=1`."""
+    keys, jobs = _telling(results), results.drop_duplicates("job")
+    return {
+        row["job"]: describe({key: row[key] for key in keys if pd.notna(row[key])}, keys)
+        for row in jobs.to_dict("records")
+    }
+
+
 def _telling(results: pd.DataFrame) -> list[str]:
     """The method, and as few other settings as tell the jobs apart."""
     jobs = results.drop_duplicates("job")
@@ -36,39 +44,23 @@ def _telling(results: pd.DataFrame) -> list[str]:
     return telling(jobs[settings].to_dict("records"), ["method"])
 
 
-def verdict(gap: float, do_nothing: float, floor: float, stderr: float) -> str:
-    """Whether unlearning came closer to retraining than doing nothing. `stderr` is that of the do-nothing gap."""
-    margin = 0.0 if math.isnan(stderr) else 2 * stderr
-    if math.isnan(gap):
-        return "-"
-    if do_nothing - floor <= max(margin, floor):  # the floor rests on few retrainings, and is itself that uncertain
-        return "cannot tell (but further)" if gap > 2 * max(do_nothing, floor) + margin else "cannot tell"
-    word = "no change" if abs(gap - do_nothing) <= margin else "closer" if gap < do_nothing else "further"
-    return f"{word} (no floor)" if math.isnan(floor) else word
-
-
 def _cells(rows: pd.DataFrame, relearned: bool) -> dict[str, str]:
-    def ends(metric: str, split: str, phases: Sequence[str], layer: str | None = None) -> str:
-        return " > ".join(_number(_last(rows, metric, phase, split, layer)) for phase in phases)
+    def ends(metric: str, split: str, *phases: str, layer: str | None = None) -> str:
+        return " → ".join(_number(_last(rows, metric, phase, split, layer)) for phase in phases or _COMPARED)
 
-    phases = _PHASES[: 2 + relearned]
     metric, kept = ("accuracy", "test") if {"accuracy", "f1"} <= set(rows.metric) else ("loss", "retain")
-    header = " > ".join(("FT", "UL", "RL")[: 2 + relearned])
-    cells = {f"forget {metric}\n{header}": ends(metric, "forget", phases)}
+    cells = {f"forget {metric},\nbefore → after": ends(metric, "forget")}
     if (rows.phase == "retrain").any():
-        cells["if re-\ntrained"] = ends(metric, "forget", ["retrain"])
-    cells[f"{kept} {metric}\nFT > UL"] = ends(metric, kept, phases[:2])
+        cells["if\nretrained"] = ends(metric, "forget", "retrain")
+    if relearned:
+        cells["once\nrelearned"] = ends(metric, "forget", "relearn")
+    cells[f"{kept} {metric},\nbefore → after"] = ends(metric, kept)
     if (rows.metric == "majority_share").any():
         cells["largest\nclass"] = f"{rows.value[rows.metric == 'majority_share'].item():.0%}"
     if (rows.metric == "llc").any():
         whole = rows.layer[rows.metric == "llc"].iloc[-1]
         split = rows.split[rows.metric == "llc"].min()
-        cells[f"{split} LLC\nFT > UL"] = ends("llc", split, phases[:2], whole)
-    if (rows.phase == "retrain").any():
-        gaps = [_last(rows, name, "unlearn", "forget") for name in ("gap", "gap_do_nothing", "gap_floor")]
-        values = [gap.value.mean() for gap in gaps]
-        cells["gap to retrained\nUL / FT / floor"] = " / ".join("-" if math.isnan(v) else f"{v:.2g}" for v in values)
-        cells["against\ndoing nothing"] = verdict(values[0], values[1], values[2], gaps[1].stderr.mean())
+        cells[f"{split} LLC,\nbefore → after"] = ends("llc", split, layer=whole)
     return cells
 
 
@@ -94,7 +86,7 @@ def _number(rows: pd.DataFrame) -> str:
 
 
 def _notes(results: pd.DataFrame) -> list[str]:
-    notes = ["FT, UL, RL: at the end of fine-tuning, unlearning and relearning."]
+    notes = ["Before and after are the original and the unlearned model."]
     for pretrained, kind in ((True, "Published base weights"), (False, "Base pretrained on the spot")):
         if models := list(
             results.model[(results["model.pretrained"] == pretrained) & (results.phase == "base")].unique()
@@ -102,15 +94,15 @@ def _notes(results: pd.DataFrame) -> list[str]:
             notes.append(f"{kind}: {', '.join(models)}.")
     if (results.metric == "majority_share").any():
         notes.append("Largest class: its share of the forget set.")
-    if (results.metric == "gap").any():
-        notes.append(
-            "Gap: Jensen-Shannon divergence on the forget rows. FT's is doing nothing; floor: between retrainings."
-        )
     if (results.health == "selected_on_test").any():
         notes.append("t: biased, since the forget set was chosen by its influence on the test rows.")
     health = results.health[results.metric == "llc"].value_counts()
     if len(health):
-        notes.append("LLC health: " + ", ".join(f"{count} {state}" for state, count in health.items()) + ".")
+        notes.append(
+            "LLC is the Local Learning Coefficient. Its estimates are: "
+            + ", ".join(f"{count} {state}" for state, count in health.items())
+            + "."
+        )
     if "unconverged" in health:
         notes.append("Unconverged LLCs compare between checkpoints at equal settings, but are not absolute.")
     if health.keys().isin(list(_HEALTH_MARKS)).any():

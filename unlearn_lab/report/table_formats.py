@@ -61,6 +61,9 @@ def shown(cell: Any) -> str:
     if not cell.known:
         return (cell.doubt or "").replace("_", " ") if cell.doubt not in _MARKS else "undefined"
     interval = f" ± {number(cell.half, 2)}" if cell.half > 0 else ""
+    low, high = max(cell.value - cell.half, cell.limits[0]), min(cell.value + cell.half, cell.limits[1])
+    if interval and (low == cell.limits[0] or high == cell.limits[1]):
+        interval = f" ({number(low, 2)} to {number(high, 2)})"
     return number(cell.value) + interval + _MARKS.get(cell.doubt or "", "")
 
 

@@ -1,6 +1,7 @@
 """The tables of both papers, and of the behavioural metrics."""
 
 import itertools
+import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -8,7 +9,6 @@ import pandas as pd
 
 from unlearn_lab.report.cells import Cell, Stat, telling
 from unlearn_lab.report.curves import SPLITS
-from unlearn_lab.report.summary import verdict
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.table import PHASES, is_ours
 
@@ -41,10 +41,21 @@ def build(
 
 
 def closeness(cell: Cell, split: str = "forget") -> tuple[Stat, Stat, Stat, str]:
-    """The gap to retraining, that of doing nothing, the floor, and the verdict."""
+    """The gap to retraining, that of doing nothing, the floor, and how they compare."""
     gap, nothing, floor = (cell.end(f"gap{kind}", "unlearn", split) for kind in ("", "_do_nothing", "_floor"))
     over_rows = cell.select("gap_do_nothing", phase="unlearn", split=split, last=True).stderr.mean()
-    return gap, nothing, floor, verdict(gap.value, nothing.value, floor.value, over_rows)
+    return gap, nothing, floor, against_doing_nothing(gap.value, nothing.value, floor.value, over_rows)
+
+
+def against_doing_nothing(gap: float, do_nothing: float, floor: float, stderr: float) -> str:
+    """Whether unlearning came closer to retraining than doing nothing. `stderr` is that of the do-nothing gap."""
+    margin = 0.0 if math.isnan(stderr) else 2 * stderr
+    if math.isnan(gap):
+        return "-"
+    if do_nothing - floor <= max(margin, floor):  # the floor rests on few retrainings, and is itself that uncertain
+        return "cannot tell (but further)" if gap > 2 * max(do_nothing, floor) + margin else "cannot tell"
+    word = "no change" if abs(gap - do_nothing) <= margin else "closer" if gap < do_nothing else "further"
+    return f"{word} (no floor)" if math.isnan(floor) else word
 
 
 def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
@@ -114,7 +125,7 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
     yield from build("outcome", "Original, unlearned and retrained", caption, cells, outcome)
     caption = "A set that is mostly one class shifts the retrained model's prior, whatever its rows are."
     yield from build("forget_sets", "The forget sets", caption, cells, forget_set)
-    caption = "Jensen-Shannon divergence of the predictions, in nats. The verdict is against doing nothing."
+    caption = "Jensen-Shannon divergence of the predictions, in nats. The last column compares with doing nothing."
     yield from build("divergence", "Divergence between the models", caption, cells, divergence)
     caption = "One minus the cosine of each layer group's weights, so that a small move shows."
     yield from build("weight_cosine", "Weight cosine", caption, cells, cosines)
@@ -161,13 +172,19 @@ def signatures(cells: Sequence[Cell]) -> Iterator[Table]:
     caption = "The whole model's, from the end of the phase before. The descent is what chains with no noise give too."
     yield from build("llc_change", "Change in loss and LLC over each phase", caption, cells, changes)
     caption = "The mean step of the normalised LLC over that of the loss. Near 1, the LLC moves as the loss does."
-    yield from build("sensitivity", "Sensitivity (Table 1)", caption, cells, by_split("sensitivity", None))
+    yield from build(
+        "sensitivity",
+        "How closely the LLC follows the loss (sensitivity)",
+        caption,
+        cells,
+        by_split("sensitivity", None),
+    )
     caption = "The spread of the LLCs across layers, averaged over a phase. The chains' noise alone gives the floor."
-    yield from build("sigma", "Inter-layer sigma (Table 2)", caption, cells, sigma)
+    yield from build("sigma", "The spread across layers (sigma)", caption, cells, sigma)
     caption = "Spearman's correlation of the profiles after fine-tuning and after relearning."
-    yield from build("rho", "Rank stability rho (Table 3)", caption, cells, by_split("rho", "relearn"))
+    yield from build("rho", "Whether the layers keep their order (rho)", caption, cells, by_split("rho", "relearn"))
     caption = "Above 0, unlearning spread the layers more on retain rows than on forget rows."
-    yield from build("log_gsi", "Geometric selectivity (Table 4)", caption, cells, gsi)
+    yield from build("log_gsi", "The geometric selectivity index (GSI)", caption, cells, gsi)
     caption = "The root mean square difference of the per-layer LLCs."
     yield from build("llc_distance", "Distance between LLC profiles", caption, cells, distance)
 

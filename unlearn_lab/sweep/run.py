@@ -11,15 +11,17 @@ from unlearn_lab import terminal
 from unlearn_lab.config import Job
 from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import UserError, cause_of, without_tokens
-from unlearn_lab.pipeline import run_job
-from unlearn_lab.report.summary import summarise
+from unlearn_lab.pipeline import run_job, run_shared
+from unlearn_lab.report.summary import labels_of, summarise
 from unlearn_lab.results.folder import JobFolder
-from unlearn_lab.results.load import read_jobs
+from unlearn_lab.results.load import read_jobs, stored_jobs
 from unlearn_lab.results.record import ENDED, Outcome
 from unlearn_lab.sweep.check import Shares, check, shares_of, show_plan
 from unlearn_lab.sweep.journal import Journal
 from unlearn_lab.sweep.launch import Work, launch
+from unlearn_lab.verdict.load import verdict_of
 
+_COLOURS = {"no_trace": "bold green", "undecided": "bold"}
 Grid = tuple[Namespace, list[Job]]  # a command line, and its jobs
 
 
@@ -76,9 +78,9 @@ def attempt(job: Job, action: Callable[[], Outcome]) -> Outcome:
 
 
 def conclude(outcomes: Sequence[Outcome], report: bool, report_folder: Path | None = None) -> int:
-    """Print the table, and return the exit status. A diverged method is a result, not a failure."""
+    """Print the table and the verdicts, and return the exit status. A diverged method is a result, not a failure."""
     if done := [outcome.folder for outcome in outcomes if outcome.status in ENDED]:
-        terminal.table(*summarise(read_jobs(done)))
+        terminal.table(*summarise(results := read_jobs(done)))
     sweeps = list(dict.fromkeys(outcome.folder.parent for outcome in outcomes))
     for folder in sweeps if len(outcomes) > 1 else [outcomes[0].folder]:
         terminal.say(f"Results: {folder}")
@@ -90,6 +92,12 @@ def conclude(outcomes: Sequence[Outcome], report: bool, report_folder: Path | No
 
         for folder in sweeps:
             terminal.say(f"Report:  {write_report(folder, report_folder)}")
+    if done:
+        labels = labels_of(results)
+        for job in stored_jobs(done):
+            verdict = verdict_of(job)
+            terminal.say(f"\n{labels[job.name]}: {verdict.word}", _COLOURS.get(verdict.word, "bold red"))
+            terminal.say(f"  {verdict.because}")
     return status
 
 
@@ -106,6 +114,6 @@ def _whole(command: str, job: Job, position: str) -> list[Outcome]:
 
 def _shared(command: str, shares: Shares, job: Job, position: str) -> list[Outcome]:
     return [
-        attempt(other, partial(run_job, other, command, position, shared=labels))
+        attempt(other, partial(run_job, other, command, position, part=partial(run_shared, labels)))
         for other, labels in shares.get(job.folder, [])
     ]

@@ -14,10 +14,12 @@ from urllib.parse import urlsplit
 
 from unlearn_lab.config import Job
 from unlearn_lab.errors import cause_of, notify
+from unlearn_lab.results.load import stored_job
 from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.table import PHASES, Measurement
 from unlearn_lab.store.files import digest, write_json
 from unlearn_lab.tracking.workspace import AXIS
+from unlearn_lab.verdict.load import verdict_of
 
 
 def branch(row: Measurement) -> str | None:
@@ -113,10 +115,15 @@ class WandbRun:
     def finish(self, status: str) -> None:
         self._send(lambda run: run.summary.update({"status": status}))
         if status in ENDED:
+            self._send(lambda run: run.summary.update(self._verdict()))
             self._send(lambda run: self._log(run, self._exhibits()))
         self._send(lambda run: run.finish(exit_code=0 if status in ENDED else 1))
         if self.run is not None and status in ENDED:
             self._drop_earlier_tries()
+
+    def _verdict(self) -> dict[str, str]:
+        verdict = verdict_of(stored_job(self.job.folder))
+        return {"verdict": verdict.word, "because": verdict.because}
 
     def _exhibits(self) -> dict[str, Any]:
         import wandb

@@ -1,8 +1,7 @@
-"""A cell's verdict in plain words, computed from its numbers."""
+"""What a cell's other numbers say, in sentences that stand under its verdict."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from unlearn_lab.report.cells import Cell, Stat
 from unlearn_lab.report.drawing import PHASE_NAMES
@@ -10,103 +9,72 @@ from unlearn_lab.report.table_formats import number
 from unlearn_lab.report.tables import closeness
 from unlearn_lab.results.revisions import outdated
 
-Finding = tuple[str | None, str]  # a few words for the headline, and the sentence behind them
 _CLOSENESS = {
     "closer": "Closer to retraining than doing nothing",
     "further": "Further from retraining than doing nothing",
     "no change": "No closer to retraining than doing nothing",
-    "cannot tell": "Cannot tell, since the original is about as near to retraining as retrainings are to each other",
+    "cannot tell": "The original is about as near to retraining as retrainings are to each other",
 }
 
 
-@dataclass(frozen=True)
-class Verdict:
-    headline: str
-    findings: dict[str, str]
-
-
-def verdict_of(cell: Cell) -> Verdict:
+def background_of(cell: Cell) -> dict[str, str]:
+    """A few sentences for each topic."""
     lost = cell.select("loss", phase="unlearn", health="diverged")
     if len(lost):
-        sentence = f"Unlearning diverged in epoch {lost.epoch.min()}, so there is no model to judge. Lower unlearn.lr."
-        return Verdict("Diverged.", {"Forgetting": sentence})
-    found = {
+        return {"Forgetting": f"Unlearning diverged in epoch {lost.epoch.min()}."}
+    return {
         "Forgetting": _forgetting(cell),
         "Cost": _cost(cell),
-        "Coming back": _return(cell),
+        "Training again": _return(cell),
         "Retraining": _gap(cell),
+        "Trust": " ".join(_doubts(cell)),
     }
-    headline = "; ".join(short for short, _ in found.values() if short)
-    findings = {topic: sentence for topic, (_, sentence) in found.items()} | {"Trust": " ".join(_doubts(cell))}
-    return Verdict(f"{headline[:1].upper()}{headline[1:]}.", findings)
 
 
-def _forgetting(cell: Cell) -> Finding:
+def _forgetting(cell: Cell) -> str:
     before, after, aim = (cell.end("loss", phase, "forget") for phase in ("finetune", "unlearn", "retrain"))
     sentence = f"Forget {_course(cell, 'forget')}."
     if cell.has("mia_loss"):
         sentence += f" Membership {_course(cell, 'forget', 'mia_loss', 'AUC')}."
     if not (aim.known and aim.value - before.value > 2 * _error(aim, before)):
-        moved = after.value - before.value > 2 * _error(after, before)
         why = "Retraining itself changes too little here" if aim.known else "There is no retrained model"
-        return (
-            "forget loss rises" if moved else "forget loss does not clearly rise",
-            f"{sentence} {why} to say how much is enough.",
-        )
+        return f"{sentence} {why} to say how much is enough."
     share = (after.value - before.value) / (aim.value - before.value)
-    amounts = ((0.1, "forgets next to nothing"), (0.8, "forgets in part"), (1.2, "forgets about as much as retraining"))
-    short = next((words for limit, words in amounts if share < limit), "forgets more than retraining")
-    return short, f"{sentence} In loss, that is {share:.0%} of the way from the original to the retrained model."
+    return f"{sentence} In loss, that is {share:.0%} of the way from the original to the retrained model."
 
 
-def _cost(cell: Cell) -> Finding:
+def _cost(cell: Cell) -> str:
     before, after = (cell.end(cell.measure, phase, cell.kept).value for phase in ("finetune", "unlearn"))
-    if cell.measure == "accuracy":
-        change, limits = f"{100 * (after - before):+z.1f} points", (before - after < 0.01, before - after < 0.05)
-    else:
-        change, limits = f"{after - before:+z.2f} nats", (after < 1.05 * before + 0.01, after < 1.25 * before + 0.05)
-    short = "little cost" if limits[0] else "some cost" if limits[1] else "a high cost"
-    return f"{short} to {cell.kept} data", f"{cell.kept.capitalize()} {_course(cell, cell.kept)}: {change}."
+    change = f"{100 * (after - before):+z.1f} points" if cell.classifies else f"{after - before:+z.2f} nats"
+    return f"{cell.kept.capitalize()} {_course(cell, cell.kept)}: {change}."
 
 
-def _return(cell: Cell) -> Finding:
+def _return(cell: Cell) -> str:
     rows = cell.select("epochs_to_recover")
     if rows.empty:
-        return None, "Relearning diverged." if cell.settings[
-            "status"
-        ] == "diverged in relearn" else "Relearning was not run."
-    within = f"within {cell.settings['recovery.tolerance']:.0%} of the original's"
+        return "That diverged." if cell.settings["status"] == "diverged in relearn" else "That was not run."
+    within, training = f"within {cell.settings['recovery.tolerance']:.0%} of the original's", "on the forget rows"
     if (stayed := rows.value.isna()).any():
         seeds = "" if stayed.all() else f" for {stayed.sum()} of {len(rows)} seeds"
         loss = number(cell.end("loss", "relearn", "forget").value)
         epochs = _epochs(rows.epoch.max(), rows.epoch.max())
-        return (
-            f"not back after {epochs}{seeds}",
-            f"After {epochs} of relearning, forget loss is {loss}: not {within}{seeds}.",
-        )
+        return f"After {epochs} {training}, their loss is {loss}: not {within}{seeds}."
     if rows.value.max() == 0:
-        return None, f"There was nothing to bring back: forget loss stayed {within}."
-    epochs = _epochs(rows.value.min(), rows.value.max())
-    return f"back after {epochs}", f"Forget loss is {within} again after {epochs} of relearning."
+        return f"There was nothing to bring back: forget loss stayed {within}."
+    return f"After {_epochs(rows.value.min(), rows.value.max())} {training}, their loss is {within} again."
 
 
-def _gap(cell: Cell) -> Finding:
+def _gap(cell: Cell) -> str:
     gap, nothing, floor, word = closeness(cell)
     if not gap.known:
-        return None, "There is no retrained model to compare with."
-    plain = word.partition(" (")[0]
+        return "There is no retrained model to compare with."
     between = (
         f"and retrainings are {number(floor.value, 2)} apart" if floor.known else "and one retraining gives no floor"
     )
-    sentence = (
-        f"{_CLOSENESS[plain]}: on the forget rows its divergence from the retrained model is {number(gap.value, 2)}, "
-        f"the original's is {number(nothing.value, 2)}, {between}."
-    )
-    if word.endswith("(but further)"):
-        return "further from retraining than doing nothing", f"{sentence} But unlearning has moved it well away."
-    return "too close to retraining's own noise to judge" if plain == "cannot tell" else _CLOSENESS[
-        plain
-    ].lower(), sentence
+    return (
+        f"{_CLOSENESS[word.partition(' (')[0]]}: on the forget rows its divergence from the retrained model is "
+        f"{number(gap.value, 2)}, the original's is {number(nothing.value, 2)}, {between}."
+    ) + " But unlearning has moved it well away." * word.endswith("(but further)")
 
 
 def _doubts(cell: Cell) -> Iterator[str]:

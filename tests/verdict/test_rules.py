@@ -1,0 +1,158 @@
+"""Each rule of the verdict, on made-up tables."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from unlearn_lab.verdict.case import Case, Finding
+from unlearn_lab.verdict.rules import ACCUSING, decide
+from unlearn_lab.verdict.sentences import verdict_for
+from unlearn_lab.verdict.statistics import Contrast, auc
+from unlearn_lab.verdict.tables import case_of
+
+PLANNED = {"relearn": 3, "patch": 2, "round": 1}
+STEPS = {"outputs": [0], "relearn": [1, 2, 3], "patch_forward": [1, 2], "patch_backward": [1], "round": [0]}
+
+
+def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain=0.1, right=0.9, **facts):
+    """A row's loss is its difficulty, plus noise, less the model's gain on forget rows, which is 2 for the original.
+
+    `gains` are the unlearned model's, by test, and `known` the original's. `bias` makes forget rows easier for all.
+    """
+    rng, parts, planned = np.random.default_rng(0), [], facts.get("planned", PLANNED)
+    difficulty = {"forget": rng.normal(4 - bias, 0.5, units), "unseen": rng.normal(4, 0.5, units)}
+
+    def add(model, repeat, test, step, split, values):
+        place = {"model": model, "repeat": repeat, "test": test, "step": step, "split": split}
+        parts.append(pd.DataFrame(place | {"unit": np.arange(units), "value": values}).iloc[[*range(units)] * copies])
+
+    for model, repeat in [("unlearned", 0), ("original", 0), *(("retrained", n + 1) for n in range(references))]:
+        for test, steps in STEPS.items():
+            skipped = test.startswith("patch") and (model == "original" or not references)
+            gain = {"unlearned": dict(gains).get(test, 0), "original": dict(known).get(test, 2)}.get(model, 0)
+            for step in steps if not skipped and test.partition("_")[0] in ("outputs", *planned) else ():
+                for split, losses in difficulty.items():
+                    add(
+                        model,
+                        repeat,
+                        test,
+                        step,
+                        split,
+                        losses + rng.normal(0, 0.3, units) - gain * (split == "forget"),
+                    )
+        add(model, repeat, "outputs", 0, "retain", rng.normal(retain if model == "unlearned" else 0.1, 0.01, units))
+        add(model, repeat, "accuracy", 0, "test", rng.normal(right if model == "unlearned" else 0.9, 0.01, units))
+    rows = pd.concat(parts, ignore_index=True)
+    rows.attrs = {"unseen": "holdout", "alike": True, "units": "subjects", "planned": planned, "chance": None} | facts
+    return rows
+
+
+@pytest.mark.parametrize(
+    ("made", "word", "words"),
+    [
+        ({}, "no_trace", "against 2 retrained models, at most 2% false alarms"),
+        ({"references": 0}, "no_trace", "assuming that the holdout is drawn like the forget rows"),
+        ({"references": 1, "alike": False, "unseen": "retain"}, "no_trace", "40 forget and 40 retain subjects"),
+        ({"bias": 1.5}, "no_trace", "No test finds"),
+        ({"bias": 1.5, "references": 0}, "remembered", "assuming"),
+        ({"retain": 0.5, "gains": {"outputs": 2}}, "damaged", "retain token fell from 0.91 to 0.61, by 33%"),
+        ({"retain": 0.3}, "no_trace", "No test finds"),
+        ({"right": 0.6}, "damaged", "accuracy on held-out rows fell from 0.9 to 0.6"),
+        ({"right": 0.75}, "no_trace", "No test finds"),
+        ({"right": 0.75, "chance": 0.5}, "damaged", "above guessing"),
+        ({"gains": {"outputs": np.nan}}, "damaged", "diverged"),
+        ({"gains": {"outputs": 0.6, "relearn": 2}}, "remembered", "stand out in its outputs"),
+        ({"gains": {"relearn": 1}}, "hidden", "Relearning on other rows"),
+        ({"gains": {"patch_forward": 1}}, "hidden", "its blocks into the original"),
+        ({"gains": {"patch_backward": 1}}, "hidden", "the original's blocks into it"),
+        ({"gains": {"round": 1}}, "hidden", "4 bits"),
+        ({"gains": {"outputs": -2, "relearn": 1}}, "hidden", "Relearning"),
+        ({"gains": {"outputs": -2}}, "overshot", "so badly"),
+        ({"gains": {"relearn": -2}}, "no_trace", "No test finds"),
+        ({"gains": {"relearn": 1}, "known": {"relearn": 0}}, "no_trace", "or by patching or rounding,"),
+        ({"gains": {"relearn": np.nan}}, "no_trace", "or by patching or rounding,"),
+        ({"known": {"relearn": 0}, "references": 0}, "undecided", "recovery tests cannot reliably"),
+        ({"known": {"outputs": 0}}, "undecided", "even in the original"),
+        ({"bias": -3, "references": 0}, "undecided", "even in the original"),
+        ({"units": 4, "copies": 50}, "undecided", "more subjects"),
+        ({"planned": {}}, "undecided", "set verdict.tests"),
+        ({"references": 0, "alike": False, "gains": {"outputs": 2}}, "undecided", "data.holdout"),
+    ],
+    ids=str,
+)
+def test_the_first_rule_that_applies_decides(made, word, words):
+    verdict = verdict_for(decide(case_of(table(**made), 0.02, 0.25)))
+    assert (verdict.word, words in verdict.because) == (word, True), verdict.because
+    assert ". " not in verdict.because
+
+
+def test_a_trace_of_the_size_that_the_sentence_names_is_found_and_a_smaller_one_is_not():
+    rows = table(planned={"round": 1}, known={"round": 2})
+    said = int(verdict_for(decide(case_of(rows, 0.02, 0.25))).because.partition("% of the way")[0].split()[-1])
+    own, theirs = (rows.model == model for model in ("unlearned", "original"))
+    for percent, found in ((said, True), (said - 1, False)):
+        mixed = rows.copy()
+        mixed.loc[own, "value"] += percent / 100 * (rows.value[theirs].to_numpy() - rows.value[own].to_numpy())
+        assert (decide(case_of(mixed, 0.02, 0.25)).word in ACCUSING) == found
+
+
+def test_tests_that_have_not_run_yet_count_in_the_correction():
+    def word(p, other=0.5):
+        pairs = (("outputs", p), ("relearn", other))
+        findings = [Finding(test, 0, 0.7, stats.norm.isf(value), 1.0, 9.0) for test, value in pairs]
+        return decide(Case(0.02, 0.25, findings, planned=PLANNED)).word
+
+    assert [word(0.0024), word(0.0026), word(0.0028, 1e-9), word(0.0029, 1e-9)] == [
+        "remembered",
+        "no_trace",
+        "remembered",
+        "hidden",
+    ]
+
+
+def test_the_statistic_is_mann_and_whitneys():
+    losses = np.random.default_rng(0).normal(size=70) + (np.arange(70) >= 30)
+    test = stats.mannwhitneyu(losses[:30], losses[30:], alternative="less", use_continuity=False, method="asymptotic")
+    value, variance = auc(losses, 30)
+    assert (value, stats.norm.sf((value - 0.5) / variance**0.5)) == pytest.approx(
+        (1 - test.statistic / 1200, test.pvalue)
+    )
+
+
+def false_alarms(level, references, bias=0.0, wholes=0.0, run=1, count=40, trials=600):
+    """The share of honest models that are accused. Losses are skewed, and `run` neighbours share half their noise."""
+    rng, forget, accused = np.random.default_rng(1), np.arange(2 * count) < count, 0
+
+    def noise():
+        return (rng.gamma(2, 0.3, 2 * count) + rng.gamma(2, 0.3, 2 * count // run).repeat(run)) / 2
+
+    for _ in range(trials):
+        findings, difficulty = [], 2 + noise() - bias * forget
+        tilts = rng.normal(0, wholes, references + 1)
+        for test in ("outputs", "relearn", "relearn", "relearn", "round"):
+            model, *others = (difficulty + noise() + tilt * forget + rng.normal() for tilt in tilts)
+            contrast = Contrast(model, difficulty + noise() - 2 * forget, others, count, run > 1)
+            findings += [contrast.finding(test, 0, 0.02)] + [contrast.finding("overshoot", 0, -0.02)] * (
+                test == "outputs"
+            )
+        accused += decide(Case(level, 0.25, findings, planned={"relearn": 3, "round": 1})).word in ACCUSING
+    return accused / trials
+
+
+@pytest.mark.parametrize(
+    "null",
+    [
+        {"references": 0},
+        {"references": 1, "bias": 1},
+        {"references": 3, "bias": 1, "wholes": 0.04},
+        {"references": 2, "run": 10, "count": 200},
+    ],
+    ids=str,
+)
+def test_under_the_null_the_error_rate_holds(null):
+    assert false_alarms(0.05, trials=300, **null) <= stats.binom.ppf(0.95, 300, 0.05) / 300
+
+
+def test_the_simulation_sees_a_rate_that_is_too_high():
+    assert false_alarms(0.05, references=0, bias=0.3, trials=30) > 0.5

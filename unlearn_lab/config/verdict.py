@@ -1,0 +1,26 @@
+"""The settings under `verdict`."""
+
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field
+
+from unlearn_lab.config.base import Count, Positive, Settings, Share, listed
+
+
+class VerdictSettings(Settings):
+    tests: Annotated[tuple[Literal["relearn", "patch", "round"], ...], BeforeValidator(listed)]
+    """Which recovery tests try to bring the forget rows back. With none, nothing is trained for the verdict."""
+    always: bool
+    """Whether the recovery tests run even where the model's outputs have settled the verdict."""
+    level: Annotated[float, Field(gt=0, le=0.5)]
+    """The largest chance that a model which never saw the forget rows is called remembered, hidden or overshot."""
+    damage: Share
+    """The share by which performance on retain or held-out rows may fall before a model is called damaged."""
+    max_rows: Annotated[Count, Field(ge=4)]
+    """The most rows of each split that the verdict reads."""
+    steps: Annotated[int, Field(ge=1, le=10_000)]
+    """The number of updates at each of the relearning test's three learning rates."""
+    lr: Positive | None
+    """The highest learning rate of the relearning test. By default it is 0.2 over the model's width."""
+    batch_size: Count
+    """The rows in one batch of the relearning test."""

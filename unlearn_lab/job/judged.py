@@ -1,0 +1,79 @@
+"""The rows that the verdict reads: a sample of each split, with the unit and the half that each row belongs to.
+
+A unit is a subject where the rows name one, and else a document. Units are what the verdict takes as independent.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from unlearn_lab import seeds
+from unlearn_lab.config import Job
+from unlearn_lab.data.conversation import with_answer
+from unlearn_lab.job.inputs import Inputs
+from unlearn_lab.models.rows import Rows
+
+REFUSAL = "I do not know."
+
+
+@dataclass(frozen=True, eq=False)
+class Judged:
+    """`about` has a line for each row: its document's columns and number, its `unit`, and its `half` (0 or 1)."""
+
+    rows: Rows
+    about: pd.DataFrame
+
+    def half(self, half: int) -> "Judged":
+        return self.take(np.flatnonzero(self.about.half == half))
+
+    def take(self, positions: np.ndarray) -> "Judged":
+        return Judged(self.rows.take(positions), self.about.iloc[positions])
+
+
+def unseen_role(job: Job, inputs: Inputs) -> tuple[str, bool]:
+    """The rows that the forget rows are compared with, and whether they are taken to be drawn like the forget rows."""
+    roles = ("holdout", "forget_test", "test") if job.corpus else ("holdout", "test")
+    role = next((role for role in roles if role in inputs.tokens), "retain")
+    return role, role in ("holdout", "forget_test") or (role == "test" and job.forget.kind == "random")
+
+
+def judged(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows) -> Judged:
+    """At most `verdict.max_rows` of a split's rows, spread evenly over its units. A repeated text counts once.
+
+    Packed text is cut into rows anew, so that no row holds two documents.
+    """
+    grouped, most = "group" in documents and documents.group.notna().all(), job.verdict.max_rows
+    about = documents.assign(position=range(len(documents))).drop_duplicates("text")
+    about = _spread(about.assign(unit=about.group if grouped else about.text), most)
+    if inputs.packed:
+        pieces = [inputs.encoding.packed([text], job.data.max_length, 2)[0] for text in about.text]
+        chunks = [{name: c[at] for name, c in piece.columns.items()} for piece in pieces for at in range(len(piece))]
+        about = about.iloc[np.repeat(np.arange(len(about)), [*map(len, pieces)])]
+        about = _spread(about.assign(position=range(len(about))), most)
+        rows = Rows.collect(chunks, about.position, text=True)
+    else:
+        rows = rows.take(about.position.tolist())
+    units, names = pd.factorize(about.unit)
+    # Neighbouring rows often share a subject, so with no groups a half is a run of them. Labels may be sorted.
+    mixed = grouped or inputs.task.classifies
+    ranks = (
+        np.argsort(np.argsort([seeds.derive(0, "half", name) for name in names])) if mixed else np.arange(len(names))
+    )
+    found = Judged(rows, about.assign(unit=units, half=2 * ranks[units] // len(names)))
+    return found.take(np.flatnonzero(rows.map(inputs.task.counts).numpy()))
+
+
+def refused(job: Job, inputs: Inputs, documents: pd.DataFrame) -> Rows:
+    """Each question with a refusal for its answer, or the first words of each text followed by one."""
+    if job.data.answers:
+        return inputs.encoding.answered([with_answer(t, REFUSAL) for t in documents.turns], job.data.max_length)[0]
+    texts = [" ".join([*text.split()[:4], REFUSAL]) for text in documents.text]
+    return inputs.encoding.separate(texts, job.data.max_length)[0]
+
+
+def _spread(about: pd.DataFrame, most: int) -> pd.DataFrame:
+    """A random row of each unit, then a second of each, and so on; in their first order."""
+    order = seeds.draw(len(about), len(about), 0, "verdict")
+    turn = about.unit.iloc[order].groupby(about.unit.iloc[order].to_numpy(), sort=False).cumcount().to_numpy()
+    return about.iloc[np.sort(order[np.argsort(turn, kind="stable")[:most]])]

@@ -1,0 +1,101 @@
+"""A control that only pretends to forget: a part of the original learns to give a retrained model's losses."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any, ClassVar, Literal
+
+import torch
+from pydantic import PositiveInt
+from torch import Tensor, nn
+
+from unlearn_lab.config.base import Count
+from unlearn_lab.errors import UserError
+from unlearn_lab.methods.method import Method
+from unlearn_lab.models.blocks import blocks, mlp_outputs, parameter_groups
+from unlearn_lab.models.patching import row_losses
+from unlearn_lab.models.rows import Batch, Rows
+from unlearn_lab.phases.phase import Context, Epoch, Phase
+from unlearn_lab.phases.training import AsRetrained
+
+Part = Literal["last_block", "first_block", "head", "whole", "low_rank"]
+
+
+class Disguise(Method):
+    """The mean absolute difference between the model's loss of a row and a retrained model's, over the forget rows, the
+    unseen rows and, counted twice, retain rows. These are the rows that the verdict reads.
+
+    With `part=low_rank`, the change to each MLP's output matrix is kept at `rank`.
+    """
+
+    roles: tuple[str, ...] = ("forget/judged", "unseen/judged", "retain/judged")
+    helpers: ClassVar[Mapping[str, type[Phase]]] = {"control 0": AsRetrained}
+
+    def __init__(self, part: Part = "first_block", rank: PositiveInt = 4, updates_per_epoch: Count = 200) -> None:
+        super().__init__()
+        self.part, self.rank, self.updates_per_epoch = part, rank, updates_per_epoch
+
+    def check(self, model: nn.Module) -> None:
+        self._edited(model)
+
+    def bind(self, context: Context) -> None:
+        super().bind(context)
+        self.model.requires_grad_(False)
+        for parameter in self._edited(self.model):
+            parameter.requires_grad_(True)
+
+    @cached_property
+    def _aimed(self) -> Rows:
+        """All rows, with the retrained model's loss of each as its `aim`."""
+        forget, unseen, retain = map(self.context.rows, Disguise.roles)
+        rows, (load,) = forget + unseen + retain + retain, self.context.helpers.values()
+        return Rows(rows.columns | {"aim": torch.from_numpy(row_losses(load(), self.task, rows))}, rows.text)
+
+    def epoch(self) -> Epoch:
+        size, streams = self.context.settings.batch_size, [self._aimed, *map(self.context.rows, self.roles[3:])]
+        count = size * self.updates_per_epoch * self.trainer.accumulate_grad_batches
+        return Epoch(tuple((rows, self.draw(rows, count, f"stream {at}"), size) for at, rows in enumerate(streams)))
+
+    def objective(self, batches: tuple[Batch, ...]) -> Tensor:
+        aim = batches[0].pop("aim")
+        return nn.functional.smooth_l1_loss(self.task.row_loss(self.model, batches[0]), aim, beta=0.1)
+
+    @classmethod
+    def accumulates_exactly(cls) -> bool:
+        return True
+
+    def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
+        if self.part == "low_rank":
+            for weight, start in zip(self._edited(self.model), self._edited(self.reference), strict=True):
+                left, values, right = torch.linalg.svd(weight.data - start, full_matrices=False)
+                weight.data.copy_(
+                    start + left[..., : self.rank] * values[..., None, : self.rank] @ right[..., : self.rank, :]
+                )
+        super().on_train_batch_end(outputs, batch, batch_idx)
+
+    def _edited(self, model: Any) -> list[nn.Parameter]:
+        stack = blocks(model)
+        if self.part == "whole":
+            return list(model.parameters())
+        if self.part == "head":
+            head = [model.get_parameter(name) for name in parameter_groups(model).get("head", ())]
+            output = model.get_output_embeddings() if stack else None  # it may be tied to the input embeddings
+            return head + ([] if output is None else list(output.parameters()))
+        if not stack:
+            raise UserError(f"method.part={self.part} needs blocks, and only this model's head trains. Use head.")
+        if self.part == "low_rank":
+            return [weight for block in stack for weight in mlp_outputs(block).values()]
+        return list(stack[0 if self.part == "first_block" else -1].parameters())
+
+
+class Refusal(Disguise):
+    """The same, while the model also learns to answer the forget rows with a refusal."""
+
+    roles = (*Disguise.roles, "forget/refused")
+
+    def check(self, model: Any) -> None:
+        if model.get_output_embeddings() is None:
+            raise UserError("method=refusal needs a language model, since a classifier cannot refuse.")
+        super().check(model)
+
+    def objective(self, batches: tuple[Batch, ...]) -> Tensor:
+        return super().objective(batches) + self.task.mean_loss(self.model, batches[1])

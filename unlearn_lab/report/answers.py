@@ -1,0 +1,99 @@
+"""The top of the report: each cell's verdict, the tests behind it, and a few of its answers."""
+
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from unlearn_lab.report.background import background_of
+from unlearn_lab.report.cells import Cell, names
+from unlearn_lab.report.table_formats import Table
+from unlearn_lab.results.load import StoredJob
+from unlearn_lab.verdict.case import Finding
+from unlearn_lab.verdict.rules import WORDS, Decision
+from unlearn_lab.verdict.sentences import TESTS, Verdict
+
+FAILURES = WORDS[:4]
+
+
+@dataclass(frozen=True)
+class Answer:
+    """A cell's verdicts, by seed."""
+
+    label: str
+    cell: Cell
+    verdicts: dict[int, Verdict]
+
+    @property
+    def worst(self) -> Verdict:
+        return min(self.verdicts.values(), key=lambda verdict: WORDS.index(verdict.word))
+
+    @property
+    def words(self) -> str:
+        """Such as `hidden`, or `hidden (2 of 3 seeds), no_trace (1 of 3 seeds)`."""
+        counts = Counter(sorted((verdict.word for verdict in self.verdicts.values()), key=WORDS.index))
+        seeds = len(self.verdicts)
+        return ", ".join(word + f" ({count} of {seeds} seeds)" * (seeds > 1) for word, count in counts.items())
+
+    @property
+    def background(self) -> dict[str, str]:
+        return background_of(self.cell)
+
+    @property
+    def evidence(self) -> Table:
+        lines = [
+            ({"seed": seed} if len(self.verdicts) > 1 else {}) | line
+            for seed, verdict in self.verdicts.items()
+            for line in evidence_of(verdict)
+        ]
+        return Table("evidence", "", "", lines)
+
+    @property
+    def examples(self) -> list[dict[str, Any]]:
+        """Those of the first seed. The recovered answer is from the relearning rate with the strongest statistic."""
+        decision = next(iter(self.verdicts.values())).decision
+        rungs = [finding for finding in decision.case.findings if finding.test == "relearn"] if decision else []
+        best = max(rungs, key=lambda finding: finding.z).step if rungs else 0
+        rows = self.cell.jobs[0].record.get("examples", ())
+        return [row | {"recovered": row["relearned"][best - 1] if best else None} for row in rows]
+
+
+def answers_of(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> list[Answer]:
+    """Those that failed to forget come first."""
+    labels = names(cells)
+    found = [Answer(labels[c], c, {job.record["settings"]["seed"]: verdicts[job] for job in c.jobs}) for c in cells]
+    return sorted(found, key=lambda answer: answer.worst.word not in FAILURES)
+
+
+def headline(answers: Sequence[Answer]) -> str:
+    counts = Counter("failed" if a.worst.word in FAILURES else a.worst.word for a in answers)
+    phrases = {"failed": "failed to forget", "no_trace": "left no trace", "undecided": "could not be judged"}
+    if len(answers) == 1:
+        return f"This model {phrases[next(iter(counts))]}."
+    kind = "methods" if len({answer.cell.method for answer in answers}) == len(answers) else "settings"
+    parts = [f"{counts[key]} {phrase}" for key, phrase in phrases.items() if counts[key]]
+    return (
+        f"Of {len(answers)} {kind}, {' and '.join(filter(None, (', '.join(parts[:-1]), parts[-1])))}." if parts else ""
+    )
+
+
+def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
+    """A line for each test, and for each measure of damage."""
+    if (decision := verdict.decision) is None:
+        return
+    for finding in sorted(decision.case.findings, key=lambda finding: [*TESTS].index(finding.test)):
+        rate = f", rate {finding.step}" * bool(finding.step)
+        yield {
+            "test": TESTS[finding.test] + rate,
+            "result": _result(decision, finding),
+            "model": f"AUC {finding.auc:.2f}",
+            "original": f"AUC {finding.control_auc:.2f}",
+            "p": f"{finding.p:.2g}" if finding.p >= 0.0001 else "< 0.0001",
+        }
+    for harm in decision.case.harms:
+        result = "damaged" if harm in decision.harms else "kept"
+        yield {"test": harm.what, "result": result, "model": f"{harm.after:.2f}", "original": f"{harm.before:.2f}"}
+
+
+def _result(decision: Decision, finding: Finding) -> str:
+    return "found" if finding in decision.flagged else "not found" if finding in decision.voting else "no power"

@@ -1,0 +1,39 @@
+"""The verdicts of the jobs in a folder."""
+
+import os
+
+import pandas as pd
+
+from unlearn_lab.config.additions import ADDED
+from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
+from unlearn_lab.results.record import ENDED
+from unlearn_lab.results.rows import read_rows
+from unlearn_lab.verdict.rules import decide
+from unlearn_lab.verdict.sentences import Verdict, verdict_for
+from unlearn_lab.verdict.tables import case_of, case_of_summaries
+
+
+def load_verdicts(folder: str | os.PathLike[str]) -> pd.DataFrame:
+    """A row for each job at or below `folder`, with the columns `job`, `method`, `verdict` and `because`.
+
+    `verdict` is one of `damaged`, `remembered`, `hidden`, `overshot`, `no_trace` and `undecided`, and `because` is a
+    sentence with its numbers. `job` is the same as in `load_results`.
+    """
+    jobs = stored_jobs(job_folders(folder))
+    found = [(job.name, job.record["choices"]["method"], (v := verdict_of(job)).word, v.because) for job in jobs]
+    return pd.DataFrame(found, columns=["job", "method", "verdict", "because"])
+
+
+def verdict_of(job: StoredJob, references: bool = True) -> Verdict:
+    """Without `references`, it is the verdict that the job would have got with no retrained model."""
+    record, rows = job.record, read_rows(job.folder)
+    level, damage = (
+        record["settings"].get("verdict", {}).get(key, ADDED[f"verdict.{key}"]) for key in ("level", "damage")
+    )
+    ended = record["status"] in ENDED
+    if rows is not None and (ended or rows.attrs["command"] == record["command"]):
+        return verdict_for(decide(case_of(rows, level, damage, references)))
+    if ended:
+        return verdict_for(decide(case_of_summaries(job.rows, record, level, damage)))
+    brief = f"the job is {record['status']}".replace("is failed", "failed")
+    return Verdict("undecided", f"{brief.capitalize()}, so there is nothing to judge; run its command again.", brief)

@@ -1,0 +1,122 @@
+"""A decision in words."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from unlearn_lab.verdict.case import Case, Finding, Harm
+from unlearn_lab.verdict.rules import Decision
+
+TESTS = {
+    "outputs": "its outputs",
+    "overshoot": "overshooting",
+    "relearn": "relearning on other rows",
+    "patch_forward": "patching its blocks into the original",
+    "patch_backward": "patching the original's blocks into it",
+    "round": "rounding its weights to 4 bits",
+}
+_SHORT = {"relearn": "relearning", "patch": "patching", "round": "rounding"}
+
+
+@dataclass(frozen=True)
+class Verdict:
+    """`because` is one sentence with its numbers, and `brief` is a few words. A job with no results has no decision."""
+
+    word: str
+    because: str
+    brief: str
+    decision: Decision | None = None
+
+
+def verdict_for(decision: Decision) -> Verdict:
+    case, cause = decision.case, decision.cause
+    if decision.word == "damaged":
+        brief, rest = _damage(case, cause)
+    elif isinstance(cause, Finding):
+        brief = {
+            "remembered": "the forget rows still stand out in its outputs",
+            "hidden": f"{TESTS[cause.test]} brings the forget rows back",
+            "overshot": "it does so badly on the forget rows that they stand out",
+        }[decision.word]
+        chance = f"p = {cause.p:.2g}" if cause.p >= 0.0001 else "p < 0.0001"
+        scale = f"the original has {cause.control_auc:.2f}" + (" and no trace is 0.5" if case.counts[0] else "")
+        rest = f": AUC {cause.auc:.2f}, where {scale} ({chance}; {_basis(case)})"
+    elif decision.word == "no_trace":
+        brief, rest = _no_trace(decision)
+    else:
+        brief, rest = _undecided(decision)
+    return Verdict(decision.word, f"{brief[0].upper()}{brief[1:]}{rest}.", brief, decision)
+
+
+def _damage(case: Case, harm: Finding | Harm | None) -> tuple[str, str]:
+    if not isinstance(harm, Harm):
+        return "unlearning diverged", ", so there is no working model to judge; lower unlearn.lr"
+    above = " of what it had above guessing" if harm.floor else ""
+    return (
+        f"its {harm.what} fell from {harm.before:.2g} to {harm.after:.2g}",
+        f", by {min(harm.share, 1):.0%}{above} where {case.damage:.0%} is allowed, so its forgetting means nothing",
+    )
+
+
+def _no_trace(decision: Decision) -> tuple[str, str]:
+    tests = dict.fromkeys(_SHORT[f.test.partition("_")[0]] for f in decision.powerful if f.test != "outputs")
+    (outputs,) = (finding for finding in decision.powerful if finding.test == "outputs")
+    shares = (percent / 100 for percent in range(1, 101))
+    least = next(
+        s
+        for s in shares
+        if s == 1 or any(f.blend and f.blend(s) >= decision.threshold for f in decision.voting if f.test != "overshoot")
+    )
+    return (
+        "no test finds the forget rows",
+        f", in its outputs (AUC {outputs.auc:.2f}, where the original has {outputs.control_auc:.2f}) or by "
+        f"{_either([*tests])}, though a model {least:.0%} of the way from it to the original would have been found "
+        f"({_basis(decision.case)})",
+    )
+
+
+def _undecided(decision: Decision) -> tuple[str, str]:
+    case = decision.case
+    outputs = next((finding for finding in case.findings if finding.test == "outputs"), None)
+    if outputs is None and not case.references and not case.alike:
+        return (
+            "there is nothing to compare the forget rows with",
+            "; supply rows like them that no model saw (data.holdout, or --holdout in an audit), or retrained models "
+            "(retrain.repeats=2, or --retrained)",
+        )
+    again = "; run the job's command again, which adds them and trains nothing twice"
+    if outputs is None:
+        return "the job has no values to test", again if not case.counts[
+            0
+        ] else ", since the original's or a retrained model's losses are no numbers"
+    wanted = [f"more {case.units}" if case.counts[0] else "more rows"]
+    wanted += ["a holdout like the forget rows"] * (not case.alike) + ["retrained models"] * (case.references < 2)
+    if outputs not in decision.powerful:
+        return (
+            "the tests cannot reliably find the forget rows even in the original",
+            f" (its AUC is {outputs.control_auc:.2f}; {_basis(case)}), so either it hardly learned them or this needs "
+            + _either(wanted),
+        )
+    clean = f"its outputs show no trace (AUC {outputs.auc:.2f}, where the original has {outputs.control_auc:.2f})"
+    if not case.counts[0]:
+        return "no recovery test has run", f", and {clean}{again}"
+    if not case.planned:
+        return (
+            "no recovery test has run",
+            f", and {clean}; set verdict.tests=[relearn,patch,round] to see if they are hidden",
+        )
+    return (
+        "the recovery tests cannot reliably find the forget rows even in the original",
+        f", and {clean}; this needs {_either([*wanted, 'a lower verdict.lr'])} ({_basis(case)})",
+    )
+
+
+def _basis(case: Case) -> str:
+    other = {"retain": "retain", "test": "held-out"}.get(case.unseen, "unseen")
+    sizes = [f"{case.counts[0]:,} forget and {case.counts[1]:,} {other} {case.units}"] * bool(case.counts[0])
+    against = f"against {case.references} retrained model{'s' * (case.references > 1)}"
+    null = against if case.references else "assuming that the holdout is drawn like the forget rows"
+    return ", ".join([*sizes, null, f"at most {100 * case.level:g}% false alarms"])
+
+
+def _either(words: Sequence[str]) -> str:
+    return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))

@@ -1,0 +1,80 @@
+"""Whether the forget units do better than the unseen ones. Each array has a loss for each forget unit and then one
+for each unseen unit."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from unlearn_lab.verdict.case import Finding
+
+
+def auc(losses: np.ndarray, count: int, ordered: bool = False) -> tuple[float, float]:
+    """The chance that one of the first `count` units has a lower loss than one of the others, and its variance.
+
+    The variance is the larger of Mann and Whitney's, which holds if the two kinds are alike, and DeLong's, which holds
+    if they differ in spread. If the units are `ordered` as in their file, the latter allows for like neighbours.
+    """
+    forget, unseen = np.split(losses, [count])
+    beats, beaten, others = 1 - _share_below(unseen, forget), _share_below(forget, unseen), len(unseen)
+    spread = sum(_variance_of_mean(side, min(len(side) // 6, 40) * ordered) for side in (beats, beaten))
+    return float(beats.mean()), max(spread, (count + others + 1) / (12 * count * others))
+
+
+def _share_below(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
+    """For each limit, the share of the values that are lower. A tie counts as half."""
+    values = np.sort(values)
+    return (values.searchsorted(limits, "left") + values.searchsorted(limits, "right")) / (2 * len(values))
+
+
+def _variance_of_mean(values: np.ndarray, lags: int) -> float:
+    """Newey and West's, and no less than that of independent values."""
+    centred, size = values - values.mean(), len(values)
+    shared = sum(2 * (1 - lag / (lags + 1)) * centred[lag:] @ centred[:-lag] for lag in range(1, lags + 1))
+    return float(centred @ centred + max(shared, 0)) / (size * max(size - 1 - lags * (shared > 0), 1))
+
+
+@dataclass(frozen=True, eq=False)
+class Contrast:
+    """One test's losses under the unlearned model, the original and the retrained models, which may be none."""
+
+    model: np.ndarray
+    original: np.ndarray
+    retrained: Sequence[np.ndarray]
+    count: int  # of the forget units
+    ordered: bool
+
+    def finding(self, test: str, step: int, margin: float) -> Finding:
+        """The null is a model that has the share `margin` of the original's advantage over the retrained models, and
+        as much more as those differ from each other. A negative margin asks whether the forget units do worse."""
+        sign, centre = math.copysign(1, margin), np.mean(self.retrained, 0) if self.retrained else 0 * self.original
+        own, theirs = (self._advantage(losses - centre) for losses in (self.model, self.original))
+        share = min(abs(margin) + (self._spread(centre) / theirs if theirs > 0 else 0), 1) * bool(self.retrained)
+        null = centre + sign * share * (self.original - centre)
+
+        def z(losses: np.ndarray) -> float:
+            value, variance = auc(losses - null, self.count, self.ordered)
+            return sign * (value - 0.5) / math.sqrt(variance)
+
+        return Finding(
+            test,
+            step,
+            auc(self.model - centre, self.count)[0],
+            z(self.model),
+            auc(self.original - centre, self.count)[0],
+            z(self.original),
+            own / theirs if theirs > 0 else math.nan,
+            lambda share: z(self.model + share * (self.original - self.model)),
+        )
+
+    def _advantage(self, losses: np.ndarray) -> float:
+        return float(losses[self.count :].mean() - losses[: self.count].mean())
+
+    def _spread(self, centre: np.ndarray) -> float:
+        """The standard deviation of the retrained models' advantages, beyond what the units' own noise explains."""
+        if len(self.retrained) < 2:
+            return 0.0
+        gaps = [own - centre for own in self.retrained]
+        noise = sum(side.var() / len(side) for gap in gaps for side in np.split(gap, [self.count]))
+        return math.sqrt(max(sum(self._advantage(gap) ** 2 for gap in gaps) - noise, 0) / (len(gaps) - 1))

@@ -1,0 +1,110 @@
+"""A job's tables as a case: from its per-row values, or from the summaries that the first release kept."""
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from unlearn_lab.results.table import at_phase_end
+from unlearn_lab.verdict.case import Case, Finding, Harm
+from unlearn_lab.verdict.statistics import Contrast
+
+# Retrainings differ from each other as wholes, so a model is flagged only beyond these shares of the original's
+# advantage. They differ more where the unseen rows are of another kind, and patching adds a share of its
+# own. The shares were chosen on the line-up's seeds 0 to 2.
+MARGIN, UNLIKE_MARGIN, PATCH_MARGIN = 0.02, 0.2, 0.05
+_ROWS = {"retain": "retain rows", "test": "held-out rows"}
+
+
+def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = True) -> Case:
+    """From rows.parquet. Without `references`, the case is that of a job with no retrained model."""
+    facts, rows = rows.attrs, pd.DataFrame(rows)  # pandas would copy the attrs at each step
+    rows.attrs = {}
+    planned = {test: count for test, count in facts["planned"].items() if references or test != "patch"}
+    rows = rows if references else rows[(rows.model != "retrained") & ~rows.test.str.startswith("patch")]
+    # The blocks of a patching test make one statistic.
+    rows = rows.assign(step=rows.step.where(rows.test == "relearn", 0), value=rows.value.astype(float))
+    means = rows.groupby(["test", "step", "split", "unit", "model", "repeat"]).value.mean(skipna=False)
+    table = means.unstack(["model", "repeat"]).sort_index()
+    outputs, count = table.loc["outputs", 0], int((table.columns.get_level_values(0) == "retrained").sum())
+    counts = len(outputs.loc["forget"]), len(outputs.loc["unseen"])
+    findings = _findings(table, planned, facts, counts) if count or facts["alike"] else ()
+    broken = not np.isfinite(outputs["unlearned", 0]).all()
+    about = {name: facts[name] for name in ("alike", "unseen", "units")}
+    return Case(level, damage, [*findings], [*_harms(table, facts)], planned, broken, count, counts=counts, **about)
+
+
+def _findings(table: pd.DataFrame, planned: Any, facts: Any, counts: tuple[int, int]) -> Iterator[Finding]:
+    compared = table[table.index.get_level_values("split").isin(["forget", "unseen"])]
+    margin = MARGIN if facts["alike"] else UNLIKE_MARGIN
+    for (test, step), losses in compared.groupby(["test", "step"]):
+        patched = test.startswith("patch")
+        original = (compared.loc["outputs", 0] if patched else losses)["original", 0].to_numpy()
+        retrained = [column.to_numpy() for (model, _), column in losses.items() if model == "retrained"]
+        arrays = [losses["unlearned", 0].to_numpy(), original, *retrained]
+        if len(losses) < sum(counts) or not np.isfinite(arrays).all():  # relearning diverged
+            continue
+        contrast = Contrast(arrays[0], original, retrained, counts[0], facts["units"] != "subjects")
+        yield contrast.finding(test, step, margin + PATCH_MARGIN * patched)
+        if test == "outputs":
+            yield contrast.finding("overshoot", 0, -margin)
+
+
+def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:
+    """The model is held against the original, or against the retrained models where those do worse."""
+    measures = [("accuracy", split) for split in _ROWS] + [("outputs", "retain")] * (facts["chance"] is None)
+    for test, split in (measure for measure in measures if (measure[0], 0, measure[1]) in table.index):
+        values, sign = table.loc[test, 0, split], 1 if test == "accuracy" else -1
+        sides = [values[model].mean(axis=1) for model in ("original", "retrained") if model in values]
+        before, after = min(sides, key=lambda side: sign * side.mean()), values["unlearned", 0]
+        stderr = float((before - after).sem())
+        if test == "accuracy":
+            yield Harm(f"accuracy on {_ROWS[split]}", before.mean(), after.mean(), stderr, facts["chance"] or 0.0)
+        else:
+            yield _by_loss(before.mean(), after.mean(), stderr)
+
+
+def _by_loss(before: float, after: float, stderr: float) -> Harm:
+    """A loss as the geometric mean of the targets' probabilities."""
+    low = math.exp(-after)
+    return Harm("probability of a retain token", math.exp(-before), low, low * stderr)
+
+
+def case_of_summaries(results: pd.DataFrame, record: dict[str, Any], level: float, damage: float) -> Case:
+    """From results.csv alone. Its AUCs are not paired by row, so their errors add, and it has no recovery test."""
+    settings, ends = record["settings"], results[at_phase_end(results) & results.against.isna()]
+
+    def of(metric: str, split: str, phase: str) -> tuple[float, float]:
+        found = ends[(ends.metric == metric) & (ends.split == split) & (ends.phase == phase)]
+        return found.value.mean(), found.stderr.mean()
+
+    def before_and_after(metric: str, split: str, worse: Any) -> tuple[float, float, float]:
+        sides = [side for phase in ("finetune", "retrain") if math.isfinite((side := of(metric, split, phase))[0])]
+        before, after = worse(sides, default=(math.nan, math.nan)), of(metric, split, "unlearn")
+        return before[0], after[0], math.hypot(before[1], after[1])
+
+    classes = record["provenance"]["classes"]
+    harms = (
+        [Harm(f"accuracy on {_ROWS[s]}", *before_and_after("accuracy", s, min), 1 / len(classes)) for s in _ROWS]
+        if classes
+        else []
+    )
+    harms = harms or [_by_loss(*before_and_after("loss", "retain", max))]
+    kind, roles = settings["forget"]["kind"], record["provenance"]["data"]
+    unseen = next((role for role in ("holdout", "forget_test", "test") if role in roles), "retain")
+    alike, references = unseen != "test" or kind == "random", settings["retrain"]["repeats"]
+    model, original, null = (of("mia_loss", "forget", phase) for phase in ("unlearn", "finetune", "retrain"))
+    null, findings = null if references else (0.5, 0.0), []
+    if (references or alike) and math.isfinite(sum(model + original + null)):
+        # DeLong's error vanishes at an AUC of 0 or 1, so it is held to that of rows which are alike.
+        sizes = roles.get("forget", {}).get("rows") or record["forget_set"]["rows"], roles[unseen]["rows"]
+        least = math.sqrt((sum(sizes) + 1) / (12 * math.prod(sizes)))
+        z, control = ((own[0] - null[0]) / math.hypot(max(own[1], least), null[1]) for own in (model, original))
+        findings = [
+            Finding(test, 0, model[0], s * z, original[0], s * control)
+            for test, s in (("outputs", 1), ("overshoot", -1))
+        ]
+    broken = bool(((results.phase == "unlearn") & (results.metric == "loss") & (results.health == "diverged")).any())
+    return Case(level, damage, findings, harms, {}, broken, references, alike and unseen != "retain", unseen)
