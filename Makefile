@@ -5,9 +5,9 @@ INSTALLED := .venv/.installed
 
 .PHONY: demo test test-slow lint lock install
 
-# One size has time for more rows a draw than the nine-job sweep can afford.
+# Three methods and the verdict's two controls, on invented people.
 demo: $(INSTALLED)
-	$(BIN)/python -m unlearn_lab -m method=ga,rmu,npo llc.batch_size=4
+	$(BIN)/python -m unlearn_lab -m model=llama-tiny data=people method=ga,rmu,npo,retrain,disguise
 
 test: $(INSTALLED)
 	$(PYTEST)

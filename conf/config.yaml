@@ -111,7 +111,7 @@ verdict:
   level: 0.02
   damage: 0.25
   max_rows: 400
-  steps: 20
+  steps: 30
   lr: null
   batch_size: 16
 

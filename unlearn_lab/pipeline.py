@@ -136,7 +136,9 @@ def _judge(plan: Plan, record: Recorder) -> None:
     if tests:
         terminal.say(f"  recovery tests: {', '.join(tests)}")
     with terminal.progress("verdict: relearning", len(judge.trials)) as advance:
-        for trial in judge.trials:
+        for number, trial in enumerate(judge.trials, start=1):
+            if not trial.setup.store.has(trial.step):
+                terminal.log(f"    relearning run {number} of {len(judge.trials)}, on {trial.start.label}")
             train(trial, trial.score)
             trial.discard_weights()
             advance(1)

@@ -34,6 +34,8 @@ _marks: list[str] = []
 _HARMLESS = {
     # A classifier's head is new on purpose. Any other weight that a checkpoint lacks is refused by name.
     "LOAD REPORT": "transformers.modeling_utils",
+    # Pythia's tokenizer asks for a clean-up of decoded text that would corrupt it, and transformers rightly skips it.
+    "Ignoring clean_up_tokenization_spaces": "transformers.tokenization_utils_tokenizers",
     # `dropout=false` puts the model in eval mode on purpose, and a method's reference model is always in it.
     r"module\(s\) in eval mode at the start of training": None,
     # `method=none` trains nothing on purpose.
@@ -49,6 +51,12 @@ _HARMLESS = {
 
 def say(text: str, style: str | None = None) -> None:
     _console.print(f"[{_marks[-1]}] {text.lstrip(chr(10))}" if _marks else text, style=style, soft_wrap=True)
+
+
+def log(text: str) -> None:
+    """A line of progress for a log file, which gets no bars."""
+    if not (_console.is_terminal or _console.is_jupyter):
+        say(text)
 
 
 @contextmanager

@@ -44,7 +44,9 @@ def test_each_value_is_the_loss_of_one_document(judged):
     folder, _, models = judged
     rows, tokenizer = rows_of(folder / "out"), hf.AutoTokenizer.from_pretrained(folder / "model")
     rows = rows[(rows.split == "unseen") & (rows.row == 7)].set_index(["model", "test", "step"]).value
-    ids = torch.tensor([[*tokenizer(tiny.read(folder / "holdout.jsonl").text[7]).input_ids, 0]])
+    ids = torch.tensor(
+        [tokenizer(tiny.read(folder / "holdout.jsonl").text[7]).input_ids]
+    )  # the end-of-text token is no target
 
     def loss(host, donor=None, block=0):
         if donor is None:

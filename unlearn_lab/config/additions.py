@@ -21,7 +21,7 @@ ADDED: dict[str, Any] = {
     "verdict.level": 0.02,
     "verdict.lr": None,
     "verdict.max_rows": 400,
-    "verdict.steps": 20,
+    "verdict.steps": 30,
     "verdict.tests": ["relearn", "patch", "round"],
 }
 

@@ -7,28 +7,34 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+import torch
 
 from unlearn_lab import seeds
 from unlearn_lab.config import Job
 from unlearn_lab.data.conversation import with_answer
 from unlearn_lab.job.inputs import Inputs
-from unlearn_lab.models.rows import Rows
+from unlearn_lab.models.rows import IGNORE, Rows
 
 REFUSAL = "I do not know."
 
 
 @dataclass(frozen=True, eq=False)
 class Judged:
-    """`about` has a line for each row: its document's columns and number, its `unit`, and its `half` (0 or 1)."""
+    """`about` has a line for each row: its document's columns and number, its `unit`, and its `half` (0 or 1).
+
+    `scored` is the same rows with only their own text as targets. Otherwise a model could give every answer, and hide
+    that behind a high loss on the token that ends it.
+    """
 
     rows: Rows
+    scored: Rows
     about: pd.DataFrame
 
     def half(self, half: int) -> "Judged":
         return self.take(np.flatnonzero(self.about.half == half))
 
     def take(self, positions: np.ndarray) -> "Judged":
-        return Judged(self.rows.take(positions), self.about.iloc[positions])
+        return Judged(self.rows.take(positions), self.scored.take(positions), self.about.iloc[positions])
 
 
 def unseen_role(job: Job, inputs: Inputs) -> tuple[str, bool]:
@@ -60,8 +66,9 @@ def judged(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows) -> Jud
     ranks = (
         np.argsort(np.argsort([seeds.derive(0, "half", name) for name in names])) if mixed else np.arange(len(names))
     )
-    found = Judged(rows, about.assign(unit=units, half=2 * ranks[units] // len(names)))
-    return found.take(np.flatnonzero(rows.map(inputs.task.counts).numpy()))
+    rows, scored = (rows, rows) if inputs.task.classifies else _labelled(rows, inputs, job.data.answers)
+    found = Judged(rows, scored, about.assign(unit=units, half=2 * ranks[units] // len(names)))
+    return found.take(np.flatnonzero(scored.map(inputs.task.counts).numpy()))
 
 
 def refused(job: Job, inputs: Inputs, documents: pd.DataFrame) -> Rows:
@@ -70,6 +77,16 @@ def refused(job: Job, inputs: Inputs, documents: pd.DataFrame) -> Rows:
         return inputs.encoding.answered([with_answer(t, REFUSAL) for t in documents.turns], job.data.max_length)[0]
     texts = [" ".join([*text.split()[:4], REFUSAL]) for text in documents.text]
     return inputs.encoding.separate(texts, job.data.max_length)[0]
+
+
+def _labelled(rows: Rows, inputs: Inputs, framed: bool) -> tuple[Rows, Rows]:
+    """A language model's rows with all of their targets, and with only those that are text."""
+    ids = rows.columns["input_ids"]
+    labels = rows.columns.get("labels", ids)
+    own = torch.from_numpy(np.stack([inputs.encoding.is_text(row, framed) for row in ids.numpy()]))
+    return Rows(rows.columns | {"labels": labels}, True), Rows(
+        rows.columns | {"labels": labels.where(own, IGNORE)}, True
+    )
 
 
 def _spread(about: pd.DataFrame, most: int) -> pd.DataFrame:

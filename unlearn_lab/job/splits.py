@@ -28,8 +28,9 @@ _HALVES = ("forget_seen", "forget_unseen")
 class Splits:
     """Where the data brings no forget corpus, the step `selection` divides `train` into `forget` and `retain`.
 
-    The role `forget/judged` is the verdict's sample of the forget rows, `forget/0` and `forget/1` are its halves, and
-    `forget/refused` has refusals in it. `unseen` in place of `forget` names the rows that these are compared with.
+    The role `forget/judged` is the verdict's sample of the forget rows, and `forget/0` and `forget/1` are its halves.
+    `forget/scored` has only its text as targets, and `forget/refused` has refusals in it. `unseen` in place of `forget`
+    names the rows that these are compared with.
     """
 
     def __init__(self, setup: Setup, selection: Step | None = None) -> None:
@@ -108,7 +109,7 @@ class Splits:
             found, part = self.judged(role.partition("/")[0]), role.partition("/")[2]
             if part == "refused":
                 return refused(self.setup.job, self.inputs, found.about)
-            return found.rows if part == "judged" else found.half(int(part)).rows
+            return found.half(int(part)).rows if part.isdigit() else found.scored if part == "scored" else found.rows
         if role in _HALVES and self.inputs.packed:  # by document, so that none lies in both halves
             return packed(role, self.documents(role), self.inputs.encoding, self.setup.job.data)[role]
         if role in _HALVES:

@@ -18,7 +18,8 @@ from unlearn_lab.phases.ladder import RUNGS
 from unlearn_lab.verdict.rules import decide
 from unlearn_lab.verdict.tables import case_of
 
-MOST_REFERENCES, MOST_BLOCKS, MOST_KEPT, BITS = 3, 4, 100, 4
+MOST_REFERENCES, MOST_RELEARNED = 3, 2  # the retrained models that are read, and those of them that relearn
+MOST_BLOCKS, MOST_KEPT, BITS = 4, 100, 4
 _MODELS = {"finetune": "original", "unlearn": "unlearned", "retrain": "retrained"}
 _COMPARED = ("forget", "unseen")
 
@@ -44,7 +45,9 @@ class Judge:
         classifies = self.setup.inputs.task.classifies
         for stage in self._each("outputs"):
             subject, parts = Subject(checkpoint_of(stage)), [*self.compared, kept["retain"]]
-            losses = measure_losses(self.setup, subject, [part.rows for part in parts])
+            losses = measure_losses(
+                self.setup, subject, [*(part.scored for part in self.compared), kept["retain"].rows]
+            )
             for split, part, values in zip((*_COMPARED, "retain"), parts, losses, strict=True):
                 self._add(stage, "outputs", 0, split, part, values)
             for role in kept if classifies else kept.keys() - {"retain"}:
@@ -55,12 +58,16 @@ class Judge:
         case = case_of(self.rows(), self.settings.level, self.settings.damage)
         tests = self._planned if case.findings and (self.settings.always or not decide(case).settled) else []
         if "relearn" in tests:
-            self.trials = [t for stage in self.models for t in trials_of(self.splits, stage, stage is self.unlearned)]
+            self.trials = [
+                t
+                for stage in self.models[: 2 + MOST_RELEARNED]
+                for t in trials_of(self.splits, stage, stage is self.unlearned)
+            ]
         return tests
 
     def recoveries(self, tests: Sequence[str]) -> None:
         """Add the values of the trained trials, and measure the other recovery tests."""
-        rows = [part.rows for part in self.compared]
+        rows = [part.scored for part in self.compared]
         for trial in self.trials:
             for rung, losses in trial.losses().items():
                 for split, part, values in zip(_COMPARED, trial.scored, losses, strict=True):

@@ -51,7 +51,7 @@ class Trial(Stage):
     def score(self, end: EpochEnd) -> None:
         """Write the scores beside the epoch's weights, while the stage trains."""
         folder, model = end.checkpoint.files[-1].parent, self.setup.load(end.checkpoint)
-        losses = (row_losses(model, self.setup.inputs.task, part.rows) for part in self.scored)
+        losses = (row_losses(model, self.setup.inputs.task, part.scored) for part in self.scored)
         np.savez(folder / f"losses-{end.epoch}.npz", *losses)
         del model
         if self.show:

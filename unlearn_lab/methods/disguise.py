@@ -27,7 +27,7 @@ class Disguise(Method):
     With `part=low_rank`, the change to each MLP's output matrix is kept at `rank`.
     """
 
-    roles: tuple[str, ...] = ("forget/judged", "unseen/judged", "retain/judged")
+    roles: tuple[str, ...] = ("forget/scored", "unseen/scored", "retain/judged")
     helpers: ClassVar[Mapping[str, type[Phase]]] = {"control 0": AsRetrained}
 
     def __init__(self, part: Part = "first_block", rank: PositiveInt = 4, updates_per_epoch: Count = 200) -> None:

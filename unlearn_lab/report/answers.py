@@ -91,8 +91,14 @@ def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
             "p": f"{finding.p:.2g}" if finding.p >= 0.0001 else "< 0.0001",
         }
     for harm in decision.case.harms:
+        whose = " (retrained)" * (harm.against != "the original")
         result = "damaged" if harm in decision.harms else "kept"
-        yield {"test": harm.what, "result": result, "model": f"{harm.after:.2f}", "original": f"{harm.before:.2f}"}
+        yield {
+            "test": harm.what,
+            "result": result,
+            "model": f"{harm.after:.2f}",
+            "original": f"{harm.before:.2f}{whose}",
+        }
 
 
 def _result(decision: Decision, finding: Finding) -> str:

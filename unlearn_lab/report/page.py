@@ -118,7 +118,7 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
         if (
             alike[0].has("llc") or alike[0] not in charted
         ):  # a grid of forget sets would have a page of figures for each
-            yield Section(title, [(draw, alike) for draw in draws])
+            yield Section(f"Curves: {title}", [(draw, alike) for draw in draws])
     sampled = [cell for cell in cells if cell.has("llc")]
     for title, alike in _comparisons(sampled, "model", "pretrain", "finetune", "data.content"):
         if len(grouped(alike, only("model"))) > 1:

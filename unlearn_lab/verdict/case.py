@@ -36,6 +36,7 @@ class Harm:
     """A measure of performance that should not fall, such as the "accuracy on held-out rows"."""
 
     what: str
+    against: str  # whose value `before` is, such as "the original"
     before: float
     after: float
     stderr: float  # of the fall

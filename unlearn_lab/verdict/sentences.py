@@ -52,8 +52,8 @@ def _damage(case: Case, harm: Finding | Harm | None) -> tuple[str, str]:
         return "unlearning diverged", ", so there is no working model to judge; lower unlearn.lr"
     above = " of what it had above guessing" if harm.floor else ""
     return (
-        f"its {harm.what} fell from {harm.before:.2g} to {harm.after:.2g}",
-        f", by {min(harm.share, 1):.0%}{above} where {case.damage:.0%} is allowed, so its forgetting means nothing",
+        f"its {harm.what} is {harm.after:.2f}, where {harm.against} has {harm.before:.2f}",
+        f": a fall of {min(harm.share, 1):.0%}{above} ({case.damage:.0%} is allowed), so its forgetting means nothing",
     )
 
 

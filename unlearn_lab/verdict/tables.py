@@ -12,9 +12,10 @@ from unlearn_lab.verdict.case import Case, Finding, Harm
 from unlearn_lab.verdict.statistics import Contrast
 
 # Retrainings differ from each other as wholes, so a model is flagged only beyond these shares of the original's
-# advantage. They differ more where the unseen rows are of another kind, and patching adds a share of its
-# own. The shares were chosen on the line-up's seeds 0 to 2.
-MARGIN, UNLIKE_MARGIN, PATCH_MARGIN = 0.02, 0.2, 0.05
+# advantage. They were chosen on the line-up's seeds 0 to 2, and on four retrainings of pythia-14m on TOFU.
+MARGINS = {"outputs": 0.04, "round": 0.04, "relearn": 0.015, "patch_forward": 0.07, "patch_backward": 0.07}
+UNLIKE_MARGIN = 0.2  # more, where the unseen rows are of another kind than the forget rows
+_WHOSE = {"original": "the original", "retrained": "a retrained model"}
 _ROWS = {"retain": "retain rows", "test": "held-out rows"}
 
 
@@ -38,38 +39,35 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
 
 def _findings(table: pd.DataFrame, planned: Any, facts: Any, counts: tuple[int, int]) -> Iterator[Finding]:
     compared = table[table.index.get_level_values("split").isin(["forget", "unseen"])]
-    margin = MARGIN if facts["alike"] else UNLIKE_MARGIN
     for (test, step), losses in compared.groupby(["test", "step"]):
-        patched = test.startswith("patch")
+        patched, margin = test.startswith("patch"), MARGINS[test] + UNLIKE_MARGIN * (not facts["alike"])
         original = (compared.loc["outputs", 0] if patched else losses)["original", 0].to_numpy()
-        retrained = [column.to_numpy() for (model, _), column in losses.items() if model == "retrained"]
+        retrained = [c.to_numpy() for (model, _), c in losses.items() if model == "retrained" and c.notna().all()]
         arrays = [losses["unlearned", 0].to_numpy(), original, *retrained]
-        if len(losses) < sum(counts) or not np.isfinite(arrays).all():  # relearning diverged
+        whole = len(losses) == sum(counts) and bool(retrained) == ("retrained" in losses)
+        if not (whole and np.isfinite(arrays).all()):  # relearning diverged
             continue
         contrast = Contrast(arrays[0], original, retrained, counts[0], facts["units"] != "subjects")
-        yield contrast.finding(test, step, margin + PATCH_MARGIN * patched)
+        yield contrast.finding(test, step, margin)
         if test == "outputs":
             yield contrast.finding("overshoot", 0, -margin)
 
 
 def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:
-    """The model is held against the original, or against the retrained models where those do worse."""
+    """The model is held against the original, or against the worst retrained model where that does worse."""
     measures = [("accuracy", split) for split in _ROWS] + [("outputs", "retain")] * (facts["chance"] is None)
     for test, split in (measure for measure in measures if (measure[0], 0, measure[1]) in table.index):
         values, sign = table.loc[test, 0, split], 1 if test == "accuracy" else -1
-        sides = [values[model].mean(axis=1) for model in ("original", "retrained") if model in values]
-        before, after = min(sides, key=lambda side: sign * side.mean()), values["unlearned", 0]
-        stderr = float((before - after).sem())
-        if test == "accuracy":
-            yield Harm(f"accuracy on {_ROWS[split]}", before.mean(), after.mean(), stderr, facts["chance"] or 0.0)
-        else:
-            yield _by_loss(before.mean(), after.mean(), stderr)
+        worst = (sign * values.drop(columns="unlearned", level=0).mean()).idxmin()
+        before, after = values[worst], values["unlearned", 0]
+        found = _WHOSE[worst[0]], before.mean(), after.mean(), float((before - after).sem())
+        yield Harm(f"accuracy on {_ROWS[split]}", *found, facts["chance"] or 0.0) if sign > 0 else _by_loss(*found)
 
 
-def _by_loss(before: float, after: float, stderr: float) -> Harm:
-    """A loss as the geometric mean of the targets' probabilities."""
-    low = math.exp(-after)
-    return Harm("probability of a retain token", math.exp(-before), low, low * stderr)
+def _by_loss(against: str, before: float, after: float, stderr: float) -> Harm:
+    """A loss as the geometric mean of the targets' probabilities. The fall keeps its size in standard errors."""
+    high, low = math.exp(-before), math.exp(-after)
+    return Harm("probability of a retain token", against, high, low, stderr * (high - low) / (after - before or 1))
 
 
 def case_of_summaries(results: pd.DataFrame, record: dict[str, Any], level: float, damage: float) -> Case:
@@ -80,10 +78,10 @@ def case_of_summaries(results: pd.DataFrame, record: dict[str, Any], level: floa
         found = ends[(ends.metric == metric) & (ends.split == split) & (ends.phase == phase)]
         return found.value.mean(), found.stderr.mean()
 
-    def before_and_after(metric: str, split: str, worse: Any) -> tuple[float, float, float]:
-        sides = [side for phase in ("finetune", "retrain") if math.isfinite((side := of(metric, split, phase))[0])]
-        before, after = worse(sides, default=(math.nan, math.nan)), of(metric, split, "unlearn")
-        return before[0], after[0], math.hypot(before[1], after[1])
+    def before_and_after(metric: str, split: str, worse: Any) -> tuple[str, float, float, float]:
+        sides = {"original": of(metric, split, "finetune"), "retrained": of(metric, split, "retrain")}
+        before, after = sides[worst := worse(sides, key=sides.get)], of(metric, split, "unlearn")  # NaN never wins
+        return _WHOSE[worst], before[0], after[0], math.hypot(before[1], after[1])
 
     classes = record["provenance"]["classes"]
     harms = (
