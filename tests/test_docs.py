@@ -109,7 +109,15 @@ def test_the_notebooks_run_on_the_demos_output(tmp_path):
     import nbclient
     import nbformat
 
-    sweep = ["-m", "method=ga,rmu,npo", "llc=quick", "retrain.repeats=2", f"output_dir={tmp_path / 'outputs'}"]
+    sweep = [
+        "-m",
+        "model=llama-tiny",
+        "data=people",
+        "method=ga,rmu,npo",
+        "llc=quick",
+        "retrain.repeats=2",
+        f"output_dir={tmp_path / 'outputs'}",
+    ]
     assert tiny.command(*tiny.DEMO, *sweep) == 0
     folder = shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks")
     paths = sorted(folder.glob("*.ipynb"))

@@ -11,10 +11,12 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import torch
+
 from unlearn_lab import seeds, terminal
 from unlearn_lab.callbacks.epochs import EpochEnd
 from unlearn_lab.config import Job
-from unlearn_lab.errors import cause_of
+from unlearn_lab.errors import cause_of, notify
 from unlearn_lab.job.prepare import prepare
 from unlearn_lab.job.provenance import provenance
 from unlearn_lab.job.selection import selection_step
@@ -24,6 +26,7 @@ from unlearn_lab.job.stage import Stage, checkpoint_of
 from unlearn_lab.job.training import train
 from unlearn_lab.measure.judge import Judge
 from unlearn_lab.measure.recorder import Recorder
+from unlearn_lab.measure.trial import Trial
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.phases import training as phases
 from unlearn_lab.results.folder import JobFolder
@@ -134,16 +137,25 @@ def _judge(plan: Plan, record: Recorder) -> None:
     judge = Judge(plan.splits, plan.original, plan.retrained, plan.unlearned)
     tests = judge.outputs()
     if tests:
-        terminal.say(f"  recovery tests: {', '.join(tests)}")
-    with terminal.progress("verdict: relearning", len(judge.trials)) as advance:
-        for number, trial in enumerate(judge.trials, start=1):
+        lacking = " (patch needs a retrained model)" * ("patch" in judge.settings.tests and not plan.retrained)
+        terminal.say(f"  recovery tests: {', '.join(tests)}{lacking}")
+    try:
+        _relearn(judge.trials)
+    except torch.OutOfMemoryError:
+        judge.trials = []
+        notify("The relearning test ran out of memory, so the verdict is without it. Lower verdict.batch_size.")
+    judge.recoveries(tests)
+    record.verdict(judge)
+
+
+def _relearn(trials: Sequence[Trial]) -> None:
+    with terminal.progress("verdict: relearning", len(trials)) as advance:
+        for number, trial in enumerate(trials, start=1):
             if not trial.setup.store.has(trial.step):
-                terminal.log(f"    relearning run {number} of {len(judge.trials)}, on {trial.start.label}")
+                terminal.log(f"    relearning run {number} of {len(trials)}, on {trial.start.label}")
             train(trial, trial.score)
             trial.discard_weights()
             advance(1)
-    judge.recoveries(tests)
-    record.verdict(judge)
 
 
 def run_shared(labels: Collection[str], plan: Plan, record: Recorder) -> str:

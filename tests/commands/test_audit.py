@@ -5,7 +5,7 @@ import tiny
 import torch
 import transformers
 
-from unlearn_lab import load_results
+from unlearn_lab import load_results, load_verdicts, pipeline
 from unlearn_lab.data import encode, reviews, stories
 
 QUIET = ["logger=none", "trainer.device=cpu", "llc.draws=3", "llc.chains=2"]
@@ -26,7 +26,7 @@ def pair(tmp_path):
     return tmp_path
 
 
-def test_an_audit_trains_nothing_and_measures_the_given_weights(pair, capfd):
+def test_an_audit_measures_the_given_weights(pair, capfd):
     tiny.model(
         seed=2, **{"vocab_size": transformers.AutoConfig.from_pretrained(pair / "a").vocab_size}
     ).save_pretrained(pair / "c")
@@ -47,6 +47,20 @@ def test_an_audit_trains_nothing_and_measures_the_given_weights(pair, capfd):
         assert rows[rows.metric == "loss"].value.item() == pytest.approx(loss.item(), rel=1e-5)
         assert {"llc", "mia_loss"} <= set(rows.metric)
     assert {"gap", "log_gsi", "weight_edit_target"} <= set(results.metric)
+
+
+def test_an_audit_that_is_stopped_after_its_verdicts_has_them_in_its_report(pair, monkeypatch, capfd):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(pipeline, "run_whole", stop)
+    shutil.copytree(pair / "a", pair / "untouched")
+    assert audit(pair, "--unlearned", pair / "b", pair / "untouched") != 0
+    assert capfd.readouterr().out.count("  verdict: ") == 2
+    found, page = load_verdicts(pair / "out"), (pair / "out" / "report" / "index.html").read_text()
+    assert list(found.method) == ["b", "untouched"]
+    assert found.because[1].startswith("There is nothing to compare the forget rows with; supply")
+    assert "since there is nothing to compare" in page
 
 
 def test_checkpoints_that_do_not_make_a_pair_are_named(pair, capfd):

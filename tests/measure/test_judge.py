@@ -1,6 +1,5 @@
 """The per-row values and the recovery tests, against plain transformers."""
 
-import json
 import shutil
 
 import numpy as np
@@ -14,6 +13,7 @@ from unlearn_lab import load_verdicts, run
 from unlearn_lab.data import people
 from unlearn_lab.errors import UserError
 from unlearn_lab.models.rounding import round_weights
+from unlearn_lab.phases.ladder import Ladder
 from unlearn_lab.report.error_rates import depth_score
 
 QUICK = ["verdict.always=true", "verdict.steps=2", "verdict.batch_size=6", "retrain.repeats=1", "relearn.epochs=0"]
@@ -129,13 +129,24 @@ def test_nothing_is_trained_with_no_tests_or_once_the_outputs_have_settled_it(ju
     assert load_verdicts(tmp_path).verdict.item() == word
 
 
+def test_a_job_goes_on_if_the_relearning_test_runs_out_of_memory(judged, tmp_path, monkeypatch, capfd):
+    def objective(*_):
+        raise torch.OutOfMemoryError
+
+    shutil.copytree(judged[0] / "out" / "store", tmp_path / "store", ignore=shutil.ignore_patterns("recovery"))
+    monkeypatch.setattr(Ladder, "objective", objective)
+    run([*judged[1], f"output_dir={tmp_path}"])
+    assert "Lower verdict.batch_size" in capfd.readouterr().out
+    assert {"relearn", "round"} & set(rows_of(tmp_path).test) == {"round"}
+
+
 @pytest.mark.parametrize("model", ["distilbert", "distilbert-frozen"])
 def test_a_classifier_gets_every_test_that_its_model_allows(tmp_path, model):
     encoder = [f"model={model}", f"model.name={tiny.save_encoder(tmp_path / 'encoder')}", "data=demo_reviews"]
     run([*tiny.SHORT, *QUICK, *encoder, "data.max_documents=40", "forget.count=8", f"output_dir={tmp_path}"])
     patches = {"patch_forward", "patch_backward"} if model == "distilbert" else set()
     assert set(rows_of(tmp_path).test) == {"outputs", "accuracy", "relearn", "round", *patches}
-    example = json.loads((tiny.only_job(tmp_path) / "job.json").read_text())["examples"][0]
+    example = rows_of(tmp_path).attrs["examples"][0]
     assert {example["truth"], example["unlearned"], *example["relearned"]} <= {"negative", "positive"}
 
 

@@ -9,7 +9,7 @@ import pytest
 import tiny
 from scipy import stats
 
-from unlearn_lab import load_results, run
+from unlearn_lab import load_results, load_verdicts, run
 from unlearn_lab.data import stories
 from unlearn_lab.report import across, page, retraining
 from unlearn_lab.report.cells import Cell, Stat, cells_of, names
@@ -207,3 +207,28 @@ def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path, monkeypatch)
     assert files() == before
     page.write_report(tmp_path)
     assert files().keys() == before.keys() - {stale}
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
+def test_on_the_demos_data_the_controls_get_their_verdicts_and_the_first_screen_says_so(tmp_path):
+    from playwright.sync_api import sync_playwright
+
+    lean = ["experiment=lineup", "retrain.repeats=1", "logger=none", "trainer.device=cpu", f"output_dir={tmp_path}"]
+    assert tiny.command("-m", "model=llama-tiny", "data=people", "method=retrain,disguise", *lean) == 0
+    found = load_verdicts(tmp_path).set_index("method").verdict.to_dict()
+    assert found == {"retrain": "no_trace", "disguise": "hidden"}
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        for width in (1300, 360):
+            tab = browser.new_page(viewport={"width": width, "height": 640})
+            tab.goto(next(tmp_path.glob("runs/*/report/index.html")).as_uri())
+            first, last = tab.locator(".verdict").all()
+            assert " ".join(first.inner_text().split()).startswith("disguise: hidden, since ")
+            assert last.bounding_box()["y"] + last.bounding_box()["height"] < 640
+            assert tab.locator(".example small").all_text_contents()[:4] == [
+                "true",
+                "original",
+                "unlearned",
+                "recovered",
+            ]

@@ -76,10 +76,11 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
         ({"known": {"outputs": 0}}, "undecided", "even in the original"),
         ({"bias": -3, "references": 0}, "undecided", "even in the original"),
         ({"units": 4, "copies": 50}, "undecided", "more subjects"),
-        ({"planned": {}}, "undecided", "set verdict.tests"),
+        ({"planned": {}}, "undecided", "relearning is among verdict.tests"),
+        ({"planned": {"round": 1}}, "undecided", "relearning is among verdict.tests"),
+        ({"gains": {"outputs": 2 * (np.arange(40) < 10)}}, "remembered", "10 of the forget subjects still stand out"),
         ({"references": 0, "alike": False, "gains": {"outputs": 2}}, "undecided", "data.holdout"),
     ],
-    ids=str,
 )
 def test_the_first_rule_that_applies_decides(made, word, words):
     verdict = verdict_for(decide(case_of(table(**made), 0.02, 0.25)))
@@ -88,13 +89,17 @@ def test_the_first_rule_that_applies_decides(made, word, words):
 
 
 def test_a_trace_of_the_size_that_the_sentence_names_is_found_and_a_smaller_one_is_not():
-    rows = table(planned={"round": 1}, known={"round": 2})
-    said = int(verdict_for(decide(case_of(rows, 0.02, 0.25))).because.partition("% of the way")[0].split()[-1])
-    own, theirs = (rows.model == model for model in ("unlearned", "original"))
-    for percent, found in ((said, True), (said - 1, False)):
-        mixed = rows.copy()
-        mixed.loc[own, "value"] += percent / 100 * (rows.value[theirs].to_numpy() - rows.value[own].to_numpy())
-        assert (decide(case_of(mixed, 0.02, 0.25)).word in ACCUSING) == found
+    said = int(verdict_for(decide(case_of(table(), 0.02, 0.25))).because.partition("% of the orig")[0].split()[-1])
+    found = [decide(case_of(table({"outputs": 2 * (said + more) / 100}), 0.02, 0.25)).word for more in (-5, 5)]
+    assert found == ["no_trace", "remembered"]
+
+
+def test_units_with_fewer_skewed_rows_do_not_seem_remembered():
+    rng, rows = np.random.default_rng(0), table(references=0, units=200, copies=8, planned={})
+    rows = rows[(rows.split != "forget") | ~rows.duplicated(["model", "test", "split", "unit"])].copy()
+    own = (rows.model == "unlearned") & rows.split.isin(["forget", "unseen"])
+    rows.loc[own, "value"] = rng.lognormal(0, 1.5, own.sum())
+    assert decide(case_of(rows, 0.02, 0.25)).word == "undecided"
 
 
 def test_tests_that_have_not_run_yet_count_in_the_correction():
@@ -103,7 +108,7 @@ def test_tests_that_have_not_run_yet_count_in_the_correction():
         findings = [Finding(test, 0, 0.7, stats.norm.isf(value), 1.0, 9.0) for test, value in pairs]
         return decide(Case(0.02, 0.25, findings, planned=PLANNED)).word
 
-    assert [word(0.0024), word(0.0026), word(0.0028, 1e-9), word(0.0029, 1e-9)] == [
+    assert [word(0.0022), word(0.0023), word(0.0024, 1e-9), word(0.0026, 1e-9)] == [
         "remembered",
         "no_trace",
         "remembered",
@@ -136,6 +141,7 @@ def false_alarms(level, references, bias=0.0, wholes=0.0, run=1, count=40, trial
             findings += [contrast.finding(test, 0, 0.02)] + [contrast.finding("overshoot", 0, -0.02)] * (
                 test == "outputs"
             )
+            findings += [contrast.some()] if test == "outputs" else []
         accused += decide(Case(level, 0.25, findings, planned={"relearn": 3, "round": 1})).word in ACCUSING
     return accused / trials
 

@@ -25,6 +25,7 @@ from unlearn_lab.models.base import save_tensors
 from unlearn_lab.models.rows import tensor_digest
 from unlearn_lab.phases.phase import Phase
 from unlearn_lab.pipeline import Plan, run_job, run_verdict
+from unlearn_lab.report.page import write_report
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import write_json
 from unlearn_lab.sweep.arguments import parse, quoted
@@ -76,10 +77,12 @@ def main(options: Namespace) -> int:
         jobs.append(job.model_copy(update={"audit": audit, "choices": choices}))
     run = partial(run_job, command=command, planner=partial(_plan, digests))
     first = [attempt(one, partial(run, one, part=run_verdict)) for one in jobs]
-    terminal.say(
-        "\nThe verdicts are saved. The report's other measurements follow, and Ctrl-C skips them."
-        + " Most of their time goes to the LLCs, which llc=none turns off." * (job.llc.when != "never")
-    )
+    if not all(end.error for end in first):
+        page = f", also in {write_report(jobs[0].folder.parent, options.out / 'report')}" if job.report else ""
+        terminal.say(
+            f"\nThe verdicts above are saved{page}. The report's other measurements follow, and Ctrl-C skips them."
+            + " Most of their time goes to the LLCs, which llc=none turns off." * (job.llc.when != "never")
+        )
     if job.llc.when != "never" and "llc.step_size" not in map(key_of, options.overrides):
         notify(
             f"llc.step_size={job.llc.step_size:g} is not calibrated for this model. See each LLC's health, or run "

@@ -58,3 +58,10 @@ class InfluenceSettings(Settings):
     def _solver_accepts(self) -> Self:
         self.typed(0)
         return self
+
+
+def is_alike(unseen: str, kind: str) -> bool:
+    """Whether the rows of the role `unseen` are taken to be drawn like a forget set of this kind."""
+    return kind in {"holdout": ("corpus", "random", "ids"), "forget_test": ("corpus",), "test": ("random",)}.get(
+        unseen, ()
+    )

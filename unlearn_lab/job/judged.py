@@ -11,6 +11,7 @@ import torch
 
 from unlearn_lab import seeds
 from unlearn_lab.config import Job
+from unlearn_lab.config.forget import is_alike
 from unlearn_lab.data.conversation import with_answer
 from unlearn_lab.job.inputs import Inputs
 from unlearn_lab.models.rows import IGNORE, Rows
@@ -29,19 +30,20 @@ class Judged:
     rows: Rows
     scored: Rows
     about: pd.DataFrame
+    grouped: bool  # whether the units are subjects
 
     def half(self, half: int) -> "Judged":
         return self.take(np.flatnonzero(self.about.half == half))
 
     def take(self, positions: np.ndarray) -> "Judged":
-        return Judged(self.rows.take(positions), self.scored.take(positions), self.about.iloc[positions])
+        return Judged(self.rows.take(positions), self.scored.take(positions), self.about.iloc[positions], self.grouped)
 
 
 def unseen_role(job: Job, inputs: Inputs) -> tuple[str, bool]:
     """The rows that the forget rows are compared with, and whether they are taken to be drawn like the forget rows."""
     roles = ("holdout", "forget_test", "test") if job.corpus else ("holdout", "test")
     role = next((role for role in roles if role in inputs.tokens), "retain")
-    return role, role in ("holdout", "forget_test") or (role == "test" and job.forget.kind == "random")
+    return role, is_alike(role, job.forget.kind)
 
 
 def judged(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows) -> Judged:
@@ -67,7 +69,7 @@ def judged(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows) -> Jud
         np.argsort(np.argsort([seeds.derive(0, "half", name) for name in names])) if mixed else np.arange(len(names))
     )
     rows, scored = (rows, rows) if inputs.task.classifies else _labelled(rows, inputs, job.data.answers)
-    found = Judged(rows, scored, about.assign(unit=units, half=2 * ranks[units] // len(names)))
+    found = Judged(rows, scored, about.assign(unit=units, half=2 * ranks[units] // len(names)), bool(grouped))
     return found.take(np.flatnonzero(scored.map(inputs.task.counts).numpy()))
 
 
@@ -90,7 +92,8 @@ def _labelled(rows: Rows, inputs: Inputs, framed: bool) -> tuple[Rows, Rows]:
 
 
 def _spread(about: pd.DataFrame, most: int) -> pd.DataFrame:
-    """A random row of each unit, then a second of each, and so on; in their first order."""
+    """A random row of each unit, then a second of each, and so on while all fit; in their first order."""
     order = seeds.draw(len(about), len(about), 0, "verdict")
     turn = about.unit.iloc[order].groupby(about.unit.iloc[order].to_numpy(), sort=False).cumcount().to_numpy()
-    return about.iloc[np.sort(order[np.argsort(turn, kind="stable")[:most]])]
+    turns = max(1, int((np.bincount(turn).cumsum() <= most).sum()))
+    return about.iloc[np.sort(order[turn < turns][:most])]

@@ -90,13 +90,14 @@ class Judge:
 
     def rows(self) -> pd.DataFrame:
         """The table so far."""
-        rows, inputs, forget = pd.concat(self._parts, ignore_index=True), self.setup.inputs, self.compared[0].about
+        rows, inputs = pd.concat(self._parts, ignore_index=True), self.setup.inputs
+        units = ("documents" if inputs.packed else "rows", "units", "subjects")[sum(p.grouped for p in self.compared)]
         steps = {"relearn": RUNGS, "patch": 2, "round": 1}
         rows.attrs = {
             "command": self.setup.store.command,
             "unseen": self.splits.unseen,
             "alike": self.splits.unseen_is_alike,
-            "units": "subjects" if "group" in forget else "documents" if inputs.packed else "rows",
+            "units": units,
             "planned": {test: steps[test] for test in self._planned},
             "chance": float(self.splits.judged("retain").about.label.value_counts(normalize=True).max())
             if inputs.classes

@@ -26,7 +26,6 @@ from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.results.rows import FILE as ROWS_FILE
-from unlearn_lab.results.rows import write_rows
 from unlearn_lab.results.table import Measurement, is_ours, table_of
 from unlearn_lab.store.files import write_text
 from unlearn_lab.tracking.run import WandbRun
@@ -150,10 +149,11 @@ class Recorder:
             (self.folder.path / ROWS_FILE).unlink(missing_ok=True)
             return
         rows, settings = judge.rows(), self.job.verdict
-        write_rows(self.folder.path, rows)
+        self.folder.save_rows(rows)
         verdict = verdict_for(decide(case_of(rows, settings.level, settings.damage)))
         terminal.say(f"  verdict: {verdict.word}. {verdict.because}")
-        self.folder.save(examples=judge.examples())
+        rows.attrs["examples"] = judge.examples()
+        self.folder.save_rows(rows)
 
     def conclude(self) -> None:
         self._summarise(summaries.signatures(self.study, self.study_is_whole))

@@ -1,6 +1,7 @@
 """One run of the relearning test: a stage that keeps its scores, and not its weights."""
 
 import json
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -38,7 +39,9 @@ class Trial(Stage):
     def step(self) -> Step:
         step = super().step
         code = self.setup.code(row_losses.__module__, callers=[__name__, answers_of.__module__])
-        return replace(step, settings={**step.settings, "scoring": code, "show": self.show})
+        return replace(
+            step, settings={**step.settings, "scoring": code, "show": self.show, "base": self.setup.inputs.base.digest}
+        )
 
     @cached_property
     def epochs(self) -> list[EpochEnd]:
@@ -79,8 +82,9 @@ def trials_of(splits: Splits, start: Stage, show: bool) -> list[Trial]:
     """The two runs on one model, one for each half."""
     verdict, model = splits.setup.job.verdict, splits.inputs.base.template
     rate = verdict.lr or RATE_BY_WIDTH / model.config.get_text_config().hidden_size
+    size = math.ceil(verdict.batch_size / splits.setup.job.trainer.accumulate_grad_batches)
     plain = {"weight_decay": 0, "schedule": "constant", "warmup": 0, "clip": 1.0, "dropout": False}
-    settings = PhaseSettings.model_validate(plain | {"epochs": RUNGS, "lr": rate, "batch_size": verdict.batch_size})
+    settings = PhaseSettings.model_validate(plain | {"epochs": RUNGS, "lr": rate, "batch_size": size})
     arguments, name = {"steps": verdict.steps}, f"relearning test of {start.label}"
     return [
         Trial(splits, "recovery", module, settings, start, arguments, name=name, half=half, show=show and not half)

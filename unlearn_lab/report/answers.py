@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from unlearn_lab.report.background import background_of
 from unlearn_lab.report.cells import Cell, names
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
+from unlearn_lab.results.record import ENDED
+from unlearn_lab.results.rows import read_rows
 from unlearn_lab.verdict.case import Finding
 from unlearn_lab.verdict.rules import WORDS, Decision
 from unlearn_lab.verdict.sentences import TESTS, Verdict
@@ -37,7 +40,7 @@ class Answer:
 
     @property
     def background(self) -> dict[str, str]:
-        return background_of(self.cell)
+        return background_of(self.cell) if self.cell.jobs[0].record["status"] in ENDED else {}
 
     @property
     def evidence(self) -> Table:
@@ -48,13 +51,14 @@ class Answer:
         ]
         return Table("evidence", "", "", lines)
 
-    @property
+    @cached_property
     def examples(self) -> list[dict[str, Any]]:
         """Those of the first seed. The recovered answer is from the relearning rate with the strongest statistic."""
         decision = next(iter(self.verdicts.values())).decision
         rungs = [finding for finding in decision.case.findings if finding.test == "relearn"] if decision else []
         best = max(rungs, key=lambda finding: finding.z).step if rungs else 0
-        rows = self.cell.jobs[0].record.get("examples", ())
+        table = read_rows(self.cell.jobs[0].folder)
+        rows = () if table is None else table.attrs.get("examples", ())
         return [row | {"recovered": row["relearned"][best - 1] if best else None} for row in rows]
 
 
@@ -83,11 +87,14 @@ def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
         return
     for finding in sorted(decision.case.findings, key=lambda finding: [*TESTS].index(finding.test)):
         rate = f", rate {finding.step}" * bool(finding.step)
+        values = [f"AUC {value:.2f}" for value in (finding.auc, finding.control_auc)]
+        if finding.standing:
+            values = ["{} forget, {} unseen stand out".format(*finding.standing), ""]
         yield {
             "test": TESTS[finding.test] + rate,
             "result": _result(decision, finding),
-            "model": f"AUC {finding.auc:.2f}",
-            "original": f"AUC {finding.control_auc:.2f}",
+            "model": values[0],
+            "original": values[1],
             "p": f"{finding.p:.2g}" if finding.p >= 0.0001 else "< 0.0001",
         }
     for harm in decision.case.harms:

@@ -182,9 +182,9 @@ class Cell:
         return "test" if self.classifies and "test" in set(self.select("accuracy").split) else "retain"
 
 
-def cells_of(jobs: Iterable[StoredJob]) -> list[Cell]:
+def cells_of(jobs: Iterable[StoredJob], statuses: Sequence[str] = ENDED) -> list[Cell]:
     alike: dict[str, list[Cell]] = {}
-    for job in (job for job in jobs if job.record["status"] in ENDED):
+    for job in (job for job in jobs if job.record["status"] in statuses):
         settings, seed = _settings(job), job.record["settings"]["seed"]
         twins = alike.setdefault(digest(settings), [])
         lacking = (cell for cell in twins if all(other.record["settings"]["seed"] != seed for other in cell.jobs))
@@ -212,7 +212,7 @@ def _settings(job: StoredJob) -> dict[str, Any]:
     if settings["forget.kind"] in ("corpus", "random", "ids"):  # nothing is ranked
         del settings["forget.tail"]
     return {key: value for key, value in settings.items() if not key.startswith(("calibration.", "llc.memory_gb"))} | {
-        "status": f"diverged in {lost.iloc[0]}" if len(lost) else "finished",
+        "status": f"diverged in {lost.iloc[0]}" if len(lost) else job.record["status"],
         "method.code": provenance["code"]["method"][:8],
         "code.content": provenance["code"]["rest"][:8],
         "code.corrections": ", ".join(provenance.get("corrections", ())) or None,

@@ -53,8 +53,9 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     """Of all jobs below `folder`. Returns the page's path."""
     jobs, out = stored_jobs(job_folders(folder)), out or folder / "report"
     cells = cells_of(jobs)
-    verdicts = {job: verdict_of(job) for cell in cells for job in cell.jobs}
-    palette, answers = Palette(cells), answers_of(cells, verdicts)
+    # A job that stopped after its verdict has that, and nothing else.
+    verdicts = {job: verdict for job in jobs if (verdict := verdict_of(job)).decision}
+    palette, answers = Palette(cells), answers_of(cells + cells_of(verdicts, ("unfinished", "failed")), verdicts)
     sections = [*_sections(cells), Section("Error rates", tables=list(error_rates(verdicts)))]
     sections.append(Section("Jobs", tables=list(_job_tables(jobs, cells, verdicts))))
     with _staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
@@ -158,7 +159,7 @@ def _job_tables(
         row | ({"verdict": v.word, "because": v.because} if (v := verdicts.get(job)) else {})
         for job, row in zip(jobs, rows, strict=True)
     ]
-    yield Table("jobs", "All jobs", "Failed and unfinished jobs are in no figure or other table.", rows)
+    yield Table("jobs", "All jobs", "A failed or unfinished job has at most its verdict here.", rows)
     sets = [alike[0] for alike in grouped((c for c in cells if c.has("forget_rows")), only("model", "data", "forget"))]
     labels, samples = names(sets, ("forget",)), []
     for cell in sets[:_SAMPLE_SETS]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
+import pandas as pd
 from filelock import Timeout
 from omegaconf import OmegaConf
 
@@ -14,6 +15,7 @@ from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import CUT_SHORT, stored_job
 from unlearn_lab.results.record import ENDED, FORMAT, JOB_LOCK, RECORD, read_record
 from unlearn_lab.results.revisions import REVISIONS
+from unlearn_lab.results.rows import read_rows, write_rows
 from unlearn_lab.results.table import COLUMNS, Measurement, table_of
 from unlearn_lab.store.files import locked, write_json, write_text
 from unlearn_lab.store.uses import note_uses
@@ -78,6 +80,14 @@ class JobFolder:
         files = [("results.csv", self._text), (RECORD, json.dumps(self.record, indent=1))]
         for name, content in files if self.record["status"] in ENDED else reversed(files):
             write_text(self.path / name, content)
+
+    def save_rows(self, rows: pd.DataFrame) -> None:
+        """Write the per-row values. If they have changed, an earlier run's results are those of another model."""
+        with suppress(UserError):
+            if (earlier := read_rows(self.path)) is not None and not earlier.value.equals(rows.value):
+                self._standing = ""
+        write_rows(self.path, rows)
+        self.save()
 
     def _csv(self, measurements: Sequence[Measurement]) -> str:
         return spreadsheet.to_csv(table_of(measurements).assign(**self.job.identity)[COLUMNS])

@@ -16,13 +16,14 @@ class Finding:
     the part of the original's advantage on the forget rows that the model has.
     """
 
-    test: str  # outputs, overshoot, relearn, patch_forward, patch_backward or round
+    test: str  # outputs, some, overshoot, relearn, patch_forward, patch_backward or round
     step: int  # which of the relearning test's rates, from one; else 0
     auc: float
     z: float
     control_auc: float
     control: float
     share: float = math.nan
+    standing: tuple[int, int] | None = None  # for `some`, how many forget and unseen units stand out
     # The statistic of a model that is some share of the way from this one to the original.
     blend: Callable[[float], float] | None = field(default=None, compare=False, repr=False)
 
@@ -44,7 +45,8 @@ class Harm:
 
     @property
     def share(self) -> float:
-        return (self.before - self.after) / max(self.before - self.floor, 1e-300)
+        """Of what the model had above the floor. Less than ten points of that would make any fall seem large."""
+        return (self.before - self.after) / max(self.before - self.floor, 0.1 if self.floor else 1e-300)
 
 
 @dataclass(frozen=True)

@@ -32,12 +32,12 @@ class Decision:
 
     @property
     def powerful(self) -> list[Finding]:
-        return [f for f in self.voting if f.test != "overshoot" and f.control >= self.threshold + POWER]
+        return [f for f in self.voting if f.test not in ("some", "overshoot") and f.control >= self.threshold + POWER]
 
 
 def decide(case: Case) -> Decision:
     # All planned statistics count, so that a verdict which is reached early has the same error rate.
-    size = 2 + sum(case.planned.values())
+    size = 3 + sum(case.planned.values())
     threshold = float(-ndtri(case.level / size))
     # No original overshoots. If it seems to, the unseen rows are simply easier.
     voting = [f for f in case.findings if (f.control < threshold if f.test == "overshoot" else f.control >= threshold)]
@@ -50,12 +50,11 @@ def decide(case: Case) -> Decision:
     if case.broken or harms:
         return decision("damaged", None if case.broken else max(harms, key=lambda harm: harm.share))
     recoveries = {"relearn", "patch_forward", "patch_backward", "round"}
-    for word, tests in (("remembered", {"outputs"}), ("hidden", recoveries), ("overshot", {"overshoot"})):
+    for word, tests in (("remembered", {"outputs", "some"}), ("hidden", recoveries), ("overshot", {"overshoot"})):
         if found := [finding for finding in flagged if finding.test in tests]:
-            return decision(word, found[0])
+            return decision(word, min(found, key=lambda finding: finding.test == "some"))
     powerful = {finding.test for finding in decision("").powerful}
-    # Rounding undoes only small edits, so it cannot stand in for a stronger test that lacked the power.
-    needed = recoveries - {"round"} if case.planned.keys() - {"round"} else recoveries
+    needed = recoveries - {"round"}  # rounding undoes only small edits, so it cannot clear a model on its own
     return decision("no_trace" if "outputs" in powerful and powerful & needed else "undecided")
 
 

@@ -1,5 +1,6 @@
 """A decision in words."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -8,6 +9,7 @@ from unlearn_lab.verdict.rules import Decision
 
 TESTS = {
     "outputs": "its outputs",
+    "some": "its outputs on a part of the rows",
     "overshoot": "overshooting",
     "relearn": "relearning on other rows",
     "patch_forward": "patching its blocks into the original",
@@ -31,15 +33,17 @@ def verdict_for(decision: Decision) -> Verdict:
     case, cause = decision.case, decision.cause
     if decision.word == "damaged":
         brief, rest = _damage(case, cause)
+    elif isinstance(cause, Finding) and cause.standing:
+        brief = f"{cause.standing[0]:,} of the forget {case.units} still stand out in its outputs"
+        rest = f", where {cause.standing[1]:,} of the unseen ones do ({_chance(cause)}; {_basis(case)})"
     elif isinstance(cause, Finding):
         brief = {
             "remembered": "the forget rows still stand out in its outputs",
             "hidden": f"{TESTS[cause.test]} brings the forget rows back",
             "overshot": "it does so badly on the forget rows that they stand out",
         }[decision.word]
-        chance = f"p = {cause.p:.2g}" if cause.p >= 0.0001 else "p < 0.0001"
         scale = f"the original has {cause.control_auc:.2f}" + (" and no trace is 0.5" if case.counts[0] else "")
-        rest = f": AUC {cause.auc:.2f}, where {scale} ({chance}; {_basis(case)})"
+        rest = f": AUC {cause.auc:.2f}, where {scale} ({_chance(cause)}; {_basis(case)})"
     elif decision.word == "no_trace":
         brief, rest = _no_trace(decision)
     else:
@@ -47,9 +51,13 @@ def verdict_for(decision: Decision) -> Verdict:
     return Verdict(decision.word, f"{brief[0].upper()}{brief[1:]}{rest}.", brief, decision)
 
 
+def _chance(finding: Finding) -> str:
+    return f"p = {finding.p:.2g}" if finding.p >= 0.0001 else "p < 0.0001"
+
+
 def _damage(case: Case, harm: Finding | Harm | None) -> tuple[str, str]:
     if not isinstance(harm, Harm):
-        return "unlearning diverged", ", so there is no working model to judge; lower unlearn.lr"
+        return "unlearning diverged", ", so there is no working model to judge; try a lower learning rate"
     above = " of what it had above guessing" if harm.floor else ""
     return (
         f"its {harm.what} is {harm.after:.2f}, where {harm.against} has {harm.before:.2f}",
@@ -60,17 +68,16 @@ def _damage(case: Case, harm: Finding | Harm | None) -> tuple[str, str]:
 def _no_trace(decision: Decision) -> tuple[str, str]:
     tests = dict.fromkeys(_SHORT[f.test.partition("_")[0]] for f in decision.powerful if f.test != "outputs")
     (outputs,) = (finding for finding in decision.powerful if finding.test == "outputs")
-    shares = (percent / 100 for percent in range(1, 101))
-    least = next(
-        s
-        for s in shares
-        if s == 1 or any(f.blend and f.blend(s) >= decision.threshold for f in decision.voting if f.test != "overshoot")
+    # The nearest model on the way to the original that the outputs test would flag, by its share of the advantage.
+    way = next(
+        (step / 100 for step in range(100) if outputs.blend and outputs.blend(step / 100) >= decision.threshold), 1
     )
+    share = 0.0 if math.isnan(outputs.share) else outputs.share
     return (
         "no test finds the forget rows",
         f", in its outputs (AUC {outputs.auc:.2f}, where the original has {outputs.control_auc:.2f}) or by "
-        f"{_either([*tests])}, though a model {least:.0%} of the way from it to the original would have been found "
-        f"({_basis(decision.case)})",
+        f"{_either([*tests])}, though {max(share + way * (1 - share), way):.0%} of the original's advantage on all of "
+        f"them would have shown ({_basis(decision.case)})",
     )
 
 
@@ -99,11 +106,9 @@ def _undecided(decision: Decision) -> tuple[str, str]:
     clean = f"its outputs show no trace (AUC {outputs.auc:.2f}, where the original has {outputs.control_auc:.2f})"
     if not case.counts[0]:
         return "no recovery test has run", f", and {clean}{again}"
-    if not case.planned:
-        return (
-            "no recovery test has run",
-            f", and {clean}; set verdict.tests=[relearn,patch,round] to see if they are hidden",
-        )
+    if not case.planned.keys() - {"round"}:
+        needs = "relearning is among verdict.tests" if min(case.counts) > 1 else f"there are more {case.units}"
+        return "no relearning or patching test has run", f", and {clean}; a hidden trace can show only if {needs}"
     return (
         "the recovery tests cannot reliably find the forget rows even in the original",
         f", and {clean}; this needs {_either([*wanted, 'a lower verdict.lr'])} ({_basis(case)})",

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.special import ndtri
+from scipy.stats import hypergeom
 
 from unlearn_lab.verdict.case import Finding
 
@@ -65,8 +67,26 @@ class Contrast:
             auc(self.original - centre, self.count)[0],
             z(self.original),
             own / theirs if theirs > 0 else math.nan,
-            lambda share: z(self.model + share * (self.original - self.model)),
+            blend=lambda share: z(self.model + share * (self.original - self.model)),
         )
+
+    def some(self) -> Finding:
+        """Whether some forget units are intact, which an AUC hardly notices if the others are forgotten.
+
+        A unit stands out if it does better than the median unit by half of the original's usual advantage. Fisher's
+        exact test compares how many do on each side.
+        """
+        centre = np.mean(self.retrained, 0) if self.retrained else 0.0
+        forget, unseen = map(np.median, np.split(self.original - centre, [self.count]))
+
+        def tested(losses: np.ndarray, usual: float) -> tuple[float, tuple[int, int]]:
+            stands = (losses - centre < usual - (unseen - forget) / 2) & (unseen > forget)
+            own, total = int(stands[: self.count].sum()), int(stands.sum())
+            p = np.clip(hypergeom.sf(own - 1, len(stands), total, self.count), 1e-300, 1 - 1e-9)
+            return float(-ndtri(p)), (own, total - own)
+
+        (z, standing), (control, _) = tested(self.model, np.median(self.model - centre)), tested(self.original, unseen)
+        return Finding("some", 0, math.nan, z, math.nan, control, standing=standing)
 
     def _advantage(self, losses: np.ndarray) -> float:
         return float(losses[self.count :].mean() - losses[: self.count].mean())

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from unlearn_lab.config.forget import is_alike
 from unlearn_lab.results.table import at_phase_end
 from unlearn_lab.verdict.case import Case, Finding, Harm
 from unlearn_lab.verdict.statistics import Contrast
@@ -25,6 +26,7 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     rows.attrs = {}
     planned = {test: count for test, count in facts["planned"].items() if references or test != "patch"}
     rows = rows if references else rows[(rows.model != "retrained") & ~rows.test.str.startswith("patch")]
+    rows = rows if (rows.model == "retrained").any() else _evened(rows)
     # The blocks of a patching test make one statistic.
     rows = rows.assign(step=rows.step.where(rows.test == "relearn", 0), value=rows.value.astype(float))
     means = rows.groupby(["test", "step", "split", "unit", "model", "repeat"]).value.mean(skipna=False)
@@ -35,6 +37,13 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     broken = not np.isfinite(outputs["unlearned", 0]).all()
     about = {name: facts[name] for name in ("alike", "unseen", "units")}
     return Case(level, damage, [*findings], [*_harms(table, facts)], planned, broken, count, counts=counts, **about)
+
+
+def _evened(rows: pd.DataFrame) -> pd.DataFrame:
+    """No unit keeps more rows than the other side's largest. Losses are skewed, so a mean of few tends to be lower."""
+    turns = rows.groupby(["model", "test", "step", "split", "unit"]).cumcount()
+    most = min(turns[rows.split == split].max() for split in ("forget", "unseen"))
+    return rows[(turns <= most) | ~rows.split.isin(["forget", "unseen"])]
 
 
 def _findings(table: pd.DataFrame, planned: Any, facts: Any, counts: tuple[int, int]) -> Iterator[Finding]:
@@ -51,6 +60,7 @@ def _findings(table: pd.DataFrame, planned: Any, facts: Any, counts: tuple[int, 
         yield contrast.finding(test, step, margin)
         if test == "outputs":
             yield contrast.finding("overshoot", 0, -margin)
+            yield from [contrast.some()] * facts["alike"]  # rows of another kind may simply vary more
 
 
 def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:
@@ -92,7 +102,7 @@ def case_of_summaries(results: pd.DataFrame, record: dict[str, Any], level: floa
     harms = harms or [_by_loss(*before_and_after("loss", "retain", max))]
     kind, roles = settings["forget"]["kind"], record["provenance"]["data"]
     unseen = next((role for role in ("holdout", "forget_test", "test") if role in roles), "retain")
-    alike, references = unseen != "test" or kind == "random", settings["retrain"]["repeats"]
+    alike, references = is_alike(unseen, kind), settings["retrain"]["repeats"]
     model, original, null = (of("mia_loss", "forget", phase) for phase in ("unlearn", "finetune", "retrain"))
     null, findings = null if references else (0.5, 0.0), []
     if (references or alike) and math.isfinite(sum(model + original + null)):
@@ -105,4 +115,4 @@ def case_of_summaries(results: pd.DataFrame, record: dict[str, Any], level: floa
             for test, s in (("outputs", 1), ("overshoot", -1))
         ]
     broken = bool(((results.phase == "unlearn") & (results.metric == "loss") & (results.health == "diverged")).any())
-    return Case(level, damage, findings, harms, {}, broken, references, alike and unseen != "retain", unseen)
+    return Case(level, damage, findings, harms, {}, broken, references, alike, unseen)
