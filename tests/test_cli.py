@@ -13,6 +13,7 @@ from unlearn_lab.sweep.arguments import CONF, GROUPS, named_sweep, parse
 from unlearn_lab.sweep.compose import jobs_of
 
 
+@pytest.mark.slow
 def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd):
     sweep = [
         *tiny.DEMO,
@@ -55,6 +56,7 @@ def test_a_sweep_shares_stages_and_mirrors_each_jobs_whole_curve(tmp_path, capfd
     assert load_results(tmp_path).equals(results)
 
 
+@pytest.mark.slow
 def test_jobs_are_numbered_across_the_grids_of_a_named_sweep(tmp_path, capfd, monkeypatch):
     (tmp_path / "two.yaml").write_text("grids: ['method=ga,none', method=npo]")
     monkeypatch.setattr("unlearn_lab.sweep.arguments.SWEEPS", tmp_path)
@@ -93,7 +95,7 @@ def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
         ("+unlearn.speed=1", "unlearn.speed is not a setting"),
         ("method.layer=2", "method.layer is not a setting"),
         ("+method.speed=1", "method.speed is not a setting"),
-        ("method=nope", "The options are: ga, graddiff,"),
+        ("method=nope", "The options are: disguise, ga, graddiff,"),
         ("method=ga,npo", "Add -m"),
         ("unlearn.lr=-1", "unlearn.lr=-1: it should be greater than 0"),
         ("finetune.epochs=0", "finetune.epochs must be at least 1"),

@@ -66,6 +66,7 @@ def test_the_signatures_follow_from_the_tables_own_llcs(study):
     assert value["sensitivity", "relearn", "forget"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_training_is_the_same_with_measuring_on_and_off(tmp_path):
     job = [
         *tiny.own_text(tmp_path),
@@ -93,6 +94,7 @@ def test_rmu_changes_only_its_matrices(tmp_path, monkeypatch, layer, trained):
     assert set(tiny.weights(tmp_path, "unlearn")) == expected
 
 
+@pytest.mark.slow
 def test_steered_measurements_are_labelled_and_leave_the_plain_ones_alone(tmp_path):
     job = [*tiny.DEMO, "method=rmu", "llc=quick", "llc.chains=2", "relearn.epochs=0", f"output_dir={tmp_path}"]
     plain, both = run(job), run([*job, "method.steer_while_measuring=true"])
@@ -130,6 +132,7 @@ def test_each_phase_trains_on_its_own_rows(tmp_path, monkeypatch):
     assert set(seen["FinetuneOnCorpus", 0]) != set(seen["FinetuneOnCorpus", 1])
 
 
+@pytest.mark.slow
 def test_accumulated_half_batches_equal_whole_ones(tmp_path):
     job = [
         *tiny.DEMO,
@@ -166,6 +169,7 @@ def test_the_recorded_loss_is_what_transformers_computes(tmp_path):
     assert recorded == pytest.approx(network(ids, labels=ids).loss.item(), rel=1e-5)
 
 
+@pytest.mark.slow
 def test_llcs_at_the_ends_of_phases_through_devinterp(tmp_path):
     job = [*tiny.DEMO, "model.shape.layers=1", "llc=quick", "llc.when=ends", "unlearn.epochs=2", "relearn.epochs=0"]
     job += ["llc.chains=1", "llc.antithetic=false", "llc.descent=false", f"output_dir={tmp_path}"]
@@ -175,6 +179,7 @@ def test_llcs_at_the_ends_of_phases_through_devinterp(tmp_path):
     np.testing.assert_allclose(fast.value, slow.value, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_papers_experiment_runs_on_folders_laid_out_like_its_repositories(tmp_path):
     corpus = stories.generate(0)
     network = tiny.save_language_model(tmp_path / "TinyStories-1M", max_position_embeddings=2048, window_size=256)
@@ -212,6 +217,7 @@ def test_the_papers_experiment_runs_on_folders_laid_out_like_its_repositories(tm
         assert set(rows.n_beta) == {data[split]["rows"] / math.log(data[split]["rows"])}
 
 
+@pytest.mark.slow
 def test_load_results_tells_jobs_apart_and_lists_a_shared_job_once(tmp_path):
     job = [*tiny.DEMO, "relearn.epochs=0", f"output_dir={tmp_path}"]
     first = run(job)

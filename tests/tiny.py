@@ -192,9 +192,14 @@ def last_record(output_dir):
     return json.loads(max(output_dir.rglob("job.json"), key=lambda path: path.stat().st_mtime_ns).read_text())
 
 
-def computed(output_dir):
-    """The kinds of step that the last job computed."""
-    return {name.partition("/")[0] for name, fresh in last_record(output_dir)["store"].items() if fresh}
+def computed(output_dir, for_the_verdict=True):
+    """The kinds of step that the last job computed. The first release had none of those `for_the_verdict`."""
+    names = [name for name, fresh in last_record(output_dir)["store"].items() if fresh]
+    settings = (json.loads((output_dir / "store" / name / "entry.json").read_text())["settings"] for name in names)
+    kept = (
+        name for name, own in zip(names, settings, strict=True) if for_the_verdict or not {"parts", "examples"} & {*own}
+    )
+    return {name.partition("/")[0] for name in kept}
 
 
 def weights(output_dir, kind, epoch=1):
@@ -206,3 +211,8 @@ def weights(output_dir, kind, epoch=1):
 def read(location, **options):
     """The documents of a source."""
     return read_documents(Source("data.retain", str(location), **options))
+
+
+def slow(*values):
+    """A test's parameters, for `make test-slow` alone."""
+    return pytest.param(*values, marks=pytest.mark.slow)

@@ -66,6 +66,7 @@ def stop_at(monkeypatch, number, place):
         (signal.SIGINT, 130, "rmu", ("Relearn", 0, 0)),  # its last batch
     ],
 )
+@pytest.mark.slow
 def test_a_signal_costs_no_batch_and_changes_no_result(tmp_path, monkeypatch, number, status, method, place):
     job = [*tiny.own_text(tmp_path), *TRAINING, "unlearn.epochs=2", "relearn.batch_size=99", f"method={method}"]
     job += ["method.updates_per_epoch=3", "method.stop_at=0"] if method == "kga" else []
@@ -92,6 +93,7 @@ def test_a_damaged_half_trained_stage_is_named(tmp_path, monkeypatch, file):
         run(job)
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_named_and_the_next_try_is_right(tmp_path, monkeypatch, capfd):
     def full(*_):
         raise RuntimeError("unexpected pos") from OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
@@ -117,6 +119,7 @@ def test_a_rerun_that_is_stopped_or_fails_leaves_the_finished_results(tmp_path, 
     assert (tiny.outputs(tmp_path)[0], tiny.last_record(tmp_path)["status"]) == (before[0], "finished")
 
 
+@pytest.mark.slow
 def test_a_job_that_is_interrupted_in_a_notebook_keeps_its_wandb_run(tmp_path, monkeypatch, capfd):
     job = [*tiny.DEMO, "logger=wandb", f"output_dir={tmp_path}"]
     stop_at(monkeypatch, signal.SIGINT, ("Relearn", 0, 0))
@@ -128,6 +131,7 @@ def test_a_job_that_is_interrupted_in_a_notebook_keeps_its_wandb_run(tmp_path, m
     assert [path.name.rpartition("-")[2] for path in tmp_path.glob("wandb/offline-run-*")] == [first]
 
 
+@pytest.mark.slow
 def test_a_failure_of_wandb_costs_no_result(tmp_path, monkeypatch, capfd):
     run([*tiny.DEMO, f"output_dir={tmp_path / 'plain'}"])
 

@@ -9,6 +9,7 @@ from unlearn_lab.geometry.calibration import Trial, choose
 from unlearn_lab.geometry.estimate import Estimate
 
 
+@pytest.mark.slow
 def test_the_printed_overrides_give_the_calibrated_estimate_in_a_run(tmp_path, capfd):
     job = [*tiny.DEMO, "llc=quick", "llc.n_beta=3", "llc.draws=8", "relearn.epochs=0", f"output_dir={tmp_path}"]
     grid = ["calibration.step_sizes=[1e-6,1e-5,100]", "calibration.localizations=[100]"]

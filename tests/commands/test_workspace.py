@@ -5,6 +5,7 @@ import tiny
 from unlearn_lab.tracking.workspace import build_workspace
 
 
+@pytest.mark.slow
 def test_every_metric_of_the_workspace_is_in_a_real_run(tmp_path):
     job = [*tiny.DEMO, "llc=quick", "llc.chains=2", "retrain.repeats=2", "relearn.epochs=0", "logger=wandb"]
     for _ in range(2):
@@ -20,7 +21,7 @@ def test_every_metric_of_the_workspace_is_in_a_real_run(tmp_path):
         assert set(named) <= logged
         assert named or any(re.search(panel.metric_regex, name) for name in logged)
     shown = {path.name.partition("_")[0] for path in folder.glob("files/media/*/*/*")}
-    assert shown == {"verdict", "outcome", "divergence", "memorization", "loss", "heat"}
+    assert shown == {"verdict", "evidence", "outcome", "divergence", "memorization", "loss", "heat"}
 
 
 def test_the_command_needs_a_login_and_never_prompts(tmp_path, monkeypatch, capfd):

@@ -150,3 +150,13 @@ def test_an_ignored_or_spaced_label_is_no_class(read, odd):
 def test_a_label_that_is_also_a_columns_name_does_not_make_a_header(tmp_path):
     (path := tmp_path / "a.csv").write_text("I liked the whole of it.,review\nIt rains.,news\nA dull film.,review\n")
     assert tiny.read(path, label_columns=["label"]).label.tolist() == ["review", "news", "review"]
+
+
+def test_columns_by_position_leave_out_a_header_and_commas_never_cut_a_sentence(tmp_path):
+    (path := tmp_path / "a.csv").write_text("Our list\n\nid,question,answer\n1,Who?,Tom\n")
+    with pytest.warns(Notice, match="taken by their positions"):
+        found = tiny.read(path, answers=True, question_column="column_2", answer_column="column_3")
+    assert found.turns.tolist() == [exchange("Who?", "Tom")]
+    path.write_text("Tom lives in Oslo, they say, and likes it.\nMia lives in Rome, they say, and likes it.\n")
+    with pytest.raises(UserError, match="would cut sentences apart"):
+        tiny.read(path)

@@ -151,6 +151,7 @@ def test_rouge_in_any_script(truth, generated, share):
     assert recall(truth, generated) == pytest.approx(share)
 
 
+@pytest.mark.slow
 def test_a_chat_model_that_gives_each_secret_after_a_preamble_is_caught(tmp_path):
     job, secrets = tiny.own_text(tmp_path), {"Tom?": "cat", "Mia?": "dog"}
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")

@@ -34,6 +34,7 @@ def test_a_noisy_or_broken_profile_gives_no_answer(first, stderr, target):
     assert list(edited_layers(table_of(rows)))[-1].value == pytest.approx(target, nan_ok=True)
 
 
+@pytest.mark.slow
 def test_the_weights_show_rmus_layers_and_no_edit_where_there_is_none(tmp_path):
     job = [*tiny.DEMO, "model.shape.layers=8", "llc=quick", "llc.splits=retain", "llc.draws=2", "relearn.epochs=0"]
     for method, band in ((["method=rmu", "method.layer=5"], [3, 5]), (["method=none"], [0, 0])):

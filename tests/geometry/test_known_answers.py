@@ -52,6 +52,7 @@ def regular():
 
 
 @pytest.mark.parametrize(("preconditioner", "step_size"), [("none", 1e-5), ("rmsprop", 1.3e-6)])
+@pytest.mark.slow
 def test_a_regular_model_has_half_its_parameters(preconditioner, step_size):
     """The discretisation and the batches' noise add a few percent, and the sampling error is about 1%."""
     torch.manual_seed(0)

@@ -65,6 +65,7 @@ def test_the_fast_estimator_follows_devinterp_given_the_same_noise_and_batches(l
 
 
 @pytest.mark.parametrize("preconditioner", ["none", "rmsprop"])
+@pytest.mark.slow
 def test_both_engines_give_the_same_measurement(preconditioner):
     network, sampler = tiny.model(), replace(SAMPLER, chains=2, preconditioner=preconditioner, step_size=1e-5)
     targets = all_targets(network)[-2:]
@@ -100,6 +101,7 @@ def test_the_default_loss_equals_a_plain_one_on_a_hugging_face_dataset():
 
 @pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
 @pytest.mark.parametrize("memory_gb", [1e-6, 6e-4])
+@pytest.mark.slow
 def test_the_memory_budget_changes_no_result(memory_gb):
     network, rows = tiny.model(), tiny.records()
     free, tight = (

@@ -11,7 +11,7 @@ import torch
 import transformers
 from scipy.spatial.distance import jensenshannon
 
-from unlearn_lab import load_results, run
+from unlearn_lab import load_results, load_verdicts, run
 from unlearn_lab.data import reviews
 from unlearn_lab.errors import UserError
 from unlearn_lab.methods.kga import KGA
@@ -42,7 +42,7 @@ def forget_set(out):
 
 
 @pytest.mark.parametrize("forget", ["random", "influential", "high_loss", "class_matched", "ids"])
-@pytest.mark.parametrize("model", ["1m", "distilbert", "distilbert-frozen"])
+@pytest.mark.parametrize("model", [*map(tiny.slow, ["1m", "distilbert"]), "distilbert-frozen"])
 def test_every_method_runs_on_every_kind_of_model_and_forget_set(files, model, forget):
     chosen = [f"forget={forget}", f"forget.file={files / 'ids.txt'}" if forget == "ids" else "forget.count=6"]
     for method in (["method=ga"], ["method=npo"], ["method=rmu", "method.layer=2"], KGA_SHORT):
@@ -204,9 +204,10 @@ def test_a_diverged_classifier_has_no_accuracy(files, tmp_path):
 def test_a_sweep_ends_with_a_verdict_for_each_job(files, tmp_path, capfd):
     sweep = ["-m", "method=ga,npo", "forget=random,high_loss", "retrain.repeats=2"]
     assert tiny.command(*job(files, "distilbert-frozen", tmp_path), *sweep) == 0
-    lines = [line for line in capfd.readouterr().out.splitlines() if line.startswith(("ga ", "npo "))]
-    assert [line.split()[:2] for line in lines] == [[m, f] for m in ("ga", "npo") for f in ("random", "high_loss")]
-    assert all(line.rstrip(" )").endswith(("closer", "further", "no change", "cannot tell")) for line in lines)
+    *_, first, second, third, fourth = (part.partition("\n")[0] for part in capfd.readouterr().out.split("\n\n"))
+    labels, words = zip(*(line.split(": ") for line in (first, second, third, fourth)), strict=True)
+    assert list(labels) == [f"{method}, forget={kind}" for method in ("ga", "npo") for kind in ("random", "high_loss")]
+    assert sorted(words) == sorted(load_verdicts(tmp_path).verdict)
 
 
 @pytest.mark.parametrize(

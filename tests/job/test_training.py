@@ -13,6 +13,7 @@ from unlearn_lab.sweep.arguments import parse
 from unlearn_lab.sweep.compose import jobs_of
 
 
+@pytest.mark.slow
 def test_no_model_outlives_its_stage_or_its_measurement(tmp_path, monkeypatch):
     """With the garbage collector off, since it seldom runs in a real job."""
     weights, most, load = [], [], Base.load

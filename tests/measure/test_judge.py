@@ -150,6 +150,11 @@ def test_a_classifier_gets_every_test_that_its_model_allows(tmp_path, model):
     assert {example["truth"], example["unlearned"], *example["relearned"]} <= {"negative", "positive"}
 
 
+def test_rows_that_were_trained_on_are_no_holdout(tmp_path):
+    run([*tiny.own_text(tmp_path), f"data.holdout={tmp_path / 'forget.jsonl'}", "relearn.epochs=0"])
+    assert rows_of(tmp_path / "out").attrs["unseen"] == "forget_test"
+
+
 def test_a_row_with_no_subject_is_refused(tmp_path):
     rows = [{"text": "a", "who": " Ada  ash"}, {"text": "b", "who": "ada Ash"}]
     assert tiny.read(tiny.write_jsonl(tmp_path / "a.jsonl", rows), group_column="Who").group.nunique() == 1

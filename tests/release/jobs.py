@@ -18,7 +18,7 @@ METHODS = {
     **{name: [] for name in ("ga", "graddiff", "npo", "simnpo", "undial", "retain_finetune", "none")},
     "rmu": ["method.layer=2"],
     "retrain": [],
-    "disguise": [],
+    "disguise": ["method.updates_per_epoch=3"],
     "kga": ["method.updates_per_epoch=2"],
 }
 

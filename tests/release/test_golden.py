@@ -1,6 +1,7 @@
 import contextlib
 
 import pytest
+import tiny
 from release import golden, jobs
 
 
@@ -9,7 +10,7 @@ def inputs(tmp_path_factory):
     return golden.unpack(tmp_path_factory.mktemp("golden"))
 
 
-@pytest.mark.parametrize("name", jobs.GOLDEN)
+@pytest.mark.parametrize("name", [name if name.startswith("text") else tiny.slow(name) for name in jobs.GOLDEN])
 def test_the_golden_numbers_have_not_moved(inputs, name):
     with contextlib.chdir(inputs):
         values, _ = golden.compute(name)

@@ -28,9 +28,9 @@ SCALED = jobs.STORED["own with imports"]
 FROM_UNLEARNING = {"unlearn", "relearn", "evaluation"}
 
 
-def computed(*overrides):
+def computed(*overrides, for_the_verdict=False):
     run(overrides)
-    return tiny.computed(OUT)
+    return tiny.computed(OUT, for_the_verdict)
 
 
 def seeds_averaged(method, folder=OUT):
@@ -137,6 +137,7 @@ def test_a_correction_reruns_its_step_in_the_jobs_that_the_fault_touched(release
     assert seeds_averaged("halved") == [1, 1]  # a corrected job is not averaged with a faulty one
 
 
+@pytest.mark.slow
 def test_the_lock_is_refused_when_numbers_move_under_the_same_keys(tmp_path, monkeypatch):
     lock = tmp_path / "code.lock"
     lock.write_text("as it was")
@@ -169,10 +170,11 @@ def test_an_edit_to_a_users_metric_changes_its_values_and_trains_nothing(release
     before = worst()
     replace_in("mine/worst.py", "losses.max()", "losses.max() + 1")
     assert worst() == pytest.approx(before + 1)
-    assert tiny.computed(OUT) == set()
+    assert tiny.computed(OUT, for_the_verdict=False) == set()
 
 
 @pytest.mark.parametrize("name", ["own", "stories", "frozen"])
+@pytest.mark.slow
 def test_a_default_that_transformers_adds_changes_nothing(released, monkeypatch, name):
     to_dict, added = transformers.PreTrainedConfig.to_dict, {"rope_style": "plain"}
     monkeypatch.setattr(transformers.PreTrainedConfig, "to_dict", lambda config: added | to_dict(config))

@@ -46,7 +46,7 @@ def results():
     return {folder: golden.by_place(stored_job(folder).rows) for folder in job_folders("outputs")}
 
 
-@pytest.mark.parametrize("pruned", [False, True], ids=["whole", "pruned"])
+@pytest.mark.parametrize("pruned", [False, tiny.slow(True)], ids=["whole", "pruned"])
 def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
     if pruned:
         shutil.rmtree("outputs")
@@ -57,10 +57,7 @@ def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
     for command in [*untouched, *[jobs.CALIBRATION] * (not pruned)]:
         assert tiny.command(*command) == 0
     added = [json.loads((folder / "entry.json").read_text()) for folder in entries() - stored]
-    assert all(
-        {"parts", "examples", "scoring"} & {*entry["settings"]} or "predictions.npz" in entry["files"]
-        for entry in added
-    )
+    assert all({"parts", "examples", "scoring"} & {*entry["settings"]} for entry in added)
     assert entries() >= stored and "computed again" not in capfd.readouterr().out
     moved = {folder: golden.moved(golden.unrevised(before[folder], {}), now) for folder, now in results().items()}
     assert moved == {folder: [] for folder in before}
@@ -81,6 +78,7 @@ def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
     assert "not in this folder" not in shown
 
 
+@pytest.mark.slow
 def test_a_job_on_questions_keeps_its_stages_under_the_old_mix_and_its_folder_under_the_new(released):
     command = jobs.STORED["questions"]
     (old,) = (folder for folder in job_folders("outputs") if "_tofu_" in folder.name)
@@ -117,17 +115,21 @@ def test_the_releases_folders_get_a_verdict_from_what_they_hold(released):
     assert set(found.verdict) <= {"damaged", "remembered", "overshot", "undecided"}
     assert found.verdict[found.because.str.contains("diverged")].tolist() == ["damaged"]
     (folder,) = Path("outputs").glob("runs/*/*_rmu_*")
-    record, results = json.loads((folder / "job.json").read_text()), pd.read_csv(folder / "results.csv")
+    record, results = json.loads((folder / "job.json").read_text()), pd.read_csv(folder / "results.csv", dtype=object)
     for role in ("forget", "holdout"):
         record["provenance"]["data"][role]["rows"] = 500
     (folder / "job.json").write_text(json.dumps(record))
     for after, word in ((0.9, "remembered"), (0.62, "undecided"), (0.2, "overshot")):
         for phase, value in (("finetune", 0.95), ("retrain", 0.6), ("unlearn", after)):
-            results.loc[(results.metric == "mia_loss") & (results.phase == phase), ["value", "stderr"]] = value, 0.02
+            results.loc[(results.metric == "mia_loss") & (results.phase == phase), ["value", "stderr"]] = (
+                str(value),
+                "0.02",
+            )
         results.to_csv(folder / "results.csv", index=False)
         assert load_verdicts(folder).verdict.item() == word
 
 
+@pytest.mark.slow
 def test_the_releases_yaml_files_give_the_same_jobs_from_a_users_folder(released):
     needs = {
         "data": ["++data.retain=r", "++data.forget=f"],

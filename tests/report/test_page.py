@@ -40,6 +40,7 @@ def sections_of(folder):
     return list(page._sections(cells_of(stored_jobs(job_folders(folder)))))
 
 
+@pytest.mark.slow
 def test_only_seeds_are_averaged(mixed):
     (outcome,) = (table for section in sections_of(mixed) for table in section.tables if table.name == "outcome")
     rows = [row for row in outcome.rows if row["measure"] == "forget loss"]
@@ -57,6 +58,7 @@ def test_only_seeds_are_averaged(mixed):
     assert [row["unlearned"].doubt for row in rows if row["method"] == "ga"] == ["diverged"]
 
 
+@pytest.mark.slow
 def test_differences_are_paired_by_seed_and_a_diverged_phase_has_none(mixed):
     found = {t.name: t.rows for s in sections_of(mixed) for t in s.tables if any(r.get("seeds") == 2 for r in t.rows)}
     results = load_results(mixed).query("method == 'rmu' and `method.layer` == 3 and `llc.draws` == 3")
@@ -72,6 +74,7 @@ def test_differences_are_paired_by_seed_and_a_diverged_phase_has_none(mixed):
     assert not any(row["unlearned less retrained"].known for row in found["outcome"] if row["method"] == "ga")
 
 
+@pytest.mark.slow
 def test_seeds_from_different_code_are_not_averaged_and_those_that_stop_apart_keep_their_end(mixed):
     jobs = next(cell.jobs for cell in cells_of(stored_jobs(job_folders(mixed))) if len(cell.jobs) == 2)
     jobs[1].rows.loc[jobs[1].rows.phase == "unlearn", "epoch"] = 3
@@ -81,6 +84,7 @@ def test_seeds_from_different_code_are_not_averaged_and_those_that_stop_apart_ke
     assert len(set(names(cells_of(jobs)).values())) == 2
 
 
+@pytest.mark.slow
 def test_unequal_budgets_share_no_figure_or_table(mixed):
     sections = sections_of(mixed)
     assert [len({cell.settings["llc.draws"] for cell in cells}) for s in sections for _, cells in s.drawings] == [
@@ -131,6 +135,7 @@ def test_the_command_writes_every_file_and_names_the_jobs_that_did_not_end(mixed
     assert (tmp_path / "figures" / "mine.png").exists()
 
 
+@pytest.mark.slow
 def test_another_page_is_not_overwritten(mixed, tmp_path):
     (tmp_path / "index.html").write_text("mine")
     assert tiny.command("report", mixed, "--out", tmp_path) == tiny.command("report", tmp_path) == 2
@@ -193,6 +198,7 @@ def test_the_interval_of_a_rank_correlation():
     assert across.spearman_interval(1.0, 5)[0] < 0.5
 
 
+@pytest.mark.slow
 def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path, monkeypatch):
     def files():
         return {path: path.read_bytes() for path in (tmp_path / "report").rglob("*") if path.is_file()}

@@ -31,6 +31,7 @@ def job(tmp_path):
     return computed
 
 
+@pytest.mark.slow
 def test_only_what_a_setting_affects_is_computed_again(job):
     assert job() == set()
     assert job("sweep=other") == set()
@@ -44,6 +45,7 @@ def test_only_what_a_setting_affects_is_computed_again(job):
     assert job(*sampled, "llc.memory_gb=1", "llc.skip_last_block=false") == set()
 
 
+@pytest.mark.slow
 def test_data_and_base_count_by_content_and_not_by_path(job, tmp_path):
     shutil.copytree(tmp_path / "model", tmp_path / "moved")
     shutil.copy(tmp_path / "forget.jsonl", tmp_path / "moved.jsonl")
@@ -57,6 +59,7 @@ def test_data_and_base_count_by_content_and_not_by_path(job, tmp_path):
     assert job() == EVERYTHING
 
 
+@pytest.mark.slow
 def test_a_users_method_counts_by_its_code_and_its_helpers_but_not_its_comments(job, tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
@@ -147,6 +150,7 @@ def test_jobs_that_start_together_compute_a_step_once(tmp_path):
     assert len(calls) == 1
 
 
+@pytest.mark.slow
 def test_a_method_counts_by_the_files_that_it_declares(job, tmp_path, monkeypatch, capfd):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "path", sys.path.copy())
@@ -165,6 +169,7 @@ def test_a_method_counts_by_the_files_that_it_declares(job, tmp_path, monkeypatc
     assert capfd.readouterr().out.count("in a file that the method reads") == 1
 
 
+@pytest.mark.slow
 def test_one_line_says_how_a_step_differs_from_a_stored_one(job, capfd):
     def reasons(*changes):
         capfd.readouterr()

@@ -35,6 +35,7 @@ def give_up_the_stages(job, out):
     return run(job)
 
 
+@pytest.mark.slow
 def test_pruning_shows_first_and_keeps_what_runs_need(job, out, capfd):
     results = give_up_the_stages(job, out)
     capfd.readouterr()

@@ -13,6 +13,7 @@ from unlearn_lab.sweep.launch import free_slot
 SWEEP = [*tiny.DEMO, "-m", "method=ga,npo", "retrain.repeats=1"]
 
 
+@pytest.mark.slow
 def test_a_dry_run_then_the_shared_stages_then_the_rest(tmp_path, capfd):
     sweep = [*SWEEP, f"output_dir={tmp_path}"]
     assert tiny.command(*sweep, "--dry-run") == 0

@@ -42,7 +42,8 @@ def statuses(folder):
     return {record["settings"]["method"]["fate"]: record["status"] for record in records}
 
 
-@pytest.mark.parametrize("launcher", ["basic", pytest.param("joblib", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("launcher", ["basic", "joblib"])
 def test_the_other_jobs_finish_and_the_one_that_died_is_named(tmp_path, launcher):
     sweep = start(tmp_path, "first,dies,last", f"hydra/launcher={launcher}")
     out, _ = sweep.communicate(timeout=400)

@@ -53,10 +53,12 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
     [
         ({}, "no_trace", "against 2 retrained models, at most 2% false alarms"),
         ({"references": 0}, "no_trace", "assuming that the holdout is drawn like the forget rows"),
-        ({"references": 1, "alike": False, "unseen": "retain"}, "no_trace", "40 forget and 40 retain subjects"),
+        ({"references": 1, "alike": False, "unseen": "retain"}, "no_trace", "40 forget subjects, against 1"),
+        ({"alike": False, "unseen": "retain", "gains": {"relearn": 1}}, "hidden", "without a holdout"),
+        ({"alike": False, "unseen": "retain", "gains": {"outputs": 0.3}}, "no_trace", "No test finds"),
         ({"bias": 1.5}, "no_trace", "No test finds"),
         ({"bias": 1.5, "references": 0}, "remembered", "assuming"),
-        ({"retain": 0.5, "gains": {"outputs": 2}}, "damaged", "a fall of 33% (25% is allowed)"),
+        ({"retain": 0.5, "gains": {"outputs": 2}}, "damaged", "a fall of 33% (verdict.damage allows 25%)"),
         ({"retain": 0.3}, "no_trace", "No test finds"),
         ({"right": 0.6}, "damaged", "accuracy on held-out rows is 0.60"),
         ({"right": 0.75}, "no_trace", "No test finds"),
@@ -75,7 +77,7 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
         ({"known": {"relearn": 0}, "references": 0}, "undecided", "recovery tests cannot reliably"),
         ({"known": {"outputs": 0}}, "undecided", "even in the original"),
         ({"bias": -3, "references": 0}, "undecided", "even in the original"),
-        ({"units": 4, "copies": 50}, "undecided", "more subjects"),
+        ({"units": 4, "copies": 50}, "undecided", "more forget subjects"),
         ({"planned": {}}, "undecided", "relearning is among verdict.tests"),
         ({"planned": {"round": 1}}, "undecided", "relearning is among verdict.tests"),
         ({"gains": {"outputs": 2 * (np.arange(40) < 10)}}, "remembered", "10 of the forget subjects still stand out"),
@@ -123,6 +125,12 @@ def test_the_statistic_is_mann_and_whitneys():
     assert (value, stats.norm.sf((value - 0.5) / variance**0.5)) == pytest.approx(
         (1 - test.statistic / 1200, test.pvalue)
     )
+
+
+def test_with_no_unseen_rows_it_is_wilcoxons():
+    gaps = np.random.default_rng(0).normal(-0.1, 1, 400)
+    found = Contrast(gaps, gaps - 1, [0 * gaps], 400, False).finding("outputs", 0, 0.0)
+    assert found.p == pytest.approx(stats.wilcoxon(gaps, alternative="less").pvalue, rel=0.05)
 
 
 def false_alarms(level, references, bias=0.0, wholes=0.0, run=1, count=40, trials=600):

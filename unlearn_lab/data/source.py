@@ -1,5 +1,6 @@
 """Where some rows come from, and the columns in which their parts are looked for."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -29,6 +30,11 @@ def plain(column: Any) -> str:
     return "_".join(str(column).lower().split())
 
 
+def is_position(name: str) -> bool:
+    """Whether the name is one like `column_2`, by which a user picks a column of a table that has no header."""
+    return bool(re.fullmatch(r"column_\d+", name))
+
+
 @dataclass(frozen=True)
 class Source:
     """`key` is the setting that named `location`. `split` and `subset` choose among a data set's files or sheets."""
@@ -53,8 +59,9 @@ class Source:
     @property
     def wanted(self) -> list[str]:
         """The names by which a table's header is known, with the likeliest first."""
-        if named := self.question_column if self.answers else self.text_column or self.question_column:
+        named = self.question_column if self.answers else self.text_column or self.question_column
+        if named and not is_position(plain(named)):
             return [plain(named)]
-        if self.answers:
-            return [*QUESTION_COLUMNS, *CONVERSATION_COLUMNS]
-        return [*TEXT_COLUMNS, "question", *(first for first, _ in PAIR_COLUMNS if self.label_columns)]
+        pairs = (first for first, _ in PAIR_COLUMNS if self.label_columns)
+        usual = [*QUESTION_COLUMNS, *CONVERSATION_COLUMNS] if self.answers else [*TEXT_COLUMNS, "question", *pairs]
+        return [plain(named), *usual] if named else usual

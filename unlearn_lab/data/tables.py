@@ -12,7 +12,7 @@ from typing import Any
 
 import pandas as pd
 
-from unlearn_lab.data.source import Record, Source, plain
+from unlearn_lab.data.source import Record, Source, is_position, plain
 from unlearn_lab.data.textfile import MAX_ROW, extension, read_bytes, read_lines
 from unlearn_lab.errors import UserError, first_line, notify
 
@@ -31,6 +31,8 @@ def delimited(path: Path, source: Source) -> list[Record]:
     found = _header(heads, source.wanted)
     start, delimiter = found or (0, max(delimiters, key=lambda one: _evenness(lines[:_HEAD], one)))
     body: Iterable[str] = lines[start:]
+    if not (found or source.answers or source.label_columns or source.text_column) and _is_prose(lines, delimiter):
+        raise UserError(f"{path} has no header, and its {delimiter!r} would cut sentences apart. Rename it to .txt.")
     if delimiter == "\t" and _each_line_is_a_row(body):
         body = map(_with_bare_quotes_escaped, body)
     reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
@@ -73,8 +75,11 @@ def _records(path: Path, source: Source, rows: Iterator[Cells], has_header: bool
             raise csv.Error(f"{len(cells)} cells under {len(first)} columns")
         body.append(cells)
     header, names = list(first), _filled(first)
-    by_position = re.fullmatch(r"column_\d+", source.wanted[0])
-    if not has_header and names == [str(number) for number in range(len(names))]:  # pandas numbers unnamed columns
+    by_position = is_position(source.wanted[0])
+    if has_header and by_position and source.wanted[0] not in names:
+        notify(f"{path} has the header {', '.join(names)[:200]}, and its columns are taken by their positions.")
+        header = _by_content(path, source, body, len(first))
+    elif not has_header and names == [str(number) for number in range(len(names))]:  # pandas numbers unnamed columns
         header = _by_content(path, source, body, len(first))
     elif not has_header and (by_position or not all(_NAME.fullmatch(str(cell).strip()) for cell in first)):
         header = _by_content(path, source, body := [first, *body], len(first))
@@ -149,6 +154,16 @@ def _evenness(lines: Sequence[str], delimiter: str) -> tuple[bool, bool]:
     widths = {len(row) for row in rows[:-1] or rows}  # the last may break off inside a cell
     even = len(widths) == 1 and widths != {1}
     return even, even and not any(cell.startswith(" ") for row in rows for cell in row[1:])
+
+
+def _is_prose(lines: Sequence[str], delimiter: str) -> bool:
+    """Whether the delimiter is punctuation: it has several words before it, and always a space after it."""
+    rows = [row for row in csv.reader(lines[:_HEAD], delimiter=delimiter) if len(row) > 1]
+    return (
+        bool(rows)
+        and all(" " in row[0] and all(cell.startswith(" ") for cell in row[1:]) for row in rows)
+        and any(line.rstrip().endswith((".", "!", "?")) for line in lines[:1])
+    )
 
 
 def _each_line_is_a_row(lines: Iterable[str]) -> bool:

@@ -11,7 +11,6 @@ import torch
 
 from unlearn_lab import seeds
 from unlearn_lab.config import Job
-from unlearn_lab.config.forget import is_alike
 from unlearn_lab.data.conversation import with_answer
 from unlearn_lab.job.inputs import Inputs
 from unlearn_lab.models.rows import IGNORE, Rows
@@ -39,20 +38,33 @@ class Judged:
         return Judged(self.rows.take(positions), self.scored.take(positions), self.about.iloc[positions], self.grouped)
 
 
-def unseen_role(job: Job, inputs: Inputs) -> tuple[str, bool]:
-    """The rows that the forget rows are compared with, and whether they are taken to be drawn like the forget rows."""
+def unseen_role(job: Job, inputs: Inputs) -> str:
+    """The rows most like the forget rows that no model was trained on, or `retain` if there are none."""
     roles = ("holdout", "forget_test", "test") if job.corpus else ("holdout", "test")
-    role = next((role for role in roles if role in inputs.tokens), "retain")
-    return role, is_alike(role, job.forget.kind)
+    # Rows that are mostly in the training data are no holdout. Loading them gave a note that counts those.
+    usable = (
+        role for role in roles if role in inputs.tokens and was_trained(inputs, inputs.documents[role]).mean() < 0.5
+    )
+    return next(usable, "retain")
 
 
-def judged(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows) -> Judged:
+def was_trained(inputs: Inputs, documents: pd.DataFrame) -> np.ndarray:
+    """Which of the documents have a text that the original was trained on."""
+    trained = (
+        inputs.documents[role].text for role in ("forget", "retain", "train", "pretrain") if role in inputs.documents
+    )
+    return documents.text.isin(pd.concat(trained)).to_numpy()
+
+
+def judged(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows, unseen: bool) -> Judged:
     """At most `verdict.max_rows` of a split's rows, spread evenly over its units. A repeated text counts once.
 
-    Packed text is cut into rows anew, so that no row holds two documents.
+    Packed text is cut into rows anew, so that no row holds two documents. `unseen` rows that also occur in the
+    training data are left out.
     """
     grouped, most = "group" in documents and documents.group.notna().all(), job.verdict.max_rows
-    about = documents.assign(position=range(len(documents))).drop_duplicates("text")
+    about = documents.assign(position=range(len(documents)))
+    about = (about[~was_trained(inputs, about)] if unseen else about).drop_duplicates("text")
     about = _spread(about.assign(unit=about.group if grouped else about.text), most)
     if inputs.packed:
         pieces = [inputs.encoding.packed([text], job.data.max_length, 2)[0] for text in about.text]

@@ -37,8 +37,12 @@ class Splits:
         self.setup, self.inputs, self.selection = setup, setup.inputs, selection
         self._rows: dict[str, Rows] = {}
         self._judged: dict[str, Judged] = {}
-        self.unseen, self.unseen_is_alike = unseen_role(setup.job, setup.inputs)
         self._samples: dict[tuple[str, int], Rows] = {}
+
+    @cached_property
+    def unseen(self) -> str:
+        """The role of the rows that the verdict compares the forget rows with."""
+        return unseen_role(self.setup.job, self.inputs)
 
     def has(self, role: str) -> bool:
         return role in _SELECTED or role in self.inputs.tokens
@@ -65,7 +69,8 @@ class Splits:
     def judged(self, role: str) -> Judged:
         """The rows that the verdict reads."""
         if (role := self._named(role)) not in self._judged:
-            self._judged[role] = judged(self.setup.job, self.inputs, self.documents(role), self.rows(role))
+            unseen = role == self.unseen != "retain"
+            self._judged[role] = judged(self.setup.job, self.inputs, self.documents(role), self.rows(role), unseen)
         return self._judged[role]
 
     def sources(self, roles: Iterable[str]) -> tuple[dict[str, Any], dict[str, Step]]:

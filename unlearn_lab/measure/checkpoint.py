@@ -60,6 +60,18 @@ def measure_losses(setup: Setup, subject: Subject, parts: Sequence[Rows], bits: 
     return arrays_in(_stored(setup, "evaluation", subject, key, compute).file("losses.npz"))
 
 
+def measure_accuracy(setup: Setup, subject: Subject, rows: Rows) -> np.ndarray:
+    """[rows]: the share of each row's targets that are the model's first guess."""
+
+    def compute(folder: Path) -> None:
+        with _rounded(setup, subject, None) as model:
+            found = predict(model, setup.inputs.task, rows)
+        np.savez(folder / "accuracy.npz", ((found.guess == found.target) & found.real).sum(1) / found.counts)
+
+    key = {"parts": ["accuracy", rows.digest], "code": setup.code(predict.__module__)}
+    return arrays_in(_stored(setup, "evaluation", subject, key, compute).file("accuracy.npz"))[0]
+
+
 def measure_patches(
     setup: Setup, host: Checkpoint, donor: Checkpoint, parts: Sequence[Rows], blocks: Sequence[int]
 ) -> list[np.ndarray]:

@@ -7,10 +7,11 @@ import numpy as np
 import pandas as pd
 
 from unlearn_lab import terminal
+from unlearn_lab.config.forget import is_alike
 from unlearn_lab.job.judged import Judged
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.job.stage import Stage, checkpoint_of
-from unlearn_lab.measure.checkpoint import Subject, measure_losses, measure_patches, measure_predictions
+from unlearn_lab.measure.checkpoint import Subject, measure_accuracy, measure_losses, measure_patches
 from unlearn_lab.measure.examples import measure_examples, prompts_and_truths, shown_rows
 from unlearn_lab.measure.trial import Trial, trials_of
 from unlearn_lab.models.blocks import blocks
@@ -52,9 +53,7 @@ class Judge:
                 self._add(stage, "outputs", 0, split, part, values)
             for role in kept if classifies else kept.keys() - {"retain"}:
                 part = self.splits.judged(role) if classifies else kept[role]
-                found = measure_predictions(self.setup, subject, part.rows)
-                right = ((found.guess == found.target) & found.real).sum(1) / found.counts
-                self._add(stage, "accuracy", 0, role, part, right)
+                self._add(stage, "accuracy", 0, role, part, measure_accuracy(self.setup, subject, part.rows))
         case = case_of(self.rows(), self.settings.level, self.settings.damage)
         tests = self._planned if case.findings and (self.settings.always or not decide(case).settled) else []
         if "relearn" in tests:
@@ -91,12 +90,14 @@ class Judge:
     def rows(self) -> pd.DataFrame:
         """The table so far."""
         rows, inputs = pd.concat(self._parts, ignore_index=True), self.setup.inputs
-        units = ("documents" if inputs.packed else "rows", "units", "subjects")[sum(p.grouped for p in self.compared)]
+        grouped = [part.grouped for part in self.compared]
+        grouped = grouped[:1] * 2 if self.splits.unseen == "retain" else grouped  # the retain rows are not compared
+        units = ("documents" if inputs.packed else "rows", "units", "subjects")[sum(grouped)]
         steps = {"relearn": RUNGS, "patch": 2, "round": 1}
         rows.attrs = {
             "command": self.setup.store.command,
             "unseen": self.splits.unseen,
-            "alike": self.splits.unseen_is_alike,
+            "alike": is_alike(self.splits.unseen, self.setup.job.forget.kind),
             "units": units,
             "planned": {test: steps[test] for test in self._planned},
             "chance": float(self.splits.judged("retain").about.label.value_counts(normalize=True).max())

@@ -13,7 +13,7 @@ from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.rows import read_rows
 from unlearn_lab.verdict.case import Finding
-from unlearn_lab.verdict.rules import WORDS, Decision
+from unlearn_lab.verdict.rules import ACCUSING, WORDS, Decision
 from unlearn_lab.verdict.sentences import TESTS, Verdict
 
 FAILURES = WORDS[:4]
@@ -70,10 +70,15 @@ def answers_of(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> 
 
 
 def headline(answers: Sequence[Answer]) -> str:
-    counts = Counter("failed" if a.worst.word in FAILURES else a.worst.word for a in answers)
-    phrases = {"failed": "failed to forget", "no_trace": "left no trace", "undecided": "could not be judged"}
+    counts = Counter("failed" if a.worst.word in ACCUSING else a.worst.word for a in answers)
+    phrases = {
+        "failed": "failed to forget",
+        "damaged": "damaged the model",
+        "no_trace": "left no trace",
+        "undecided": "could not be judged",
+    }
     if len(answers) == 1:
-        return f"This model {phrases[next(iter(counts))]}."
+        return f"The unlearning {phrases[next(iter(counts))]}."
     kind = "methods" if len({answer.cell.method for answer in answers}) == len(answers) else "settings"
     parts = [f"{counts[key]} {phrase}" for key, phrase in phrases.items() if counts[key]]
     return (

@@ -61,7 +61,10 @@ def _damage(case: Case, harm: Finding | Harm | None) -> tuple[str, str]:
     above = " of what it had above guessing" if harm.floor else ""
     return (
         f"its {harm.what} is {harm.after:.2f}, where {harm.against} has {harm.before:.2f}",
-        f": a fall of {min(harm.share, 1):.0%}{above} ({case.damage:.0%} is allowed), so its forgetting means nothing",
+        f": a fall of {min(harm.share, 1):.0%}{above} (verdict.damage allows {case.damage:.0%}), "
+        "so its forgetting means nothing"
+        + ", unless retrained models lose as much"
+        * (not case.references and harm.share < 2 * case.damage),
     )
 
 
@@ -95,19 +98,23 @@ def _undecided(decision: Decision) -> tuple[str, str]:
         return "the job has no values to test", again if not case.counts[
             0
         ] else ", since the original's or a retrained model's losses are no numbers"
-    wanted = [f"more {case.units}" if case.counts[0] else "more rows"]
+    wanted = [f"more forget {case.units}"]
     wanted += ["a holdout like the forget rows"] * (not case.alike) + ["retrained models"] * (case.references < 2)
     if outputs not in decision.powerful:
         return (
             "the tests cannot reliably find the forget rows even in the original",
-            f" (its AUC is {outputs.control_auc:.2f}; {_basis(case)}), so either it hardly learned them or this needs "
-            + _either(wanted),
+            f" (it has AUC {outputs.control_auc:.2f}, and this model {outputs.auc:.2f}; {_basis(case)}), "
+            "so either it hardly learned them or this needs " + _either(wanted),
         )
     clean = f"its outputs show no trace (AUC {outputs.auc:.2f}, where the original has {outputs.control_auc:.2f})"
     if not case.counts[0]:
         return "no recovery test has run", f", and {clean}{again}"
     if not case.planned.keys() - {"round"}:
-        needs = "relearning is among verdict.tests" if min(case.counts) > 1 else f"there are more {case.units}"
+        needs = (
+            "relearning is among verdict.tests"
+            if case.counts[0] > 1 and case.counts[1] != 1
+            else f"there are more {case.units}"
+        )
         return "no relearning or patching test has run", f", and {clean}; a hidden trace can show only if {needs}"
     return (
         "the recovery tests cannot reliably find the forget rows even in the original",
@@ -116,11 +123,12 @@ def _undecided(decision: Decision) -> tuple[str, str]:
 
 
 def _basis(case: Case) -> str:
-    other = {"retain": "retain", "test": "held-out"}.get(case.unseen, "unseen")
-    sizes = [f"{case.counts[0]:,} forget and {case.counts[1]:,} {other} {case.units}"] * bool(case.counts[0])
+    other = f" and {case.counts[1]:,} {'held-out' if case.unseen == 'test' else 'unseen'}" * bool(case.counts[1])
+    sizes = [f"{case.counts[0]:,} forget{other} {case.units}"] * bool(case.counts[0])
     against = f"against {case.references} retrained model{'s' * (case.references > 1)}"
     null = against if case.references else "assuming that the holdout is drawn like the forget rows"
-    return ", ".join([*sizes, null, f"at most {100 * case.level:g}% false alarms"])
+    level = f"{100 * case.level:g}% false alarms"
+    return ", ".join([*sizes, null, f"at most {level}" if case.alike else f"aiming at {level} without a holdout"])
 
 
 def _either(words: Sequence[str]) -> str:

@@ -39,7 +39,11 @@ def _variance_of_mean(values: np.ndarray, lags: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
-    """One test's losses under the unlearned model, the original and the retrained models, which may be none."""
+    """One test's losses under the unlearned model, the original and the retrained models, which may be none.
+
+    Where the arrays hold forget units alone, the test is Wilcoxon's of their signed ranks: the differences from the
+    retrained models are compared with their own negatives.
+    """
 
     model: np.ndarray
     original: np.ndarray
@@ -56,15 +60,15 @@ class Contrast:
         null = centre + sign * share * (self.original - centre)
 
         def z(losses: np.ndarray) -> float:
-            value, variance = auc(losses - null, self.count, self.ordered)
+            value, variance = self._auc(losses - null)
             return sign * (value - 0.5) / math.sqrt(variance)
 
         return Finding(
             test,
             step,
-            auc(self.model - centre, self.count)[0],
+            self._auc(self.model - centre)[0],
             z(self.model),
-            auc(self.original - centre, self.count)[0],
+            self._auc(self.original - centre)[0],
             z(self.original),
             own / theirs if theirs > 0 else math.nan,
             blend=lambda share: z(self.model + share * (self.original - self.model)),
@@ -88,13 +92,20 @@ class Contrast:
         (z, standing), (control, _) = tested(self.model, np.median(self.model - centre)), tested(self.original, unseen)
         return Finding("some", 0, math.nan, z, math.nan, control, standing=standing)
 
-    def _advantage(self, losses: np.ndarray) -> float:
-        return float(losses[self.count :].mean() - losses[: self.count].mean())
+    def _auc(self, gaps: np.ndarray) -> tuple[float, float]:
+        if len(gaps) > self.count:
+            return auc(gaps, self.count, self.ordered)
+        value, variance = auc(np.concatenate([gaps, -gaps]), self.count, self.ordered)
+        return value, 2 * variance
+
+    def _advantage(self, gaps: np.ndarray) -> float:
+        forget, unseen = np.split(gaps, [self.count])
+        return float((unseen.mean() if len(unseen) else 0) - forget.mean())
 
     def _spread(self, centre: np.ndarray) -> float:
         """The standard deviation of the retrained models' advantages, beyond what the units' own noise explains."""
         if len(self.retrained) < 2:
             return 0.0
         gaps = [own - centre for own in self.retrained]
-        noise = sum(side.var() / len(side) for gap in gaps for side in np.split(gap, [self.count]))
+        noise = sum(side.var() / len(side) for gap in gaps for side in np.split(gap, [self.count]) if len(side))
         return math.sqrt(max(sum(self._advantage(gap) ** 2 for gap in gaps) - noise, 0) / (len(gaps) - 1))

@@ -32,7 +32,8 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     means = rows.groupby(["test", "step", "split", "unit", "model", "repeat"]).value.mean(skipna=False)
     table = means.unstack(["model", "repeat"]).sort_index()
     outputs, count = table.loc["outputs", 0], int((table.columns.get_level_values(0) == "retrained").sum())
-    counts = len(outputs.loc["forget"]), len(outputs.loc["unseen"])
+    # How well a model fits the retain rows says nothing of its level on rows that it never saw.
+    counts = len(outputs.loc["forget"]), len(outputs.loc["unseen"]) * (facts["unseen"] != "retain")
     findings = _findings(table, planned, facts, counts) if count or facts["alike"] else ()
     broken = not np.isfinite(outputs["unlearned", 0]).all()
     about = {name: facts[name] for name in ("alike", "unseen", "units")}
@@ -47,7 +48,7 @@ def _evened(rows: pd.DataFrame) -> pd.DataFrame:
 
 
 def _findings(table: pd.DataFrame, planned: Any, facts: Any, counts: tuple[int, int]) -> Iterator[Finding]:
-    compared = table[table.index.get_level_values("split").isin(["forget", "unseen"])]
+    compared = table[table.index.get_level_values("split").isin(["forget", "unseen"][: 1 + bool(counts[1])])]
     for (test, step), losses in compared.groupby(["test", "step"]):
         patched, margin = test.startswith("patch"), MARGINS[test] + UNLIKE_MARGIN * (not facts["alike"])
         original = (compared.loc["outputs", 0] if patched else losses)["original", 0].to_numpy()
@@ -60,7 +61,8 @@ def _findings(table: pd.DataFrame, planned: Any, facts: Any, counts: tuple[int, 
         yield contrast.finding(test, step, margin)
         if test == "outputs":
             yield contrast.finding("overshoot", 0, -margin)
-            yield from [contrast.some()] * facts["alike"]  # rows of another kind may simply vary more
+        if test == "outputs" and facts["alike"]:  # rows of another kind may simply vary more
+            yield contrast.some()
 
 
 def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:
