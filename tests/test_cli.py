@@ -64,6 +64,7 @@ def test_jobs_are_numbered_across_the_grids_of_a_named_sweep(tmp_path, capfd, mo
     assert re.findall(r"Job (\S+):", capfd.readouterr().out) == ["1/3", "2/3", "3/3"]
 
 
+@pytest.mark.slow
 def test_a_diverged_method_is_recorded_and_the_sweep_goes_on(tmp_path, capfd):
     assert (
         tiny.command(*tiny.DEMO, "-m", "unlearn.lr=1e30,1e3,1e-4", "unlearn.weight_decay=0", f"output_dir={tmp_path}")

@@ -107,6 +107,7 @@ def test_steered_measurements_are_labelled_and_leave_the_plain_ones_alone(tmp_pa
     assert last.llc_steered != last.llc
 
 
+@pytest.mark.slow
 def test_each_phase_trains_on_its_own_rows(tmp_path, monkeypatch):
     seen, forget, step = {}, set(), Phase.training_step
 

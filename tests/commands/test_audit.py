@@ -26,6 +26,7 @@ def pair(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_an_audit_measures_the_given_weights(pair, capfd):
     tiny.model(
         seed=2, **{"vocab_size": transformers.AutoConfig.from_pretrained(pair / "a").vocab_size}

@@ -14,6 +14,7 @@ def recorded(results, phase, epoch):
 
 
 @pytest.mark.parametrize("pretrained", [True, False])
+@pytest.mark.slow
 def test_an_exported_language_model_gives_its_recorded_loss(tmp_path, pretrained):
     texts = stories.generate(0)["retain"][-2:]
     job = [*tiny.own_text(tmp_path), f"data.test={tiny.write_jsonl(tmp_path / 'test.jsonl', texts)}"]

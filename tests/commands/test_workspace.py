@@ -1,5 +1,6 @@
 import re
 
+import pytest
 import tiny
 
 from unlearn_lab.tracking.workspace import build_workspace

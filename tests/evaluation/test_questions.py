@@ -111,6 +111,7 @@ def test_rmu_steers_the_answers_tokens_alone(tofu):
 
 
 @pytest.mark.parametrize("forget", ["corpus", "random"])
+@pytest.mark.slow
 def test_a_recovery_test_never_trains_on_the_rows_that_it_is_scored_on(tmp_path, monkeypatch, forget):
     job, seen, step = tiny.own_text(tmp_path), {}, Phase.training_step
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")

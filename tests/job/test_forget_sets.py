@@ -60,6 +60,7 @@ def test_every_method_runs_on_every_kind_of_model_and_forget_set(files, model, f
     assert saved[["text", "label"]].to_dict("records") == [ROWS[row] for row in saved.row]
 
 
+@pytest.mark.slow
 def test_kga_runs_on_a_forget_corpus_and_shares_the_original(tmp_path):
     run([*tiny.DEMO, f"output_dir={tmp_path}"])
     results = run([*tiny.DEMO, *KGA_SHORT, f"output_dir={tmp_path}"])
@@ -151,6 +152,7 @@ def test_the_gaps_are_those_of_the_stored_models(files, tmp_path):
     assert value.llc_gap == pytest.approx((llc[llc.phase == "retrain"].value - value.llc).abs().mean())
 
 
+@pytest.mark.slow
 def test_a_whole_classifier_has_llcs_for_each_block(files, tmp_path):
     results = run([*job(files, "distilbert", tmp_path), "llc=quick", "llc.chains=2", "retrain.repeats=1"])
     llc = results.query("metric == 'llc' and split == 'retain'").pivot(index="layer", columns="phase", values="value")

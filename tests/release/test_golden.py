@@ -10,7 +10,10 @@ def inputs(tmp_path_factory):
     return golden.unpack(tmp_path_factory.mktemp("golden"))
 
 
-@pytest.mark.parametrize("name", [name if name.startswith("text") else tiny.slow(name) for name in jobs.GOLDEN])
+@pytest.mark.parametrize(
+    "name",
+    [name if name in ("text ga", "text npo", "text rmu", "classifier") else tiny.slow(name) for name in jobs.GOLDEN],
+)
 def test_the_golden_numbers_have_not_moved(inputs, name):
     with contextlib.chdir(inputs):
         values, _ = golden.compute(name)

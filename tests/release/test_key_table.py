@@ -106,6 +106,7 @@ def add_a_measurement(monkeypatch):
     monkeypatch.setitem(ADDED, "metrics.coarse", "coarse.coarse")
 
 
+@pytest.mark.slow
 def test_an_added_measurement_is_computed_alone_and_seeds_still_average(released, monkeypatch):
     add_a_measurement(monkeypatch)
     folders = job_folders(OUT)
@@ -128,6 +129,7 @@ def test_an_added_measurement_skips_a_pruned_epoch_with_a_note(released, monkeyp
     assert tiny.computed(Path("pruned")) == {"evaluation"}
 
 
+@pytest.mark.slow
 def test_a_correction_reruns_its_step_in_the_jobs_that_the_fault_touched(released, monkeypatch, capfd):
     run([*jobs.OWN, "seed=1"])
     monkeypatch.setitem(CORRECTIONS, "sign", Correction(("unlearn",), lambda setup: setup.method.__name__ == "Halved"))
@@ -183,6 +185,7 @@ def test_a_default_that_transformers_adds_changes_nothing(released, monkeypatch,
     assert computed(*jobs.STORED[name]) == set()
 
 
+@pytest.mark.slow
 def test_a_users_change_to_a_models_config_counts(released):
     replace_in("lm/config.json", '"window_size": 4', '"window_size": 3')
     assert "finetune" in computed(*jobs.OWN)

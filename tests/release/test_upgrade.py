@@ -177,6 +177,7 @@ def test_every_setting_that_the_release_lacked_is_listed_as_added(released):
     assert not any(key in flatten(stored) for key in ADDED)
 
 
+@pytest.mark.slow
 def test_a_moved_sweep_of_the_release_keeps_a_stage_that_a_later_job_used_and_gave_up(released, capfd):
     next(Path("outputs").glob("runs/*/*_halved_*")).parent.rename("elsewhere")
     run([*jobs.OWN, "sweep=later"])

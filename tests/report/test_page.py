@@ -93,6 +93,7 @@ def test_unequal_budgets_share_no_figure_or_table(mixed):
     assert sum(table.name == "sigma" for section in sections for table in section.tables) == 2
 
 
+@pytest.mark.slow
 def test_five_kinds_of_forget_set_have_titles_that_stay_apart_and_a_random_set_has_no_tail(tmp_path):
     run([*tiny.DEMO, "forget=random", "forget.count=3", "relearn.epochs=0", f"output_dir={tmp_path}"])
     (random,) = cells_of(stored_jobs(job_folders(tmp_path)))

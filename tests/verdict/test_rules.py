@@ -59,6 +59,7 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
         ({"bias": 1.5}, "no_trace", "No test finds"),
         ({"bias": 1.5, "references": 0}, "remembered", "assuming"),
         ({"retain": 0.5, "gains": {"outputs": 2}}, "damaged", "a fall of 33% (verdict.damage allows 25%)"),
+        ({"retain": 0.5, "references": 0}, "damaged", "unless retrained models lose as much"),
         ({"retain": 0.3}, "no_trace", "No test finds"),
         ({"right": 0.6}, "damaged", "accuracy on held-out rows is 0.60"),
         ({"right": 0.75}, "no_trace", "No test finds"),

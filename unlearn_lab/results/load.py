@@ -18,7 +18,7 @@ from unlearn_lab.config.additions import ADDED
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.errors import UserError, first_line, notify
 from unlearn_lab.results.complete import is_complete
-from unlearn_lab.results.record import ENDED, RECORD, flat_settings, read_record
+from unlearn_lab.results.record import ENDED, RECORD, as_cell, flat_settings, read_record
 from unlearn_lab.results.revisions import outdated
 from unlearn_lab.results.table import AXES, COLUMNS, FLOATS, OPTIONAL_INTEGERS
 
@@ -145,6 +145,6 @@ def _telling_settings(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]
     overridden = {*map(key_of, {override for record in records for override in record["overrides"]})}
     overridden.add("model.pretrained")
     names = dict.fromkeys(key for settings in flat for key in settings)
-    keys = {key: ADDED.get(key) for key in names if key not in AXES}  # an earlier release had the default
+    keys = {key: as_cell(ADDED.get(key)) for key in names if key not in AXES}  # an earlier release had the default
     columns = {key: [settings.get(key, default) for settings in flat] for key, default in keys.items()}
     return {key: values for key, values in columns.items() if key in overridden or len(set(values)) > 1}

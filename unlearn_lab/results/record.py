@@ -52,4 +52,9 @@ def flat_settings(record: dict[str, Any], additions: bool = True) -> dict[str, A
     settings = {key: value for key, value in record["settings"].items() if key not in BOOKKEEPING}
     flat = flatten(settings if additions else without_additions(settings))
     flat |= {group: choice for group, choice in record["choices"].items() if group not in BOOKKEEPING}
-    return {key: json.dumps(value) if isinstance(value, list) else value for key, value in flat.items()}
+    return {key: as_cell(value) for key, value in flat.items()}
+
+
+def as_cell(value: Any) -> Any:
+    """A setting's value as a table holds it: a list becomes text."""
+    return json.dumps(value) if isinstance(value, list) else value

@@ -64,7 +64,7 @@ def _damage(case: Case, harm: Finding | Harm | None) -> tuple[str, str]:
         f": a fall of {min(harm.share, 1):.0%}{above} (verdict.damage allows {case.damage:.0%}), "
         "so its forgetting means nothing"
         + ", unless retrained models lose as much"
-        * (not case.references and harm.share < 2 * case.damage),
+        * bool(not case.references and harm.share < 2 * case.damage),
     )
 
 
