@@ -152,7 +152,7 @@ def _relearn(trials: Sequence[Trial]) -> None:
     with terminal.progress("verdict: relearning", len(trials)) as advance:
         for number, trial in enumerate(trials, start=1):
             if not trial.setup.store.has(trial.step):
-                terminal.log(f"    relearning run {number} of {len(trials)}, on {trial.start.label}")
+                terminal.log(f"    {trial.label} (run {number} of {len(trials)})")
             train(trial, trial.score)
             trial.discard_weights()
             advance(1)
