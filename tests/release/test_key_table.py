@@ -58,7 +58,7 @@ def test_an_edit_in_a_checkout_counts_until_a_release_locks_it(released):
 
     def computed_there():
         python("-m", "unlearn_lab", *jobs.STORED["classifier"])
-        return tiny.computed(OUT)
+        return tiny.computed(OUT, for_the_verdict=False)
 
     replace_in(package / "methods/npo.py", "_retain_term", "_kept")
     assert computed_there() == {"unlearn"}  # to the same weights or nearly, so the measurements may stand
