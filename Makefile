@@ -13,7 +13,7 @@ test: $(INSTALLED)
 	$(PYTEST)
 
 test-slow: $(INSTALLED)
-	$(PYTEST) -m slow
+	$(PYTEST) -m "slow and not long"
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

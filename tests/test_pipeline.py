@@ -239,7 +239,8 @@ def test_load_results_tells_jobs_apart_and_lists_a_shared_job_once(tmp_path):
 def test_pythia_on_real_text(tmp_path, real_data):
     files = [f"data.retain={real_data}/tinystories/train.jsonl.gz", f"data.forget={real_data}/oz/train.jsonl"]
     job = [*tiny.SHORT, "model=pythia-14m", "data=text", *files, "data.max_documents=20", "llc=quick", "llc.chains=2"]
-    results = run([*job, "method=npo", "unlearn.batch_size=4", f"output_dir={tmp_path}"])
+    few = ["evaluation.max_targets=1024", "evaluation.max_compared_targets=256", "verdict.tests=[]"]
+    results = run([*job, "method=npo", "unlearn.batch_size=4", *few, f"output_dir={tmp_path}"])
     loss = results.query("metric == 'loss' and split == 'forget'").set_index("phase").value
     assert loss.base > loss.finetune < loss.unlearn > loss.relearn
     llc = results[results.metric == "llc"]

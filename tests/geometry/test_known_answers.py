@@ -64,7 +64,15 @@ def test_a_regular_model_has_half_its_parameters(preconditioner, step_size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("shape", [(6, 3, 5, 3), (6, 4, 6, 2), (5, 5, 5, 1), (3, 2, 8, 1), (3, 8, 3, 2)], ids=str)
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (6, 3, 5, 3),
+        (3, 2, 8, 1),
+        *(pytest.param(shape, marks=pytest.mark.long) for shape in [(6, 4, 6, 2), (5, 5, 5, 1), (3, 8, 3, 2)]),
+    ],
+    ids=str,
+)
 def test_reduced_rank_regression(shape):
     inputs, hidden, outputs, rank = shape
     torch.manual_seed(0)

@@ -5,6 +5,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -34,7 +35,9 @@ def start(folder, fates, *more):
     (folder / "fated.py").write_text(METHOD)
     sweep = [*tiny.own_text(folder), "-m", "method._target_=fated.Fated", f"+method.fate={fates}", *more]
     command = [sys.executable, "-m", "unlearn_lab", *sweep]
-    return subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    heeding = partial(signal.signal, signal.SIGINT, signal.SIG_DFL)  # a shell's background jobs ignore Ctrl-C
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen(command, cwd=folder, text=True, preexec_fn=heeding, **pipes)
 
 
 def statuses(folder):
