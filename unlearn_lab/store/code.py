@@ -40,7 +40,8 @@ def imported_by(*modules: str) -> tuple[str, ...]:
     """The modules, and all that they import today, directly or not, as far as that can change a number."""
 
     def imports(name: str) -> Iterable[str]:
-        found = running_source(name).imports
+        moved = _first_source(name) and not source_file(name, name)  # its old name still stands for it in keys
+        found = () if moved else running_source(name).imports
         return (other for other in found if _can_change_a_number(other) and source_file(other, name))
 
     return tuple(sorted(_reached(modules, imports)))
