@@ -2,8 +2,8 @@
 
     python benchmarks/commands.py [--demo OUTPUT_DIR] [--only dry load report rerun]
 
-The jobs to load and to report on are copies of those of `make demo`, under other seeds and learning rates. Without
-`--demo`, the release runs the demo first, which takes some minutes.
+The jobs to load and to report on are copies of those of the release's demo, under other seeds and learning rates.
+Without `--demo`, the release runs it first, which takes some minutes.
 """
 
 import argparse
