@@ -14,7 +14,7 @@ from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.rows import read_rows
 from unlearn_lab.verdict.case import Finding
 from unlearn_lab.verdict.rules import ACCUSING, WORDS, Decision
-from unlearn_lab.verdict.sentences import TESTS, Verdict
+from unlearn_lab.verdict.sentences import TESTS, Verdict, joined
 
 FAILURES = WORDS[:4]
 
@@ -81,9 +81,7 @@ def headline(answers: Sequence[Answer]) -> str:
         return f"The unlearning {phrases[next(iter(counts))]}."
     kind = "methods" if len({answer.cell.method for answer in answers}) == len(answers) else "settings"
     parts = [f"{counts[key]} {phrase}" for key, phrase in phrases.items() if counts[key]]
-    return (
-        f"Of {len(answers)} {kind}, {' and '.join(filter(None, (', '.join(parts[:-1]), parts[-1])))}." if parts else ""
-    )
+    return f"Of {len(answers)} {kind}, {joined(parts, 'and')}." if parts else ""
 
 
 def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:

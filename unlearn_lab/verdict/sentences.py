@@ -79,7 +79,7 @@ def _no_trace(decision: Decision) -> tuple[str, str]:
     return (
         "no test finds the forget rows",
         f", in its outputs (AUC {outputs.auc:.2f}, where the original has {outputs.control_auc:.2f}) or by "
-        f"{_either([*tests])}, though {max(share + way * (1 - share), way):.0%} of the original's advantage on all of "
+        f"{joined([*tests])}, though {max(share + way * (1 - share), way):.0%} of the original's advantage on all of "
         f"them would have shown ({_basis(decision.case)})",
     )
 
@@ -95,16 +95,15 @@ def _undecided(decision: Decision) -> tuple[str, str]:
         )
     again = "; run the job's command again, which adds them and trains nothing twice"
     if outputs is None:
-        return "the job has no values to test", again if not case.counts[
-            0
-        ] else ", since the original's or a retrained model's losses are no numbers"
+        unusable = ", since the original's or a retrained model's losses are no numbers"
+        return "the job has no values to test", unusable if case.counts[0] else again
     wanted = [f"more forget {case.units}"]
     wanted += ["a holdout like the forget rows"] * (not case.alike) + ["retrained models"] * (case.references < 2)
     if outputs not in decision.powerful:
         return (
             "the tests cannot reliably find the forget rows even in the original",
             f" (it has AUC {outputs.control_auc:.2f}, and this model {outputs.auc:.2f}; {_basis(case)}), "
-            "so either it hardly learned them or this needs " + _either(wanted),
+            "so either it hardly learned them or this needs " + joined(wanted),
         )
     clean = f"its outputs show no trace (AUC {outputs.auc:.2f}, where the original has {outputs.control_auc:.2f})"
     if not case.counts[0]:
@@ -118,7 +117,7 @@ def _undecided(decision: Decision) -> tuple[str, str]:
         return "no relearning or patching test has run", f", and {clean}; a hidden trace can show only if {needs}"
     return (
         "the recovery tests cannot reliably find the forget rows even in the original",
-        f", and {clean}; this needs {_either([*wanted, 'a lower verdict.lr'])} ({_basis(case)})",
+        f", and {clean}; this needs {joined([*wanted, 'a lower verdict.lr'])} ({_basis(case)})",
     )
 
 
@@ -131,5 +130,6 @@ def _basis(case: Case) -> str:
     return ", ".join([*sizes, null, f"at most {level}" if case.alike else f"aiming at {level} without a holdout"])
 
 
-def _either(words: Sequence[str]) -> str:
-    return " or ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+def joined(words: Sequence[str], last: str = "or") -> str:
+    """Such as `a, b or c`."""
+    return f" {last} ".join(filter(None, (", ".join(words[:-1]), words[-1])))
