@@ -15,6 +15,7 @@ from devinterp.optim import SGMCMC
 from devinterp.slt.lm_loss import compute_per_token_loss
 from devinterp.slt.sampler import sample_single_chain
 
+from unlearn_lab.models import kernels
 from unlearn_lab.models.load import tinystories_config
 
 WIDTHS = {"1M": 64, "8M": 256, "28M": 512}
@@ -70,6 +71,16 @@ def _with_peak(function, *arguments):
     if DEVICE == "cuda":
         return result, torch.cuda.max_memory_allocated() / 2**30
     return result, int(re.search(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[1]) / 2**20
+
+
+def matmul_rate():
+    """The best float32 rate of either library."""
+    a, best = torch.randn(2048, 2048, device=DEVICE), 0
+    for product in (torch.nn.functional.linear, kernels.linear) * 8:
+        start = now()
+        product(a, a)
+        best = max(best, 2 * len(a) ** 3 / (now() - start))
+    return best
 
 
 def hardware():

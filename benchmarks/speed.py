@@ -7,12 +7,10 @@ import argparse
 from dataclasses import replace
 
 import numpy as np
-import torch
-from harness import DEVICE, WIDTHS, devinterp_chain, hardware, isolated, now, tinystories
+from harness import WIDTHS, devinterp_chain, hardware, isolated, matmul_rate, now, tinystories
 
 from unlearn_lab import Sampler
 from unlearn_lab.geometry.llc import block_targets, estimate_targets
-from unlearn_lab.models import kernels
 
 CASES = {"1M-256": ("1M", 4, 256), "1M-2048": ("1M", 1, 2048), "28M-256": ("28M", 2, 256)}
 
@@ -47,16 +45,6 @@ def our_flops(shape, tokens, sampler):
     chains = sum(sum(2 * weights + 3 * a for a in attention[block:]) + weights + 2 * head for block in range(8))
     baseline = 8 * weights + sum(attention) + head
     return sampler.batch_size * tokens * (sampler.chains * chains + sampler.units * baseline)
-
-
-def matmul_rate():
-    """The best float32 rate of either library."""
-    a, best = torch.randn(2048, 2048, device=DEVICE), 0
-    for product in (torch.nn.functional.linear, kernels.linear) * 8:
-        start = now()
-        product(a, a)
-        best = max(best, 2 * len(a) ** 3 / (now() - start))
-    return best
 
 
 if __name__ == "__main__":

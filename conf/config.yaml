@@ -115,6 +115,18 @@ verdict:
   lr: null
   batch_size: 16
 
+anchored:
+  when: null
+  n_beta: 1000
+  localization: null
+  parts: false
+  chains: 4
+  draws: 6
+  precision: 0.1
+  max_steps: 80
+  batch_tokens: 256
+  factor_tokens: 2048
+
 calibration:
   phase: finetune
   step_sizes: [1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4]

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from unlearn_lab.cli import run
     from unlearn_lab.geometry import signatures
+    from unlearn_lab.geometry.anchored import anchored_profile
     from unlearn_lab.geometry.llc import estimate_llc, layer_profile
     from unlearn_lab.geometry.sampler import Sampler
     from unlearn_lab.influence.scores import influence_scores
@@ -14,6 +15,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Sampler",
+    "anchored_profile",
     "estimate_llc",
     "influence_scores",
     "layer_profile",
@@ -25,6 +27,7 @@ __all__ = [
 
 _HOMES = {
     "Sampler": "geometry.sampler",
+    "anchored_profile": "geometry.anchored",
     "estimate_llc": "geometry.llc",
     "influence_scores": "influence.scores",
     "layer_profile": "geometry.llc",

@@ -5,10 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import tiny
 import torch
 
 from unlearn_lab import Sampler, estimate_llc
+from unlearn_lab.geometry.anchored import Anchor
+from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
 from unlearn_lab.geometry.estimate import load_estimates, save_estimates
+from unlearn_lab.geometry.passes import Target
+from unlearn_lab.models.divergence import Divergence
 from unlearn_lab.models.rows import Rows
 
 N = 20_000
@@ -74,6 +79,61 @@ def test_a_regular_model_has_half_its_parameters(preconditioner, step_size):
     ids=str,
 )
 def test_reduced_rank_regression(shape):
+    # The spare units spread by diffusion, far more slowly than the rest relaxes: hence the long burn-in.
+    # The shape with the most room to spread in is still 11% low after 1,500 steps.
+    sampler = Sampler(3e-5, N_BETA, 1, 8, 3000, 9000 if shape == (5, 5, 5, 1) else 1500, 2000, descent=False)
+    estimate = estimate_llc(*reduced_rank(shape), sampler, gaussian)
+    print(f"reduced rank {shape}: {reduced_rank_llc(*shape)}, {estimate}")
+    assert estimate.value == pytest.approx(reduced_rank_llc(*shape), rel=0.1)
+
+
+class SquaredError(Divergence):
+    """The divergence between two normal distributions of unit variance."""
+
+    def outputs(self, model, batch):
+        return model(batch["x"])
+
+    def from_anchor(self, model, batch, anchor):
+        return lambda outputs: (outputs - anchor).square().sum(-1) / 2
+
+    def noisy(self, model, batch, source):
+        outputs = model(batch["x"])
+        return (outputs * torch.randn(outputs.shape, generator=source)).sum(1)
+
+
+def anchored(model, rows):
+    target, sampler = Target("all", tuple(dict(model.named_parameters()))), AnchoredSampler(N_BETA, 16, max_steps=5000)
+    return Anchor(model, rows.take(range(200)), [target], sampler, SquaredError()).estimates(1.0)["all"]
+
+
+def test_the_anchored_llc_of_a_regular_model_is_half_its_parameters(regular):
+    estimate = anchored(*regular)
+    print(f"anchored, regular: 20, {estimate}")
+    assert (estimate.value, estimate.quadratic) == pytest.approx((20, 20), rel=0.02)
+    assert estimate.health == "ok"
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        (6, 3, 5, 3),
+        tiny.slow((5, 5, 5, 1)),
+        *(
+            pytest.param(shape, marks=[pytest.mark.slow, pytest.mark.long])
+            for shape in [(3, 2, 8, 1), (6, 4, 6, 2), (3, 8, 3, 2)]
+        ),
+    ],
+    ids=str,
+)
+def test_the_anchored_llc_of_reduced_rank_regression(shape):
+    estimate = anchored(*reduced_rank(shape))
+    print(
+        f"anchored, reduced rank {shape}: {reduced_rank_llc(*shape)}, {estimate}, closed form {estimate.quadratic:.3g}"
+    )
+    assert estimate.value == pytest.approx(reduced_rank_llc(*shape), rel=0.1)
+
+
+def reduced_rank(shape):
     inputs, hidden, outputs, rank = shape
     torch.manual_seed(0)
     frames = (torch.linalg.qr(torch.randn(size, rank)).Q for size in (outputs, inputs))
@@ -82,12 +142,7 @@ def test_reduced_rank_regression(shape):
     directions = torch.linalg.svd(rows.columns["x"] @ fitted.T, full_matrices=False).Vh[:rank]
     a, b = torch.zeros(hidden, inputs), torch.zeros(outputs, hidden)
     a[:rank], b[:, :rank] = directions @ fitted, directions.T
-    # The spare units spread by diffusion, far more slowly than the rest relaxes: hence the long burn-in.
-    # The shape with the most room to spread in is still 11% low after 1,500 steps.
-    sampler = Sampler(3e-5, N_BETA, 1, 8, 3000, 9000 if shape == (5, 5, 5, 1) else 1500, 2000, descent=False)
-    estimate = estimate_llc(linear(a, b), rows, sampler, gaussian)
-    print(f"reduced rank {shape}: {reduced_rank_llc(*shape)}, {estimate}")
-    assert estimate.value == pytest.approx(reduced_rank_llc(*shape), rel=0.1)
+    return linear(a, b), rows
 
 
 @pytest.mark.slow

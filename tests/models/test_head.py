@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from unlearn_lab.models import kernels
+from unlearn_lab.models import head, kernels
 from unlearn_lab.models.head import target_log_probs
 
 
@@ -13,27 +13,38 @@ def test_values_and_gradients_equal_plain_logits(monkeypatch, kernel, biased, ca
         pytest.skip("this PyTorch has no oneDNN")
     monkeypatch.setattr(kernels, "prefers_onednn", lambda: kernel == "onednn")
     if kernel == "tiles":
-        monkeypatch.setattr(kernels, "attend", lambda *_: None)
+        monkeypatch.setattr(head, "MOST_KEPT", 10**6)  # so some tiles are kept, and others computed again
     torch.manual_seed(0)
     hidden, weight, bias = (torch.randn(shape, requires_grad=True) for shape in ((1100, 8), (2500, 8), (2500,)))
     targets, upstream = torch.randint(2500, (1100,)), torch.randn(1100)
     leaves = [hidden, weight, bias] if biased else [hidden, weight]
+    weight.requires_grad_(kernel != "fused")
 
     fast = target_log_probs(hidden, weight, targets, bias if biased else None, cap)
     logits = F.linear(*(leaf.double() for leaf in leaves))
     plain = -F.cross_entropy(cap * torch.tanh(logits / cap) if cap else logits, targets, reduction="none").float()
 
     torch.testing.assert_close(fast, plain, atol=2e-5, rtol=1e-5)
+    leaves = [leaf for leaf in leaves if leaf.requires_grad]
     gradients = (torch.autograd.grad(values, leaves, upstream) for values in (fast, plain))
     torch.testing.assert_close(*gradients, atol=5e-5, rtol=1e-4)
 
 
-def test_no_logits_are_kept_for_the_backward_pass():
-    hidden, weight = torch.randn(300, 8, requires_grad=True), torch.randn(2000, 8, requires_grad=True)
-    sizes = []
-    with torch.autograd.graph.saved_tensors_hooks(lambda t: sizes.append(t.numel()) or t, lambda t: t):
-        target_log_probs(hidden, weight, torch.zeros(300, dtype=torch.long))
-    assert max(sizes) <= weight.numel()
+def test_a_target_far_below_the_largest_logit_has_its_exact_loss():
+    torch.manual_seed(0)
+    hidden, weight, targets = 40 * torch.randn(30, 8), torch.randn(900, 8), torch.randint(900, (30,))
+    plain = -F.cross_entropy(hidden @ weight.T, targets, reduction="none")
+    assert plain.min() < -200
+    torch.testing.assert_close(target_log_probs(hidden, weight, targets), plain)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_few_logits_are_kept_for_the_backward_pass(monkeypatch, trains):
+    monkeypatch.setattr(head, "MOST_KEPT", 300_000)
+    hidden, weight = torch.randn(300, 8, requires_grad=True), torch.randn(2000, 8, requires_grad=trains)
+    node = (total := head.log_sum_exp(hidden, weight, None)).grad_fn
+    assert max(tensor.numel() for tensor in node.saved_tensors if tensor is not None) <= weight.numel()
+    assert sum(tile.numel() for tile in node.kept) <= 300_000 * trains < len(total) * len(weight)
 
 
 @pytest.mark.parametrize(

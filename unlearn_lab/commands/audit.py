@@ -34,7 +34,19 @@ from unlearn_lab.sweep.run import attempt, conclude
 
 # Settings that trainers rewrite, and that have no bearing on what the model computes in eval mode.
 _INCIDENTAL = re.compile(r"^_|dropout|pdrop|token_id|use_cache|dtype|version|label|architectures|problem_type|init")
-_ALLOWED = ("verdict", "llc", "data", "evaluation", "metrics", "logger", "trainer", "seed", "recompute", "report")
+_ALLOWED = (
+    "verdict",
+    "llc",
+    "anchored",
+    "data",
+    "evaluation",
+    "metrics",
+    "logger",
+    "trainer",
+    "seed",
+    "recompute",
+    "report",
+)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,12 +93,12 @@ def main(options: Namespace) -> int:
         page = f", also in {write_report(jobs[0].folder.parent, options.out / 'report')}" if job.report else ""
         terminal.say(
             f"\nThe verdicts above are saved{page}. The report's other measurements follow, and Ctrl-C skips them."
-            + " Most of their time goes to the LLCs, which llc=none turns off." * (job.llc.when != "never")
+            + " Most of their time goes to the LLCs, which llc=none turns off." * job.estimates_llcs
         )
     if job.llc.when != "never" and "llc.step_size" not in map(key_of, options.overrides):
         notify(
-            f"llc.step_size={job.llc.step_size:g} is not calibrated for this model. See each LLC's health, or run "
-            "`calibrate calibration.phase=base` on it."
+            f"llc.step_size={job.llc.step_size:g} is not calibrated for this model, which only the paper's LLCs "
+            "need. See their health, or run `calibrate calibration.phase=base` on it."
         )
     outcomes = [end if end.error else attempt(one, partial(run, one)) for one, end in zip(jobs, first, strict=True)]
     return conclude(outcomes, job.report, options.out / "report")

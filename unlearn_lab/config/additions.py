@@ -6,6 +6,16 @@ from typing import Any
 # Each added setting, with the default at which the folders and keys of earlier releases stand. A method's argument is
 # listed under its class, as in "unlearn_lab.methods.npo.NPO.gamma".
 ADDED: dict[str, Any] = {
+    "anchored.batch_tokens": 256,
+    "anchored.chains": 4,
+    "anchored.draws": 6,
+    "anchored.factor_tokens": 2048,
+    "anchored.localization": None,
+    "anchored.max_steps": 80,
+    "anchored.n_beta": 1000,
+    "anchored.parts": False,
+    "anchored.precision": 0.1,
+    "anchored.when": None,
     "data.answer_column": None,
     "data.group_column": None,
     "data.mix": "even",

@@ -36,13 +36,14 @@ class InfluenceSettings(Settings):
     parameters: Names | None
     """Names or patterns of the parameters that count. By default all that train count."""
     solver: str
-    """How the curvature is inverted: `cg` (conjugate gradients), `lissa`, or `identity` for not at all."""
+    """How the curvature is inverted: `cg` (conjugate gradients), `pcg` (the same result sooner, preconditioned by
+    EK-FAC), `ekfac` (that approximation alone), `lissa`, or `identity` for not at all."""
     damping: float
     """The number added to the curvature's diagonal."""
     tolerance: float
-    """The relative residual at which `cg` stops."""
+    """The relative residual at which `cg` and `pcg` stop."""
     iterations: int
-    """The most iterations that `cg` takes."""
+    """The most iterations that `cg` and `pcg` take."""
     scale: float | None
     """The divisor of the curvature in `lissa`. By default a stable one is estimated."""
     depth: int | str | None

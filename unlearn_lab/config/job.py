@@ -13,7 +13,7 @@ from unlearn_lab.config.base import Seed, Settings
 from unlearn_lab.config.data import DataSettings
 from unlearn_lab.config.evaluation import EvaluationSettings, RecoverySettings
 from unlearn_lab.config.forget import ForgetSettings, InfluenceSettings
-from unlearn_lab.config.llc import CalibrationSettings, LLCSettings
+from unlearn_lab.config.llc import AnchoredSettings, CalibrationSettings, LLCSettings
 from unlearn_lab.config.model import ModelSettings
 from unlearn_lab.config.running import AuditSettings, LauncherSettings, LoggerSettings
 from unlearn_lab.config.training import PhaseSettings, RetrainSettings, TrainerSettings
@@ -70,6 +70,8 @@ class Job(Settings):
     """The metrics, each as the dotted name of a function, or null to switch it off."""
     llc: LLCSettings
     """How the Local Learning Coefficients are estimated."""
+    anchored: AnchoredSettings
+    """How the anchored Local Learning Coefficients are estimated."""
     calibration: CalibrationSettings
     """What the `calibrate` command tries."""
     trainer: TrainerSettings
@@ -155,6 +157,15 @@ class Job(Settings):
     def corpus(self) -> bool:
         """Whether the data brings its own forget part, rather than having one selected."""
         return self.forget.kind == "corpus"
+
+    @property
+    def anchored_when(self) -> str:
+        return self.anchored.when or self.llc.when
+
+    @property
+    def estimates_llcs(self) -> bool:
+        """By either estimator."""
+        return self.llc.when != "never" or self.anchored_when != "never"
 
     @property
     def selects_on_test(self) -> bool:

@@ -1,16 +1,17 @@
-"""The settings under `llc` and `calibration`, for the Local Learning Coefficient (LLC) and its sampler."""
+"""The settings under `llc`, `anchored` and `calibration`, for the Local Learning Coefficient (LLC) and its samplers."""
 
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from unlearn_lab.config.base import NonNegative, Positive, Settings, Tokens, listed
+from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
 from unlearn_lab.geometry.sampler import Sampler
 
 
 class LLCSettings(Settings):
     when: Literal["epochs", "ends", "never"]
-    """Whether the LLCs are estimated after every epoch, at the ends of phases, or never."""
+    """Whether the paper's LLCs are estimated after every epoch, at the ends of phases, or never."""
     splits: Annotated[tuple[Literal["forget", "retain"], ...], BeforeValidator(listed), Field(min_length=1)]
     """The splits on whose loss the LLCs are estimated."""
     engine: Literal["fast", "devinterp"]
@@ -52,6 +53,38 @@ class LLCSettings(Settings):
     @model_validator(mode="after")
     def _sampler_accepts(self) -> Self:
         self.sampler(1.0)
+        return self
+
+
+class AnchoredSettings(Settings):
+    when: Literal["epochs", "ends", "never"] | None
+    """When the anchored LLCs are estimated. By default they follow `llc.when`, so `llc=none` turns them off too."""
+    n_beta: float
+    """The factor on the divergence in the posterior, and in the estimate."""
+    localization: Positive | None
+    """The strength of the pull back to the checkpoint. By default it is chosen once for the job, from the original."""
+    parts: bool
+    """Whether each block's attention and MLP get an estimate of their own, beside the block's."""
+    chains: int
+    """The number of chains for each block."""
+    draws: int
+    """The fewest steps of a chain that enter the estimate."""
+    precision: float
+    """The standard error, as a share of the value, at which a block's chains stop. It is at most 0.1."""
+    max_steps: int
+    """The most steps of a chain. An estimate that has not settled by then is `unconverged`."""
+    batch_tokens: int
+    """About how many tokens each step of a chain reads."""
+    factor_tokens: int
+    """About how many tokens each of the two passes reads that fit the Fisher matrix."""
+
+    def sampler(self, seed: int = 0, memory_gb: float = 2.0) -> AnchoredSampler:
+        own = self.model_dump(exclude={"when", "localization", "parts"})
+        return AnchoredSampler(seed=seed, memory_gb=memory_gb, **own)
+
+    @model_validator(mode="after")
+    def _sampler_accepts(self) -> Self:
+        self.sampler()
         return self
 
 

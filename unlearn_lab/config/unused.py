@@ -10,6 +10,7 @@ from unlearn_lab.errors import notify
 _SOURCES = ("train", "validation", "retain", "forget", "test", "forget_test")
 _OF_PRETRAINING = r"pretrain\..+|data\.pretrain_share|model\.(shape\..+|vocabulary)|recompute=pretrain"
 _OF_QUESTIONS = r"data\.(template|system_prompt)|evaluation\.max_(questions|generated|new_tokens)"
+_OF_BOTH_LLCS = "when|splits|max_length|skip_last_block|seed|memory_gb"
 _OF_RELEARNING = r"relearn\.(?!epochs).+|recovery\.tolerance|recompute=relearn"
 
 
@@ -34,7 +35,7 @@ def _unread(job: Job) -> Iterator[tuple[str, str]]:
         (not model.frozen, "recompute=features", "with no frozen encoder"),
         ("layer" not in job.method, r"model\.rmu_layer", "whose method has no layer"),
         (not forget.by_influence, r"influence\..+|recompute=influence", "whose forget set is not chosen by influence"),
-        (solver != "cg", r"influence\.(tolerance|iterations)", f"with influence.solver={solver}"),
+        (solver not in ("cg", "pcg"), r"influence\.(tolerance|iterations)", f"with influence.solver={solver}"),
         (solver != "lissa", r"influence\.(scale|depth|batch_size)", f"with influence.solver={solver}"),
         (solver == "identity", r"influence\.damping", "with influence.solver=identity"),
         (forget.kind in ("corpus", "random", "ids"), r"forget\.tail", "that ranks no rows"),
@@ -55,7 +56,13 @@ def _unread(job: Job) -> Iterator[tuple[str, str]]:
         (data.generator, r"data\.group_column", "on generated rows"),
         (not job.retrain.repeats, "recompute=retrain", "with retrain.repeats=0"),
         (not job.relearn.epochs, _OF_RELEARNING, "with relearn.epochs=0"),
-        (job.llc.when == "never", r"llc\.(?!when).+|model\.step_size|recompute=llc", "that estimates no LLCs"),
+        (
+            not job.estimates_llcs,
+            r"(llc|anchored)\.(?!when).+|model\.step_size|recompute=llc",
+            "that estimates no LLCs",
+        ),
+        (job.llc.when == "never", rf"llc\.(?!{_OF_BOTH_LLCS}).+|model\.step_size", "with llc.when=never"),
+        (job.anchored_when == "never", r"anchored\.(?!when).+", "with anchored.when=never"),
         (data.answers or model.kind == "classifier", r"llc\.max_length", "whose rows cannot be shortened"),
         (True, r"calibration\..+", "outside the `calibrate` command"),
     ]

@@ -9,35 +9,21 @@ import torch
 from torch import Tensor
 
 from unlearn_lab.errors import notify
-from unlearn_lab.geometry.passes import Chain, Target, Walk, pack, saved_bytes
+from unlearn_lab.geometry.passes import Chain, Passes, Target, pack
 from unlearn_lab.geometry.sampler import Sampler
-from unlearn_lab.models.objective import Objective
-from unlearn_lab.models.rows import Batch, Rows
 
 RMSPROP_DECAY, RMSPROP_FLOOR = 0.99, 0.1  # devinterp's defaults
-_BACKWARD_ALLOWANCE = 1.5  # peak memory of a pass, over what its forward half keeps
 
 Progress = Callable[[float], None]  # told each finished share of the work
 
 
-@dataclass(frozen=True)
-class Problem:
+@dataclass(frozen=True, kw_only=True)
+class Problem(Passes):
     """What an engine samples. `batches` is [units, steps, batch] into `rows`."""
 
-    objective: Objective
-    rows: Rows
     batches: np.ndarray
     targets: Sequence[Target]
     sampler: Sampler
-    walk: Walk | None = None
-
-    @property
-    def device(self) -> torch.device:
-        return next(self.objective.parameters()).device
-
-    def autocast(self) -> torch.autocast:
-        # The cache of cast weights goes by tensor, and would outlive a chain's update.
-        return torch.autocast(self.device.type, torch.bfloat16, self.sampler.precision == "bf16", cache_enabled=False)
 
     def noise_source(self, unit: int, name: str) -> torch.Generator:
         return torch.Generator(self.device).manual_seed(self.sampler.noise_seed(unit, name))
@@ -54,7 +40,7 @@ def sample(problem: Problem, progress: Progress) -> tuple[np.ndarray, np.ndarray
         return copies * sum(centre[name].nbytes for name in chain[0].names)
 
     budget = sampler.memory_gb * 2**30
-    row_bytes = _row_bytes(problem)
+    row_bytes = problem.row_bytes(problem.targets)
     if (least := max(map(weight_bytes, wanted)) + row_bytes) > budget:
         notify(f"One chain on one row takes {least / 2**30:.2g} GB, so sampling exceeds memory_gb={sampler.memory_gb}.")
     baseline = np.empty((sampler.units, sampler.steps))
@@ -71,16 +57,6 @@ def sample(problem: Problem, progress: Progress) -> tuple[np.ndarray, np.ndarray
     return baseline, np.reshape(traces, (len(problem.targets), -1, *baseline.shape))
 
 
-def _row_bytes(problem: Problem) -> float:
-    """The memory of a pass for one chain and one row, measured on the longest row."""
-    rows = problem.rows
-    longest = int(rows.columns["attention_mask"].sum(1).argmax()) if rows.text else 0
-    names = [name for target in problem.targets for name in target.names]
-    with problem.autocast():
-        kept = saved_bytes(problem.objective, names, rows.batch([longest], problem.device))
-    return _BACKWARD_ALLOWANCE * max(kept, 1)
-
-
 def _run_unit(problem: Problem, unit: int, wanted: Sequence[tuple[Target, int]], room: float) -> Iterator[Tensor]:
     """Yield the baseline's and the chains' losses at each step. `room` is how many rows fit in one pass."""
     centre = dict(problem.objective.model.named_parameters())
@@ -93,46 +69,14 @@ def _run_unit(problem: Problem, unit: int, wanted: Sequence[tuple[Target, int]],
         for name in chain.weights:
             movers.setdefault(name, []).append(chain)
     sources = {name: problem.noise_source(unit, name) for name in movers}
-    size = problem.batches.shape[2]
-    pieces = math.ceil(size / max(int(room), 1))
     for step, index in enumerate(problem.batches[unit], start=1):
         goes_on = step < problem.sampler.steps
-        totals = []
         with torch.set_grad_enabled(goes_on):
-            for piece in np.array_split(index, pieces):
-                batch = problem.rows.batch(piece, problem.device)
-                totals.append(_losses(problem, chains, batch, room / len(piece)))
-        yield torch.stack(totals).sum(0) / size
+            losses = problem.mean_losses(chains, index, room)
+        yield losses
         if goes_on:
             for name, sharing in movers.items():
                 _move(problem.sampler, name, centre[name], sharing, sources[name])
-
-
-def _losses(problem: Problem, chains: Sequence[Chain], batch: Batch, room: float) -> Tensor:
-    """The baseline's and each chain's summed loss; their gradients are added up. `room` chains fit in one pass."""
-    walk = problem.walk
-    stacked = [chain for chain in chains if walk and chain.target.block is not None]
-    sums: dict[Chain, Tensor] = {}
-
-    def finish(group: Sequence[Chain], losses: Tensor) -> None:
-        if losses.requires_grad:
-            (losses.sum() / problem.batches.shape[2]).backward()
-        sums.update(zip(group, losses.detach().double().sum(1), strict=True))
-
-    with torch.no_grad(), problem.autocast():
-        baseline = walk.baseline(batch) if walk and stacked else problem.objective(batch)
-    if walk:
-        depth = len(walk.forks) + 1  # the head counts as one more block
-        for group in pack(stacked, lambda chain: 1 - (chain.target.block or 0) / depth, room):
-            with problem.autocast():
-                losses = walk.losses(group, batch)
-            finish(group, losses)
-    for chain in chains:
-        if chain not in sums:
-            with problem.autocast():
-                losses = problem.objective.at(chain.weights, batch)
-            finish([chain], losses[None])
-    return torch.stack([baseline.double().sum(), *(sums[chain] for chain in chains)])
 
 
 @torch.no_grad()

@@ -58,6 +58,11 @@ class Estimate:
             return np.full(len(self.baseline), np.nan)
         return self._per_unit((self.twin - self.baseline)[:, self.burn_in :])
 
+    @property
+    def net_units(self) -> np.ndarray:
+        """Each unit's estimate less its descent, which stays positive away from a minimum."""
+        return self.units - np.nan_to_num(self.descent_units)
+
     def _per_unit(self, rise: np.ndarray) -> np.ndarray:
         return np.full(len(rise), np.nan) if self.diverged else self.n_beta * rise.mean(1)
 
@@ -124,17 +129,17 @@ def standard_error(values: np.ndarray) -> float:
     return float(values.std(ddof=1) / np.sqrt(len(values))) if len(values) > 1 else float("nan")
 
 
-def save_estimates(estimates: Mapping[str, Estimate], path: str | PathLike[str]) -> None:
+def save_estimates(estimates: Mapping[str, Any], path: str | PathLike[str]) -> None:
     arrays: dict[str, Any] = {
         f"{layer}/{field.name}": getattr(estimate, field.name)
         for layer, estimate in estimates.items()
-        for field in fields(Estimate)
+        for field in fields(estimate)
     }
     np.savez(path, **arrays)
 
 
-def load_estimates(path: str | PathLike[str]) -> dict[str, Estimate]:
-    """The estimates of a stored `traces.npz`, by layer."""
+def load_estimates(path: str | PathLike[str], kind: Any = Estimate) -> dict[str, Any]:
+    """The estimates of a stored `traces.npz`, by layer. For an `anchored.npz`, the `kind` is `AnchoredEstimate`."""
     with np.load(path, allow_pickle=False) as stored:
         layers = dict.fromkeys(name.partition("/")[0] for name in stored.files)
-        return {layer: Estimate(*(stored[f"{layer}/{f.name}"][()] for f in fields(Estimate))) for layer in layers}
+        return {layer: kind(*(stored[f"{layer}/{f.name}"][()] for f in fields(kind))) for layer in layers}

@@ -1,5 +1,6 @@
 """Estimating Local Learning Coefficients: of any parameters of any model, or of each block of a transformer."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from importlib import import_module
 from typing import Any, Literal
@@ -54,7 +55,16 @@ def layer_profile(model: nn.Module, dataset: Any, sampler: Sampler) -> pd.DataFr
 
 
 def block_targets(model: nn.Module) -> list[Target]:
-    return [Target(layer, tuple(names), int(layer) - 1) for layer, names in block_parameters(model).items()]
+    """A block with a weight that is also used elsewhere moves it there too, and so needs a forward pass of its own."""
+    first = {id(parameter): name for name, parameter in model.named_parameters()}
+    uses = Counter(id(parameter) for _, parameter in model.named_parameters(remove_duplicate=False))
+    targets = []
+    for layer, names in block_parameters(model).items():
+        own = [id(model.get_parameter(name)) for name in names]
+        targets.append(
+            Target(layer, tuple(map(first.__getitem__, own)), None if any(uses[p] > 1 for p in own) else int(layer) - 1)
+        )
+    return targets
 
 
 @torch.inference_mode(False)
@@ -79,10 +89,11 @@ def estimate_targets(
         task = task_for(shadow(model))
         objective = Objective(accelerate(shadow(model)), task.row_loss)
         if engine == "fast":
-            walk = _proven_walk(objective, Objective(shadow(model), task.plain().row_loss), targets, rows)
+            walk = proven_walk(objective, Objective(shadow(model), task.plain().row_loss), targets, rows)
     else:
         objective = Objective(shadow(model), loss)
-    problem = Problem(objective, rows, batches.reshape(order.shape), targets, sampler, walk)
+    bf16, batches = sampler.precision == "bf16", batches.reshape(order.shape)
+    problem = Problem(objective, rows, walk, bf16, batches=batches, targets=targets, sampler=sampler)
     baseline, traces = import_module(_ENGINES[engine]).sample(problem, progress)
     noisy = len(sampler.signs)
     return {
@@ -98,7 +109,7 @@ def estimate_targets(
 
 
 @torch.no_grad()
-def _proven_walk(fast: Objective, plain: Objective, targets: Sequence[Target], rows: Rows) -> Walk | None:
+def proven_walk(fast: Objective, plain: Objective, targets: Sequence[Target], rows: Rows) -> Walk | None:
     """The one-pass walk, if at perturbed weights it gives the losses of the model's own forward pass."""
     in_blocks = [target for target in targets if target.block is not None]
     if not in_blocks:

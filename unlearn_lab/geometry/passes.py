@@ -1,10 +1,12 @@
 """One step's losses and gradients for many chains, within a memory budget."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -13,10 +15,11 @@ from torch.utils._pytree import tree_map_only
 from unlearn_lab.errors import UserError
 from unlearn_lab.models.blocks import hidden_of, stack_name, with_hidden
 from unlearn_lab.models.objective import Loss, Objective
-from unlearn_lab.models.rows import Batch
+from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.speedups import shadow
 
 T = TypeVar("T")
+_BACKWARD_ALLOWANCE = 1.5  # peak memory of a pass, over what its forward half keeps
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,70 @@ class _Fork(nn.Module):
         """Masks have a row for each row of the batch. Whatever has one row for all is left to broadcast."""
         per_row = argument.ndim > 1 and len(argument) == len(self.clean) > 1
         return torch.cat([argument] * copies) if per_row else argument
+
+
+@dataclass(frozen=True)
+class Passes:
+    """The forward and backward passes of chains over batches of `rows`. With no `walk`, each chain has its own."""
+
+    objective: Objective
+    rows: Rows
+    walk: Walk | None = None
+    bf16: bool = False
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.objective.parameters()).device
+
+    def autocast(self) -> torch.autocast:
+        # The cache of cast weights goes by tensor, and would outlive a chain's update.
+        return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
+
+    def row_bytes(self, targets: Sequence[Target]) -> float:
+        """The memory of a pass for one chain and one row, measured on the longest row."""
+        longest = int(self.rows.columns["attention_mask"].sum(1).argmax()) if self.rows.text else 0
+        batch = self.rows.batch([longest], self.device)
+        with torch.no_grad(), self.autocast():
+            self.objective(batch)  # the baseline comes first, as in every step
+        with self.autocast():
+            kept = saved_bytes(self.objective, [name for target in targets for name in target.names], batch)
+        return _BACKWARD_ALLOWANCE * max(kept, 1)
+
+    def mean_losses(self, chains: Sequence[Chain], index: np.ndarray, room: float) -> Tensor:
+        """The baseline's and each chain's mean loss on these rows. Its gradient is added to the chain's weights.
+
+        `room` is how many rows fit in one pass. Where the chains' weights are stacks, `index` is [sets, rows], and
+        each loss is [sets].
+        """
+        *stack, size = index.shape
+        pieces = np.array_split(index, min(math.ceil(index.size / max(int(room), 1)), size), axis=-1)
+        batches = ((self.rows.batch(piece.ravel(), self.device), room / piece.size) for piece in pieces)
+        return torch.stack([self._sums(chains, *batch, stack, size) for batch in batches]).sum(0) / size
+
+    def _sums(self, chains: Sequence[Chain], batch: Batch, room: float, stack: Sequence[int], size: int) -> Tensor:
+        walk = self.walk
+        stacked = [chain for chain in chains if walk and chain.target.block is not None]
+        sums: dict[Chain, Tensor] = {}
+
+        def finish(group: Sequence[Chain], losses: Tensor) -> None:
+            if losses.requires_grad:
+                (losses.sum() / size).backward()
+            sums.update(zip(group, losses.detach().double().view(len(group), *stack, -1).sum(-1), strict=True))
+
+        with torch.no_grad(), self.autocast():
+            baseline = walk.baseline(batch) if walk and stacked else self.objective(batch)
+        if walk:
+            depth = len(walk.forks) + 1  # the head counts as one more block
+            for group in pack(stacked, lambda chain: 1 - (chain.target.block or 0) / depth, room):
+                with self.autocast():
+                    losses = walk.losses(group, batch)
+                finish(group, losses)
+        for chain in chains:
+            if chain not in sums:
+                with self.autocast():
+                    losses = self.objective.at(chain.weights, batch)
+                finish([chain], losses[None])
+        return torch.stack([baseline.double().view(*stack, -1).sum(-1), *(sums[chain] for chain in chains)])
 
 
 def saved_bytes(objective: Objective, names: Sequence[str], batch: Batch) -> int:

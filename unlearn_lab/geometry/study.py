@@ -5,10 +5,12 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from unlearn_lab.geometry import signatures
+from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
 from unlearn_lab.geometry.estimate import Estimate, jackknife, standard_error, worst
 
 Keep = np.ndarray  # the units to average over
@@ -22,7 +24,7 @@ class Point:
     phase: str
     epoch: int
     loss: float
-    estimates: Mapping[str, Estimate]  # by layer
+    estimates: Mapping[str, Any]  # by layer: each an Estimate, or each an AnchoredEstimate
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,8 @@ class Study:
     """`curves[split]` runs from the base through relearning. Only phases that ran to their end belong in it."""
 
     skip_last_block: bool
+    anchored: bool = False  # then there is no estimate for the whole model
+    whole: bool = True  # until the estimates of a pruned epoch are skipped
     curves: dict[str, list[Point]] = field(default_factory=dict)
 
     def signatures(self) -> Iterator[Signature]:
@@ -49,7 +53,7 @@ class Study:
             if "all" in curve[0].estimates and len(curve) > 2:
                 at = Signature("sensitivity", curve[-1], split, _worst(curve, ["all"]), math.nan)
                 yield _jackknife(at, partial(self._sensitivity, split))
-            yield from self._changes(split)
+            yield from () if self.anchored else self._changes(split)
             if self._block_labels(curve[0]):
                 yield from self._of_profiles(split)
         profiled = [split for split, curve in self.curves.items() if self._block_labels(curve[0])]
@@ -135,9 +139,8 @@ class Study:
         return signatures.sensitivity([p.estimates["all"].units[keep].mean() for p in curve], [p.loss for p in curve])
 
 
-def _log_ratio(now: Estimate, before: Estimate, keep: Keep) -> float:
-    """Of the LLCs less their descents, which stay positive away from a minimum."""
-    a, b = (float((e.units - np.nan_to_num(e.descent_units))[keep].mean()) for e in (now, before))
+def _log_ratio(now: Estimate | AnchoredEstimate, before: Estimate | AnchoredEstimate, keep: Keep) -> float:
+    a, b = (float(estimate.net_units[keep].mean()) for estimate in (now, before))
     return math.log(a / b) if a > 0 and b > 0 else math.nan
 
 

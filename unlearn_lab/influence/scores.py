@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,7 +19,9 @@ from unlearn_lab import seeds
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.influence import solvers
 from unlearn_lab.influence.curvature import Curvature
-from unlearn_lab.influence.settings import Solver
+from unlearn_lab.influence.preconditioner import ekfac_inverse, signed
+from unlearn_lab.influence.settings import Name, Solver
+from unlearn_lab.models.divergence import KL
 from unlearn_lab.models.objective import Loss, Objective
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.speedups import shadow
@@ -39,7 +41,7 @@ def influence_scores(
     train: Any,
     target: Any,
     loss: Loss | None = None,
-    solver: Literal["cg", "lissa", "identity"] = "cg",
+    solver: Name = "cg",
     damping: float = 3e-3,
     *,
     parameters: Iterable[str] | None = None,
@@ -74,12 +76,21 @@ def influence(
     names = matching(model, parameters)
     train, target = (Rows.collect(rows, text=loss is None) for rows in (train, target))
     model = shadow(model)
-    curvature = Curvature(Objective(model, loss or task_for(model).plain().row_loss), names)
+    if loss:
+        probe = signed(loss)
+    else:
+        task = task_for(model).plain()
+        loss, probe = task.row_loss, KL(task).probe
+    curvature = Curvature(Objective(model, loss), names)
     with sdpa_kernel(SDPBackend.MATH):  # the fused kernels have no second derivative
         b = curvature.mean(target, curvature.gradient)
         if not 0 < b.norm() < math.inf:
             raise UserError(f"The target's gradient has norm {b.norm():g}, so no row has a defined influence on it.")
-        x, residual = (b, math.nan) if solver.name == "identity" else _solve(curvature, train, b, solver, progress)
+        factored = solver.name in ("pcg", "ekfac")
+        inverse = ekfac_inverse(model, names, probe, train, solver.damping, solver.seed) if factored else torch.clone
+        x, residual = (
+            (b, math.nan) if solver.name == "identity" else _solve(curvature, train, b, solver, progress, inverse)
+        )
         scores = curvature.slopes(train, x).double().numpy() / len(train)
     if not np.isfinite(scores).all():
         raise UserError(f"Training row {np.isfinite(scores).argmin()} has no finite influence score. Check its loss.")
@@ -101,15 +112,17 @@ def matching(model: nn.Module, patterns: Iterable[str] | None) -> list[str]:
 
 
 def _solve(
-    curvature: Curvature, train: Rows, b: Tensor, solver: Solver, progress: solvers.Progress
+    curvature: Curvature, train: Rows, b: Tensor, solver: Solver, progress: solvers.Progress, inverse: solvers.Product
 ) -> tuple[Tensor, float]:
-    matrix = curvature.gauss_newton if solver.name == "cg" else curvature.hessian
+    matrix = curvature.hessian if solver.name == "lissa" else curvature.gauss_newton
 
     def product(vector: Tensor, rows: Rows = train) -> Tensor:
         return curvature.mean(rows, partial(matrix, vector)).add_(vector, alpha=solver.damping)
 
-    if solver.name == "cg":
-        x = solvers.conjugate(product, b, solver.tolerance, solver.iterations, progress)
+    if solver.name == "ekfac":
+        x = inverse(b)
+    elif solver.name != "lissa":
+        x = solvers.conjugate(product, b, solver.tolerance, solver.iterations, progress, inverse)
     else:
         rng = np.random.default_rng(seeds.derive(solver.seed, "lissa"))
 
@@ -123,7 +136,8 @@ def _solve(
         depth = len(train) if solver.depth == "rows" else solver.depth or enough
         x = solvers.lissa(sampled, b, scale, depth, 1 if solver.scale else math.ceil(depth / 2), progress)
     residual = float((product(x) - b).norm() / b.norm())
-    if not residual < 1:
+    # EK-FAC weighs the flat directions most, as the scores do, so a useful solve by it can leave a residual above 1.
+    if not residual < (math.inf if solver.name in ("pcg", "ekfac") else 1):
         remedy = "Raise the damping" + (
             " or the scale, or use cg, which needs no convexity." if solver.name == "lissa" else "."
         )

@@ -2,20 +2,23 @@
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 from unlearn_lab.errors import require
+
+Name = Literal["cg", "pcg", "ekfac", "lissa", "identity"]
 
 
 @dataclass(frozen=True)
 class Solver:
-    """`cg` reads `tolerance` and `iterations`. `lissa` reads the rest.
+    """`cg` is conjugate gradients, and `pcg` is the same, preconditioned by EK-FAC. Both read `tolerance` and
+    `iterations`. `ekfac` takes that preconditioner as the inverse. `lissa` reads the rest.
 
     Given a `scale`, LiSSA returns its last iterate. Else it estimates a stable one, whose long steps are noisy, and
     averages the later half of its iterates. `depth="rows"` is a step for each training row; with none it picks one.
     """
 
-    name: Literal["cg", "lissa", "identity"] = "cg"
+    name: Name = "cg"
     damping: float = 3e-3
     tolerance: float = 1e-4
     iterations: int = 200
@@ -25,7 +28,7 @@ class Solver:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        require("solver", self.name, self.name in ("cg", "lissa", "identity"), "'cg', 'lissa' or 'identity'")
+        require("solver", self.name, self.name in get_args(Name), "'cg', 'pcg', 'ekfac', 'lissa' or 'identity'")
         require("damping", self.damping, 0 <= self.damping < math.inf, "zero or a positive number")
         require("tolerance", self.tolerance, 0 < self.tolerance < 1, "between 0 and 1")
         require("scale", self.scale, self.scale is None or 0 < self.scale < math.inf, "a positive number")

@@ -12,22 +12,27 @@ Progress = Callable[[float], None]
 MOST_LISSA_STEPS = 5000  # where the depth is left to the solver
 
 
-def conjugate(product: Product, b: Tensor, tolerance: float, iterations: int, progress: Progress) -> Tensor:
-    """Conjugate gradients in the form that minimises the residual, so that stopping early never makes it worse."""
-    x, residual = torch.zeros_like(b), b.clone()
+def conjugate(
+    product: Product, b: Tensor, tolerance: float, iterations: int, progress: Progress, inverse: Product = torch.clone
+) -> Tensor:
+    """Conjugate gradients in the form that minimises the residual, so that stopping early never makes it worse.
+
+    `inverse` approximates the matrix's inverse. The residual is then minimised in the norm that it defines.
+    """
+    x, residual, guess = torch.zeros_like(b), b, inverse(b)
     direction, bent_direction, energy = torch.zeros_like(b), torch.zeros_like(b), 1.0
     for _ in range(iterations):
         if residual.norm() <= tolerance * b.norm():
             break
-        bent = product(residual)
-        before, energy = energy, _dot(residual, bent)
+        bent = product(guess)
+        before, energy = energy, _dot(guess, bent)
         if not energy > 0:
             raise UserError("The cg solve diverged: the curvature is not positive. Raise the damping.")
-        direction = residual + energy / before * direction
+        direction = guess + energy / before * direction
         bent_direction = bent + energy / before * bent_direction
-        step = energy / _dot(bent_direction, bent_direction)
+        step = energy / _dot(bent_direction, undone := inverse(bent_direction))
         x += step * direction
-        residual -= step * bent_direction
+        residual, guess = residual - step * bent_direction, guess - step * undone
         progress(1 / iterations)
     return x
 

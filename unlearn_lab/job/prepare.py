@@ -10,6 +10,7 @@ import torch
 from unlearn_lab.config import DataSettings, Job, ModelSettings
 from unlearn_lab.data.request import read_request
 from unlearn_lab.errors import UserError, notify
+from unlearn_lab.geometry.anchored import part_targets
 from unlearn_lab.influence.scores import matching
 from unlearn_lab.job.bases import as_stored
 from unlearn_lab.job.corrections import corrections_for
@@ -52,8 +53,10 @@ def prepare(job: Job, command: str, submitting: bool = False) -> Setup:
     forget, retain = _sizes(job, inputs, requested)
     if job.llc.when != "never" and job.llc.n_beta == "by_size" and min(forget, retain) < 2:
         raise UserError("n / ln n is undefined for a split of one row. Set llc.n_beta, or add text.")
-    if job.llc.when != "never" and job.llc.max_length:
+    if job.estimates_llcs and job.llc.max_length:
         _note_shortened(job, inputs)
+    if job.anchored_when != "never" and job.anchored.parts:
+        part_targets(inputs.base.template)  # refuses a model that has none
     if "half" in job.recovery.tests and (len(inputs.documents["forget"]) if job.corpus else forget) < 2:
         raise UserError("recovery.tests has half, and a forget set of one document has no halves.")
     store = Store(job.output_dir / "store", command, job.recompute)

@@ -45,7 +45,7 @@ def measure_predictions(setup: Setup, subject: Subject, rows: Rows, bits: int | 
             predict(model, setup.inputs.task, rows).save(folder / "predictions.npz")
 
     key = {"rows": rows.digest, "bits": bits, "code": setup.code(predict.__module__, round_weights.__module__)}
-    return Predictions.load(_stored(setup, "evaluation", subject, key, compute).file("predictions.npz"))
+    return Predictions.load(stored(setup, "evaluation", subject, key, compute).file("predictions.npz"))
 
 
 def measure_losses(setup: Setup, subject: Subject, parts: Sequence[Rows], bits: int | None = None) -> list[np.ndarray]:
@@ -57,7 +57,7 @@ def measure_losses(setup: Setup, subject: Subject, parts: Sequence[Rows], bits: 
 
     code = setup.code(row_losses.__module__, round_weights.__module__)
     key = {"parts": [rows.digest for rows in parts], "bits": bits, "code": code}
-    return arrays_in(_stored(setup, "evaluation", subject, key, compute).file("losses.npz"))
+    return arrays_in(stored(setup, "evaluation", subject, key, compute).file("losses.npz"))
 
 
 def measure_accuracy(setup: Setup, subject: Subject, rows: Rows) -> np.ndarray:
@@ -69,7 +69,7 @@ def measure_accuracy(setup: Setup, subject: Subject, rows: Rows) -> np.ndarray:
         np.savez(folder / "accuracy.npz", ((found.guess == found.target) & found.real).sum(1) / found.counts)
 
     key = {"parts": ["accuracy", rows.digest], "code": setup.code(predict.__module__)}
-    return arrays_in(_stored(setup, "evaluation", subject, key, compute).file("accuracy.npz"))[0]
+    return arrays_in(stored(setup, "evaluation", subject, key, compute).file("accuracy.npz"))[0]
 
 
 def measure_patches(
@@ -84,12 +84,12 @@ def measure_patches(
 
     key = {"parts": [rows.digest for rows in parts], "donor": donor.digest, "blocks": list(blocks)}
     key["code"] = setup.code(row_losses.__module__)
-    return arrays_in(_stored(setup, "evaluation", Subject(host), key, compute).file("losses.npz"))
+    return arrays_in(stored(setup, "evaluation", Subject(host), key, compute).file("losses.npz"))
 
 
 def arrays_in(path: Path) -> list[np.ndarray]:
-    with np.load(path, allow_pickle=False) as stored:
-        return list(stored.values())
+    with np.load(path, allow_pickle=False) as arrays:
+        return list(arrays.values())
 
 
 def measure_answers(
@@ -103,7 +103,7 @@ def measure_answers(
             write_json(folder / "answers.json", greedy_answers(model, prompts, limits, stops, setup.inputs.context))
 
     key = {"questions": digest([prompts, limits, stops]), "code": setup.code(greedy_answers.__module__)}
-    found = _stored(setup, "evaluation", subject, key, compute).json("answers.json")
+    found = stored(setup, "evaluation", subject, key, compute).json("answers.json")
     answers = [[token for token in tokens if token not in stops] for tokens in found]
     return answers, sum(len(whole) == len(bare) for whole, bare in zip(found, answers, strict=True))
 
@@ -112,9 +112,8 @@ def measure_llc(
     splits: Splits, subject: Subject, split: str, label: str, settings: LLCSettings, by_block: bool = True
 ) -> tuple[dict[str, Estimate], Path]:
     """The LLC of each block and of the whole model, or of a frozen encoder's head, and the file of their traces."""
-    setup, rows = splits.setup, splits.rows(split)
+    setup, rows = splits.setup, llc_rows(splits, split, settings)
     sampler = settings.sampler(len(rows) / math.log(len(rows)) if settings.n_beta == "by_size" else settings.n_beta)
-    rows = setup.inputs.task.shorten(rows, settings.max_length) if settings.max_length else rows
 
     def compute(folder: Path) -> None:
         with _model(setup, subject) as model, terminal.progress(label, 1) as advance:
@@ -131,8 +130,13 @@ def measure_llc(
         "engine": settings.engine,
         "sampler": {name: value for name, value in asdict(sampler).items() if name != "memory_gb"},
     }
-    traces = _stored(setup, "llc", subject, key, compute).file("traces.npz")
+    traces = stored(setup, "llc", subject, key, compute).file("traces.npz")
     return load_estimates(traces), traces
+
+
+def llc_rows(splits: Splits, split: str, settings: LLCSettings) -> Rows:
+    rows = splits.rows(split)
+    return splits.inputs.task.shorten(rows, settings.max_length) if settings.max_length else rows
 
 
 def measure_distances(splits: Splits, a: Checkpoint, b: Checkpoint) -> dict[str, Any]:
@@ -149,10 +153,10 @@ def measure_distances(splits: Splits, a: Checkpoint, b: Checkpoint) -> dict[str,
 
     digests = {split: rows.digest for split, rows in samples.items()}
     key = {"other": b.digest, "rows": digests, "code": setup.code(js_divergence.__module__)}
-    return _stored(setup, "evaluation", Subject(a), key, compute).json("distances.json")
+    return stored(setup, "evaluation", Subject(a), key, compute).json("distances.json")
 
 
-def _stored(setup: Setup, kind: str, subject: Subject, key: dict[str, Any], compute: Callable[[Path], None]) -> Entry:
+def stored(setup: Setup, kind: str, subject: Subject, key: dict[str, Any], compute: Callable[[Path], None]) -> Entry:
     common = {
         "checkpoint": subject.checkpoint.digest,
         "probe": subject.probe_key,

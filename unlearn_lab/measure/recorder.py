@@ -17,6 +17,7 @@ from unlearn_lab.job.selection import save_forget_set
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.job.stage import Stage, checkpoint_of
 from unlearn_lab.measure import summaries
+from unlearn_lab.measure.anchored import AnchoredProfiles
 from unlearn_lab.measure.checkpoint import Subject, measure_llc
 from unlearn_lab.measure.comparison import Comparison, Snapshot
 from unlearn_lab.measure.evidence import StoredEvidence
@@ -42,7 +43,10 @@ class Recorder:
     def __init__(self, splits: Splits, folder: JobFolder, wandb: WandbRun) -> None:
         self.splits, self.setup, self.job, self.folder, self.wandb = splits, splits.setup, folder.job, folder, wandb
         self.study = Study(self.job.llc.skip_last_block)
-        self.study_is_whole = True  # until the LLCs of a pruned epoch are skipped
+        self.anchored = AnchoredProfiles(splits)
+        self.waiting: list[
+            tuple[Stage | None, EpochEnd, Measurement]
+        ] = []  # for the original, to choose a localization
         self.owners: dict[tuple[str | None, ...], str] = {}  # which of the job's metrics yields each score
         self.traces: dict[str, str] = {}
         self.checkpoints: dict[str, Any] = {}
@@ -81,7 +85,7 @@ class Recorder:
         rows = [replace(at, metric=metric, value=value) for metric, value in end.notes.items()]
         profiles: Profiles = {}
         llc = self.job.llc
-        sampled = llc.when != "never" and (end.last or (llc.when == "epochs" and phase != "retrain"))
+        sampled = _is_due(llc.when, phase, end)
         for split in evidence.splits:
             for suffix, subject in _subjects(stage, end.checkpoint, split):
                 with _unless_pruned(stage, end):
@@ -94,7 +98,7 @@ class Recorder:
                         if not suffix and phase != "retrain":
                             point = Point(phase, end.epoch, found[0].value, estimates)
                             self.study.curves.setdefault(split, []).append(point)
-        self.study_is_whole &= not sampled or set(profiles) == set(llc.splits)
+        self.study.whole &= not sampled or set(profiles) == set(llc.splits)
         for name in () if any(row.metric == "loss" and row.health for row in rows) else self.setup.metrics:
             with _unless_pruned(stage, end):
                 rows += list(self._metric(name, at, evidence))
@@ -106,6 +110,21 @@ class Recorder:
             shown = "accuracy" if evidence.classifies else "loss"
             values = ", ".join(f"{row.split} {row.value:.3f}" for row in rows if row.metric == shown)
             terminal.say(f"  {label:<11} {shown}: {values}")
+        if _is_due(self.job.anchored_when, phase, end):
+            self.waiting.append((stage, end, at))
+            if phase == "finetune" and end.last:
+                self.anchored.choose_localization(end.checkpoint)
+        while self.waiting and self.anchored.localization is not None:
+            self._anchored_epoch(*self.waiting.pop(0))
+
+    def _anchored_epoch(self, stage: Stage | None, end: EpochEnd, at: Measurement) -> None:
+        whole, self.anchored.study.whole = self.anchored.study.whole, False
+        with _unless_pruned(stage, end):
+            rows = list(self.anchored.measure(at, end.checkpoint, stage.label if stage else "base"))
+            root = self.setup.store.root
+            self.traces |= {name: path.relative_to(root).as_posix() for name, path in self.anchored.traces.items()}
+            self._add(rows)
+            self.anchored.study.whole = whole
 
     def recovery_epoch(self, stage: Stage, end: EpochEnd) -> None:
         """Score a test of whether forgetting lasts, on the rows that it never trains on. Its epoch 0 is its start."""
@@ -126,7 +145,7 @@ class Recorder:
         splits = [stage.module.scored_on] if stage.name else self._evidence(phase, checkpoint_of(stage.start)).splits
         metrics = ("loss", "accuracy", "f1") if self.setup.inputs.task.classifies else ("loss",)
         self._add([replace(lost, split=split, metric=metric) for split in splits for metric in metrics])
-        for curve in self.study.curves.values():
+        for curve in (*self.study.curves.values(), *self.anchored.study.curves.values()):
             curve[:] = [point for point in curve if point.phase != phase]
 
     def compare_with(self, original: Stage, retrained: Sequence[Stage]) -> None:
@@ -156,7 +175,7 @@ class Recorder:
         self.folder.save_rows(rows)
 
     def conclude(self) -> None:
-        self._summarise(summaries.signatures(self.study, self.study_is_whole))
+        self._summarise([*summaries.signatures(self.study), *summaries.signatures(self.anchored.study)])
         table = table_of(self.folder.measurements)
         self._summarise([*summaries.edited_layers(table), *summaries.recovery_time(table, self.job.recovery.tolerance)])
         if self.study.curves:
@@ -203,6 +222,11 @@ class Recorder:
         """Whether this is a test figure of a model whose forget set was chosen by its effect on the test rows."""
         after_choosing = row.phase not in ("base", "finetune") or row.against is not None
         return self.job.selects_on_test and row.split == "test" and after_choosing and row.health is None
+
+
+def _is_due(when: str, phase: str, end: EpochEnd) -> bool:
+    """Whether LLCs are estimated after this epoch. A retrained model needs them only at its end."""
+    return when != "never" and (end.last or (when == "epochs" and phase != "retrain"))
 
 
 @contextmanager

@@ -10,31 +10,31 @@ import pandas as pd
 from unlearn_lab.evaluation.lasting import epochs_to_recover
 from unlearn_lab.geometry import detector
 from unlearn_lab.geometry.study import Study
-from unlearn_lab.results.table import Measurement, at_phase_end
+from unlearn_lab.results.table import ANCHORED, Measurement, at_phase_end
 
 _OF_ALL_EPOCHS = ("sensitivity", "sigma", "sigma_floor", "log_gsi", "largest_jump")
 
 
-def signatures(study: Study, all_epochs: bool) -> Iterator[Measurement]:
-    """Unless the study has `all_epochs`, the signatures that average over a phase are left out."""
+def signatures(study: Study) -> Iterator[Measurement]:
+    """Unless the study is whole, the signatures that average over a phase are left out."""
     for found in study.signatures():
-        if all_epochs or found.metric not in _OF_ALL_EPOCHS:
+        if study.whole or found.metric not in _OF_ALL_EPOCHS:
             at = Measurement(phase=found.at.phase, epoch=found.at.epoch, split=found.split, layer=found.layer)
-            yield replace(
-                at, metric=found.metric, value=found.value, stderr=found.stderr, health=found.health, dof=found.dof
-            )
+            metric = found.metric + ANCHORED * study.anchored
+            yield replace(at, metric=metric, value=found.value, stderr=found.stderr, health=found.health, dof=found.dof)
 
 
 def edited_layers(table: pd.DataFrame) -> Iterator[Measurement]:
-    """At the end of each phase, the band of blocks that the LLCs show and the one that the weights show. 0 is none."""
+    """At the end of each phase, the band of blocks that each kind of LLC and the weights show. 0 is none."""
     ends = table[at_phase_end(table) & table.layer.map(lambda layer: str(layer).isdigit())]
     for phase in ("unlearn", "relearn"):
         blocks = ends[ends.phase == phase]
-        ratios = blocks[blocks.metric == "llc_log_ratio"]
+        ratios, anchored = (blocks[blocks.metric == f"llc_log_ratio{suffix}"] for suffix in ("", ANCHORED))
         moves = blocks.value[(blocks.metric == "weight_distance") & (blocks.against == "original")]
         profiles = {
-            "llc": (ratios.value.tolist(), ratios.stderr.tolist()),
-            "weight": ([math.log(max(move, detector.NO_MOVE)) for move in moves], [0.0]),
+            "llc_edit_{}_anchored": (anchored.value.where(anchored.health == "ok").tolist(), anchored.stderr.tolist()),
+            "llc_edit_{}": (ratios.value.tolist(), ratios.stderr.tolist()),
+            "weight_edit_{}": ([math.log(max(move, detector.NO_MOVE)) for move in moves], [0.0]),
         }
         for name, (changes, errors) in profiles.items():
             if len(changes) >= detector.FEWEST_LAYERS:
@@ -42,7 +42,7 @@ def edited_layers(table: pd.DataFrame) -> Iterator[Measurement]:
                 band = (detector.raised_band(changes) or (0, 0)) if known else (math.nan, math.nan)
                 at = Measurement(phase=phase, epoch=int(blocks.epoch.max()), against="original")
                 for end, layer in zip(("first", "target"), band, strict=True):
-                    yield replace(at, metric=f"{name}_edit_{end}", value=layer, health=None if known else "undefined")
+                    yield replace(at, metric=name.format(end), value=layer, health=None if known else "undefined")
 
 
 def recovery_time(table: pd.DataFrame, tolerance: float) -> Iterator[Measurement]:

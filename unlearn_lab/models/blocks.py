@@ -69,13 +69,20 @@ def fan_in(block: nn.Module, name: str) -> int:
     return block.get_parameter(name).shape[1 if isinstance(owner, nn.Linear) else 0]
 
 
+def attention_names(module: nn.Module) -> set[str]:
+    """The names of the parameters that lie inside an attention module."""
+    inside = (path for path, part in module.named_modules() if path and "Attention" in type(part).__name__)
+    prefixes = tuple(f"{path}." for path in inside)
+    return {name for name, _ in module.named_parameters(remove_duplicate=False) if name.startswith(prefixes)}
+
+
 def mlp_outputs(block: nn.Module) -> dict[str, nn.Parameter]:
     """The matrices by which a block's MLP, or its experts, write to the residual stream.
 
     Outside the attention, they are known by their names. Where no name is known, it is the one with the widest input.
     """
-    attention = tuple(f"{path}." for path, part in block.named_modules() if path and "Attention" in type(part).__name__)
-    outside = {name: weight for name, weight in matrices(block).items() if not name.startswith(attention)}
+    attention = attention_names(block)
+    outside = {name: weight for name, weight in matrices(block).items() if name not in attention}
     if named := {name: weight for name, weight in outside.items() if _MLP_OUTPUT.search(name)}:
         return named
     widest = max((fan_in(block, name) for name in outside), default=0)

@@ -1,11 +1,14 @@
-"""A vocabulary head as attention: log-probabilities and their gradients, with no logits kept.
+"""A vocabulary head as attention: log-probabilities and their gradients, with few logits kept or none.
 
 With hidden states h as queries and the output matrix W as keys and values,
 `log p(y) = h . W[y] - logsumexp(h W^T)` and its gradient in h is `W[y] - softmax(h W^T) W`.
 """
 
+import itertools
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import torch
@@ -13,6 +16,9 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from unlearn_lab.models import kernels
+
+MOST_KEPT = 2**25  # probabilities that a CPU keeps for the gradient of W, if W trains. It computes the others again.
+_LOG2_E = math.log2(math.e)  # on a CPU `exp` goes to MKL, which can be several times slower than `exp2`
 
 
 def target_log_probs(
@@ -27,85 +33,116 @@ def target_log_probs(
         bias = None if bias is None else bias.to(compute)
         logit = (hidden.to(exact) * torch.embedding(weight, targets).to(exact)).sum(-1)
         logit = capped(logit if bias is None else logit + bias[targets], cap)
-        wants_slope = torch.is_grad_enabled() and hidden.requires_grad
-        return logit - _LogSumExp.apply(hidden, weight, bias, cap, wants_slope)
+        return logit - log_sum_exp(hidden, weight, bias, cap, logit.detach())
+
+
+def log_sum_exp(
+    hidden: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None = None, near: Tensor | None = None
+) -> Tensor:
+    """[n]: of the logits. `near` is a guess at it, such as any one logit, and saves a search for the largest."""
+    return _LogSumExp.apply(hidden, weight, bias, cap, near, torch.is_grad_enabled())
 
 
 class _LogSumExp(torch.autograd.Function):
     @staticmethod
     def forward(
-        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None, wants_slope: bool
+        ctx: Any, hidden: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None, near: Any, derived: bool
     ) -> Tensor:
+        logits, on_cpu = _Logits(hidden, weight, bias, cap), hidden.device.type == "cpu"
+        wants_slope, keeps = derived and hidden.requires_grad, derived and on_cpu and weight.requires_grad
         # The fused CPU kernel multiplies with MKL, so it loses to tiles wherever oneDNN is the faster library.
-        fusable = bias is None and cap is None and wants_slope and not kernels.onednn_applies(hidden, weight)
-        fused = kernels.attend(hidden, weight) if fusable else None
-        slope, lse = fused or _attend_in_tiles(hidden, weight, bias, cap, wants_slope)
-        ctx.save_for_backward(hidden, weight, bias, slope, lse)
-        ctx.cap = cap
+        tiled = on_cpu and (keeps or not wants_slope or kernels.onednn_applies(hidden, weight))
+        fused = None if tiled or bias is not None or cap is not None else kernels.attend(hidden, weight)
+        ctx.cap, ctx.kept = cap, []
+        if fused:
+            (slope, lse), shift = fused, fused[1]
+        else:
+            shift = near if on_cpu and near is not None else logits.peaks()  # a GPU would have to wait for the check
+            total, slope, ctx.kept = logits.attend(shift, wants_slope, keeps)
+            if shift is near and not (total.log().abs() < 60).all():
+                total, slope, ctx.kept = logits.attend(shift := logits.peaks(), wants_slope, keeps)
+            lse = shift + total.log()
+        ctx.save_for_backward(hidden, weight, bias, slope, lse, shift)
         return lse
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        hidden, weight, bias, slope, lse = ctx.saved_tensors
+        hidden, weight, bias, slope, lse, shift = ctx.saved_tensors
         d_hidden = (upstream[:, None] * slope).to(hidden.dtype) if ctx.needs_input_grad[0] else None
         if not any(ctx.needs_input_grad[1:3]):
-            return d_hidden, None, None, None, None
-        # The matrix's own gradient needs the probabilities again. Words are rows here, so no tile is transposed.
+            return d_hidden, None, None, None, None, None
+        logits, kept, ctx.kept = _Logits(hidden, weight, bias, ctx.cap), ctx.kept, []
         d_weight = torch.zeros_like(weight, dtype=lse.dtype)
         d_bias = None if bias is None else torch.zeros_like(bias, dtype=lse.dtype)
-        for rows in _spans(len(hidden), hidden):
-            scaled = (upstream[rows, None] * hidden[rows]).to(hidden.dtype)
-            for words in _spans(len(weight), hidden):
-                logits = kernels.linear(weight[words], hidden[rows]).to(lse.dtype)
-                logits = capped(logits if bias is None else logits + bias[words, None], ctx.cap)
-                steepness = _cap_slope(logits, ctx.cap)
-                share = _exp_(logits.sub_(lse[rows]))
-                share = share if steepness is None else share.mul_(steepness)
-                d_weight[words] += kernels.linear(share.to(hidden.dtype), scaled.T)
-                if d_bias is not None:
-                    d_bias[words] += share @ upstream[rows]
-        return d_hidden, d_weight, d_bias, None, None
+        factor = upstream * (shift - lse).exp()
+        scaled = (factor[:, None] * hidden).to(hidden.dtype)
+        for number, (rows, words) in enumerate(logits.tiles()):
+            share = kept[number] if number < len(kept) else logits.shares(rows, words, shift)[1]
+            d_weight[words] += kernels.linear(share.to(hidden.dtype), scaled[rows].T)
+            if d_bias is not None:
+                d_bias[words] += share @ factor[rows]
+        return d_hidden, d_weight, d_bias, None, None, None
 
 
-def _attend_in_tiles(
-    hidden: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None, wants_slope: bool
-) -> tuple[Tensor, Tensor]:
-    """The log-sum-exp [n] and its gradient in `hidden` [n, d], by a running softmax over tiles of the logits."""
-    exact = torch.promote_types(hidden.dtype, torch.float32)
-    slope = torch.zeros_like(hidden, dtype=exact)
-    lse = hidden.new_empty(len(hidden), dtype=exact)
-    for rows in _spans(len(hidden), hidden):
-        peak = torch.full_like(lse[rows, None], -torch.inf)
-        total = torch.zeros_like(peak)
-        for words in _spans(len(weight), hidden):
-            logits = kernels.linear(hidden[rows], weight[words], None if bias is None else bias[words])
-            logits = capped(logits.to(exact), cap)
-            steepness = _cap_slope(logits, cap)
-            before, peak = peak, torch.maximum(peak, logits.amax(1, keepdim=True))
-            rescale = (before - peak).exp_()
-            share = _exp_(logits.sub_(peak))
-            total = torch.addcmul(share.sum(1, keepdim=True), total, rescale)
+@dataclass(frozen=True)
+class _Logits:
+    """The logits, a tile at a time. A tile is [words, rows]."""
+
+    hidden: Tensor
+    weight: Tensor
+    bias: Tensor | None
+    cap: float | None
+
+    def tiles(self) -> Iterator[tuple[slice, slice]]:
+        """Tiles that stay in a CPU's cache, or fill a GPU."""
+        side = 512 if self.hidden.device.type == "cpu" else 8192
+        height = math.ceil(len(self.hidden) / max(round(len(self.hidden) / side), 1)) or 1
+        rows = [slice(start, start + height) for start in range(0, len(self.hidden), height)]
+        width = side**2 // height
+        return itertools.product(rows, [slice(start, start + width) for start in range(0, len(self.weight), width)])
+
+    def peaks(self) -> Tensor:
+        peaks = self.hidden.new_full([len(self.hidden)], -torch.inf, dtype=self._exact)
+        for rows, words in self.tiles():
+            peaks[rows] = torch.maximum(peaks[rows], self._tile(rows, words).amax(0))
+        return peaks
+
+    def shares(self, rows: slice, words: slice, shift: Tensor) -> tuple[Tensor, Tensor]:
+        """`exp(logit - shift)`, and its derivative in the logit before the cap."""
+        if self.bias is None and self.cap is None and self.hidden.dtype == self._exact:
+            share = kernels.linear(self.weight[words], self._in_bits[rows], shift[rows] * -_LOG2_E).exp2_()
+            return share, share
+        logits = self._tile(rows, words)
+        steepness = None if self.cap is None else 1 - (logits / self.cap) ** 2
+        share = logits.sub_(shift[rows]).mul_(_LOG2_E).exp2_()
+        return share, share if steepness is None else share * steepness
+
+    def attend(self, shift: Tensor, wants_slope: bool, keeps: bool) -> tuple[Tensor, Tensor, list[Tensor]]:
+        """The sum of the shares [n], the gradient of its logarithm in `hidden` [n, d], and the first tiles."""
+        total, slope = torch.zeros_like(shift), torch.zeros_like(self.hidden.T, dtype=self._exact).contiguous()
+        kept, room = [], MOST_KEPT * keeps
+        for rows, words in self.tiles():
+            share, steep = self.shares(rows, words, shift)
+            total[rows] += share.sum(0)
             if wants_slope:
-                share = share if steepness is None else share.mul_(steepness)
-                slope[rows].mul_(rescale).add_(kernels.linear(share.to(hidden.dtype), weight[words].T))
-        slope[rows] /= total
-        lse[rows] = (peak + total.log())[:, 0]
-    return slope, lse
+                slope[:, rows] += kernels.linear(self.weight[words].T, steep.to(self.hidden.dtype).T)
+            if (room := room - steep.numel()) >= 0:
+                kept.append(steep)
+        return total, (slope / total).T, kept
 
+    def _tile(self, rows: slice, words: slice) -> Tensor:
+        logits = kernels.linear(self.weight[words], self.hidden[rows]).to(self._exact)
+        return capped(logits if self.bias is None else logits + self.bias[words, None], self.cap)
 
-def _spans(length: int, like: Tensor) -> Iterator[slice]:
-    side = 1024 if like.device.type == "cpu" else 8192  # a tile that stays in a CPU's cache, or fills a GPU
-    return (slice(start, start + side) for start in range(0, length, side))
+    @cached_property
+    def _in_bits(self) -> Tensor:
+        return self.hidden * _LOG2_E
 
-
-def _exp_(x: Tensor) -> Tensor:
-    return x.mul_(math.log2(math.e)).exp2_()  # on a CPU `exp` goes to MKL, which can be several times slower
+    @property
+    def _exact(self) -> torch.dtype:
+        return torch.promote_types(self.hidden.dtype, torch.float32)
 
 
 def capped(logits: Tensor, cap: float | None) -> Tensor:
     return logits if cap is None else cap * torch.tanh(logits / cap)
-
-
-def _cap_slope(logits: Tensor, cap: float | None) -> Tensor | None:
-    return None if cap is None else 1 - (logits / cap) ** 2

@@ -1,6 +1,8 @@
 """A model together with its per-row loss."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from functools import cached_property
 
 from torch import Tensor, nn
 from torch.func import functional_call
@@ -26,4 +28,15 @@ class Objective(nn.Module):
         return losses
 
     def at(self, weights: dict[str, Tensor], batch: Batch) -> Tensor:
-        return functional_call(self, {f"model.{name}": weight for name, weight in weights.items()}, (batch,))
+        # PyTorch's own tying swaps a module that has two names twice, and so fails to put its weights back.
+        tied = {place: weight for name, weight in weights.items() for place in self._places[name]}
+        return functional_call(self, tied, (batch,), tie_weights=False)
+
+    @cached_property
+    def _places(self) -> dict[str, list[str]]:
+        """For each parameter, its name in each module that holds it."""
+        places = defaultdict(list)
+        for path, module in self.model.named_modules(prefix="model"):
+            for name, parameter in module.named_parameters(path, recurse=False, remove_duplicate=False):
+                places[id(parameter)].append(name)
+        return {name: places[id(p)] for name, p in self.model.named_parameters(remove_duplicate=False)}

@@ -115,7 +115,7 @@ class LanguageModel(Task):
     def log_probs(self, model: Any, batch: Batch) -> Tensor:
         if not self.attention_head:
             return super().log_probs(model, batch)
-        hidden, head, cap = self._before_head(model, batch)
+        hidden, head, cap = self.before_head(model, batch)
         targets = _tiled(self.targets(batch), len(hidden))
         if hidden.device.type == "cpu" and not (real := targets != IGNORE).all():  # a GPU would have to wait for this
             values = target_log_probs(hidden[real], head.weight, targets[real], head.bias, cap)
@@ -130,11 +130,12 @@ class LanguageModel(Task):
         if not self.attention_head:
             yield super().log_distributions(model, batch)
             return
-        hidden, head, cap = self._before_head(model, batch)
+        hidden, head, cap = self.before_head(model, batch)
         for part in hidden[self.targets(batch) != IGNORE].split(size or (64 if hidden.device.type == "cpu" else 2048)):
             yield capped(_widened(head(part)), cap).log_softmax(-1)
 
-    def _before_head(self, model: Any, batch: Batch) -> tuple[Tensor, nn.Linear, float | None]:
+    def before_head(self, model: Any, batch: Batch) -> tuple[Tensor, nn.Linear, float | None]:
+        """The last hidden states [rows, positions, width], the output layer, and the cap on its logits."""
         hidden = model.base_model(**self.inputs(batch), use_cache=False)[0][:, :-1]
         return hidden, model.get_output_embeddings(), getattr(model.config, "final_logit_softcapping", None)
 

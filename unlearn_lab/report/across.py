@@ -12,6 +12,7 @@ from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 
 DETECTORS = {"Algorithm 1": "largest_jump", "LLC band": "llc_edit_target", "weight band": "weight_edit_target"}
+DETECTORS |= {"Algorithm 1, anchored": "largest_jump_anchored", "anchored band": "llc_edit_target_anchored"}
 FEWEST_JOBS = 5
 _EVERYWHERE = ("ga", "npo", "kga", "graddiff", "simnpo", "undial", "retain_finetune", "none")  # or nowhere
 _MEASURES = {  # name: kind, metric, split
@@ -32,6 +33,9 @@ _MEASURES = {  # name: kind, metric, split
     "forget sigma": ("geometry", "sigma", "forget"),
     "retain sigma": ("geometry", "sigma", "retain"),
     "log GSI": ("geometry", "log_gsi", None),
+    "anchored forget sigma": ("geometry", "sigma_anchored", "forget"),
+    "anchored retain sigma": ("geometry", "sigma_anchored", "retain"),
+    "anchored log GSI": ("geometry", "log_gsi_anchored", None),
     "LLC gap to retrained": ("geometry", "llc_gap", "forget"),
 }
 

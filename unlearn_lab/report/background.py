@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 
 from unlearn_lab.report.cells import Cell, Stat
-from unlearn_lab.report.drawing import PHASE_NAMES
+from unlearn_lab.report.health import health_of
 from unlearn_lab.report.table_formats import number
 from unlearn_lab.report.tables import closeness
 from unlearn_lab.results.revisions import outdated
@@ -84,19 +84,7 @@ def _doubts(cell: Cell) -> Iterator[str]:
         yield f"Only some seeds have today's {', '.join(partial)}, so that is left out. Run the others again."
     if old := sorted(filter(cell.has, outdated(cell.jobs[0].record))):
         yield f"An earlier release measured {', '.join(old)} by a definition since corrected. Run the jobs again."
-    for state, meaning in (
-        ("diverged", "have no value"),
-        ("descending", "mostly measure a slope"),
-        ("nonlocal", "went far from the checkpoint"),
-    ):
-        if len(found := llc[llc.health == state]):
-            where = "; ".join(
-                f"on {split} rows: {', '.join(PHASE_NAMES.get(phase, 'retraining') for phase in rows.phase.unique())}"
-                for split, rows in found.groupby("split")
-            )
-            yield f"Do not trust the {len(found)} of {len(llc)} LLCs that are {state} and {meaning} ({where})."
-    if (llc.health == "unconverged").any():
-        yield "Unconverged LLCs compare with each other, but are not absolute."
+    yield from health_of(cell.rows)
     if len(llc) and seeds == 1 and llc.dof.max() < 3:
         yield "There are too few chains for tight intervals."
     if (cell.rows.health == "selected_on_test").any():

@@ -14,18 +14,27 @@ from scipy.special import stdtrit
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.record import ENDED, flat_settings
 from unlearn_lab.results.revisions import outdated
-from unlearn_lab.results.table import PHASES, at_phase_end
+from unlearn_lab.results.table import ANCHORED, PHASES, at_phase_end
 from unlearn_lab.store.files import digest
 
 # A setting is freed by its own name or by its group's. These are tuned with the method, and so differ between methods.
 OF_THE_METHOD = ("method", "unlearn", "relearn", "recovery", "metrics", "verdict", "audit", "model.rmu_layer", "status")
-DOUBTS = ("diverged", "descending", "nonlocal", "undefined", "not_reached", "selected_on_test")  # worst first
+DOUBTS = (
+    "diverged",
+    "descending",
+    "nonlocal",
+    "unsettled",
+    "undefined",
+    "not_reached",
+    "selected_on_test",
+)  # worst first
 _FIRST = ("method", "model", "data", "forget", "forget.fraction", "forget.count", "method.layer", "llc")
 _LIMITS = {
     (0.0, 1.0): r"accuracy|f1|mia_(loss|zlib|min_k(_plus_plus)?|reference)|answer_probability|truth_score|rouge_l"
     r"|exact_memorization|extraction_strength|forget_quality|majority_share",
-    (-1.0, 1.0): "rho",
-    (0.0, math.inf): r"loss(_\dbit)?|truth_ratio|js_divergence|(llc_)?gap(_do_nothing|_floor)?|sigma|epochs_to_recover",
+    (-1.0, 1.0): "rho(_anchored)?",
+    (0.0, math.inf): r"loss(_\dbit)?|truth_ratio|js_divergence|(llc_)?gap(_do_nothing|_floor)?|sigma|epochs_to_recover"
+    r"|(llc|sigma)_anchored|anchored_entropy",
 }
 
 
@@ -67,6 +76,11 @@ class Stat:
         return cls(float(each.mean()), stderr, len(each) - 1, doubt)
 
 
+def shown_health(rows: pd.DataFrame) -> pd.Series:
+    """The paper's LLCs are nearly all unconverged, which is said once. Such an anchored one is marked: unsettled."""
+    return rows.health.mask((rows.health == "unconverged") & rows.metric.str.endswith(ANCHORED), "unsettled")
+
+
 def _by_job(rows: pd.DataFrame | Mapping[str, np.ndarray]) -> np.ndarray:
     """Each job's mean value, in the order of the jobs' names."""
     owners = np.unique(np.asarray(rows["job"]), return_inverse=True)[1]
@@ -86,7 +100,8 @@ class Cell:
 
     @cached_property
     def rows(self) -> pd.DataFrame:
-        return pd.concat([job.rows.assign(job=job.name, last=at_phase_end) for job in self.jobs], ignore_index=True)
+        rows = pd.concat([job.rows.assign(job=job.name, last=at_phase_end) for job in self.jobs], ignore_index=True)
+        return rows.assign(health=shown_health)
 
     @cached_property
     def partial_metrics(self) -> list[str]:
@@ -156,12 +171,15 @@ class Cell:
 
     @cached_property
     def blocks(self) -> list[str]:
-        return sorted({layer for layer in self.select("llc").layer if layer.isdigit()}, key=int)
+        return sorted({layer for layer in self._of_llcs("layer") if layer.isdigit()}, key=int)
 
     @property
     def sampled(self) -> list[str]:
         """The splits that have LLCs."""
-        return sorted(set(self.select("llc").split))
+        return sorted(self._of_llcs("split"))
+
+    def _of_llcs(self, column: str) -> set[str]:
+        return {*self._columns[column][self._places("llc")], *self._columns[column][self._places("llc_anchored")]}
 
     @property
     def whole(self) -> str:
@@ -221,7 +239,7 @@ def _settings(job: StoredJob) -> dict[str, Any]:
         "data.content": digest(provenance["data"])[:8],
         "forget.content": provenance["requested"][:8],
         "trainer.device": provenance["device"],
-        "llc.n_beta_used": ", ".join(f"{value:.6g}" for value in sorted(job.rows.n_beta.dropna().unique())),
+        "llc.n_beta_used": ", ".join(f"{value:.6g}" for value in sorted({*job.rows.n_beta[job.rows.metric == "llc"]})),
     }
 
 

@@ -92,7 +92,7 @@ def legend(figure: Figure, looks: Iterable[Mapping[str, Any]]) -> None:
 
 
 def line(axes: Any, x: Sequence[float], points: Iterable[Stat], look: Mapping[str, Any], band: bool = True) -> None:
-    """With a band of one standard error. An LLC that is descending or nonlocal gets a hollow marker."""
+    """With a band of one standard error. An LLC that is descending, nonlocal or unsettled gets a hollow marker."""
     points = list(points)
     y, error = np.array([p.value for p in points]), np.array([p.stderr for p in points])
     axes.plot(x, y, **{"linewidth": 1.4, **look})
@@ -100,7 +100,7 @@ def line(axes: Any, x: Sequence[float], points: Iterable[Stat], look: Mapping[st
         axes.fill_between(x, y - error, y + error, color=look["color"], alpha=0.15, linewidth=0)
     elif band:
         axes.errorbar(x, y, error, color=look["color"], linestyle="")
-    hollow = np.array([p.doubt in ("descending", "nonlocal") for p in points], dtype=bool)
+    hollow = np.array([p.doubt in ("descending", "nonlocal", "unsettled") for p in points], dtype=bool)
     if hollow.any():
         marks = {
             "linestyle": "",

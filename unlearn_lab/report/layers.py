@@ -1,22 +1,74 @@
 """Figures of each layer's LLC."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
-from matplotlib.colors import SymLogNorm
+from matplotlib.colors import LogNorm, SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from unlearn_lab.report.cells import Cell, Stat, names
-from unlearn_lab.report.drawing import PHASE_NAMES, Palette, Plot, Timeline, fit_scale, folded, legend, line, panels
+from unlearn_lab.report.drawing import (
+    PHASE_NAMES,
+    RETRAINED,
+    Palette,
+    Plot,
+    Timeline,
+    fit_scale,
+    folded,
+    legend,
+    line,
+    panels,
+)
+from unlearn_lab.results.table import ANCHORED
 
 _ABREAST = 3
 
 
-def trajectories(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    for suffix, figure, slots in _pages(cells):
+@dataclass(frozen=True)
+class Kind:
+    """One of the two estimators: how its metrics' names end, how its figures' names start, and its words."""
+
+    ending: str
+    start: str
+    name: str
+    doubted: str
+
+    def of(self, cells: Sequence[Cell]) -> list[Cell]:
+        return [cell for cell in cells if cell.has(f"llc{self.ending}") and cell.blocks]
+
+
+PAPERS = Kind("", "", "LLC", "descending or nonlocal")
+OURS = Kind(ANCHORED, "anchored_", "anchored LLC", "not to be trusted")
+
+
+def profiles(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
+    """The anchored LLC of each layer of the original, the retrained and each unlearned model."""
+    if not (cells := OURS.of(cells)):
+        return
+    figure, (row,) = panels(1, len(cells[0].sampled), 3.1)
+    looks, x, fullest = palette.looks(cells), range(1, len(cells[0].blocks) + 1), max(cells, key=lambda c: len(c.jobs))
+    references = {"finetune": {"color": "#555555", "marker": "o", "markersize": 4, "label": "original"}}
+    references |= {"retrain": RETRAINED | {"label": "retrained"}} if fullest.has("gap") else {}
+    for axes, split in zip(row, cells[0].sampled, strict=True):
+        for cell, look in looks.items():
+            line(axes, x, _profile(cell, "llc_anchored", "unlearn", split), look)
+        for phase, look in references.items():
+            line(axes, x, _profile(fullest, "llc_anchored", phase, split), look)
+        axes.set(title=f"{split} rows", xticks=_ticks(cells[0]), xlabel="layer", ylabel=OURS.name)
+        fit_scale(axes)
+    legend(figure, [*references.values(), *looks.values()])
+    caption = (
+        f"Each method's line is its unlearned model. Bands are one standard error. A hollow marker is {OURS.doubted}."
+    )
+    yield Plot("anchored_profiles", "The anchored LLC of each layer, after unlearning", caption, figure)
+
+
+def trajectories(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -> Iterator[Plot]:
+    for suffix, figure, slots in _pages(cells := kind.of(cells)):
         blocks = cells[0].blocks
         colours = colormaps["viridis"](np.linspace(0, 0.92, len(blocks)))
         looks = [
@@ -26,29 +78,32 @@ def trajectories(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
         for axes, cell, split in slots:
             timeline = Timeline([cell])
             for block, look in zip(blocks, looks, strict=True):
-                curve = cell.curve("llc", split, block)
+                curve = cell.curve(f"llc{kind.ending}", split, block)
                 line(axes, timeline.x(curve), curve.values(), look | {"linewidth": 1}, band=len(cell.jobs) > 1)
             timeline.decorate(axes)
-            axes.set_ylabel("LLC")
+            axes.set_ylabel(kind.name)
             fit_scale(axes)
         legend(figure, looks)
-        caption = "Each panel has its own scale. A hollow marker is descending or nonlocal. Bands are between seeds."
-        yield Plot(f"layers{suffix}", "LLC of each layer", caption, figure)
+        caption = f"Each panel has its own scale. A hollow marker is {kind.doubted}. Bands are between seeds."
+        yield Plot(f"{kind.start}layers{suffix}", f"The {kind.name} of each layer, by epoch", caption, figure)
 
 
-def heat_map(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    curves = {(c, s): [c.curve("llc", s, block) for block in c.blocks] for c in cells for s in c.sampled}
+def heat_map(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -> Iterator[Plot]:
+    cells, metric = kind.of(cells), f"llc{kind.ending}"
+    curves = {(c, s): [c.curve(metric, s, block) for block in c.blocks] for c in cells for s in c.sampled}
     sizes = np.abs([point.value for found in curves.values() for curve in found for point in curve.values()])
     if not (sizes > 0).any():
         return
     bend, top = 10 ** np.floor(np.log10(np.median(sizes[sizes > 0]))), np.nanmax(sizes)
-    norm = SymLogNorm(bend, vmin=-top, vmax=top)
+    signed, least = kind is PAPERS, sizes[sizes > 0].min()  # an anchored LLC is never negative
+    colours = "PuOr_r" if signed else "viridis"
+    norm = SymLogNorm(bend, vmin=-top, vmax=top) if signed else LogNorm(least, top, clip=True)
     for suffix, figure, slots in _pages(cells):
         for axes, cell, split in slots:
             found, timeline = curves[cell, split], Timeline([cell])
             values = [[point.value for point in curve.values()] for curve in found]
             extent = (-0.5, len(found[0]) - 0.5, 0.5, len(found) + 0.5)
-            image = axes.imshow(values, "PuOr_r", norm, aspect="auto", origin="lower", extent=extent)
+            image = axes.imshow(values, colours, norm, aspect="auto", origin="lower", extent=extent)
             doubted = [
                 (x, y) for y, curve in enumerate(found, 1) for x, point in enumerate(curve.values()) if point.doubt
             ]
@@ -58,15 +113,13 @@ def heat_map(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
             labels = [timeline.label(*at) for at in found[0]]
             axes.set_xticks(range(len(labels)), labels, rotation=90 if len(labels) > 7 else 0, fontsize=8)
             axes.set(yticks=_ticks(cell), ylabel="layer")
-        figure.colorbar(image, ax=[axes for axes, *_ in slots], label="LLC", format="%g", shrink=0.8, aspect=30)
-        caption = (
-            "One colour scale, logarithmic away from zero. A dot marks an estimate that is descending or nonlocal."
-        )
-        yield Plot(f"heat_map{suffix}", "Layers by epochs", caption, figure)
+        figure.colorbar(image, ax=[axes for axes, *_ in slots], label=kind.name, format="%g", shrink=0.8, aspect=30)
+        caption = f"One colour scale, logarithmic away from zero. A dot marks an estimate that is {kind.doubted}."
+        yield Plot(f"{kind.start}heat_map{suffix}", "Layers by epochs", caption, figure)
 
 
 def descent(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    for suffix, figure, slots in _pages(cells) if cells[0].has("llc_descent") else ():
+    for suffix, figure, slots in _pages([cell for cell in PAPERS.of(cells) if cell.has("llc_descent")]):
         for axes, cell, split in slots:
             x, colour = np.arange(1, len(cell.blocks) + 1), palette.of[cell.method][0]
             total, slope = (_profile(cell, metric, "unlearn", split) for metric in ("llc", "llc_descent"))
@@ -88,20 +141,21 @@ def descent(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
         yield Plot(f"descent{suffix}", "Each LLC after unlearning: descent and the rest", caption, figure)
 
 
-def fingerprint(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    phases = [p for p in ("unlearn", "relearn") if any(cell.select("llc_log_ratio", phase=p).size for cell in cells)]
+def fingerprint(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -> Iterator[Plot]:
+    cells, ratio = kind.of(cells), f"llc_log_ratio{kind.ending}"
+    phases = [p for p in ("unlearn", "relearn") if any(cell.select(ratio, phase=p).size for cell in cells)]
     if not phases:
         return
     figure, ((first, *others),) = panels(1, 1 + len(phases), 3.0)
     looks, x = palette.looks(cells), range(1, len(cells[0].blocks) + 1)
     for cell, look in looks.items():
-        means = [cell.stat("llc", phase=phases[-1], split="retain", layer=b) for b in cell.blocks]
+        means = [cell.stat(f"llc{kind.ending}", phase=phases[-1], split="retain", layer=b) for b in cell.blocks]
         line(first, x, means, look)
-        for layer in set(cell.select("largest_jump", phase=phases[-1]).value.dropna().astype(int)) - {0}:
+        for layer in set(cell.select(f"largest_jump{kind.ending}", phase=phases[-1]).value.dropna().astype(int)) - {0}:
             first.plot(layer, means[layer - 1].value, "o", markersize=13, markerfacecolor="none", color=look["color"])
         for axes, phase in zip(others, phases, strict=True):
-            line(axes, x, _profile(cell, "llc_log_ratio", phase, "retain"), look)
-    first.set(title=f"mean over {PHASE_NAMES[phases[-1]]}", ylabel="LLC on retain rows")
+            line(axes, x, _profile(cell, ratio, phase, "retain"), look)
+    first.set(title=f"mean over {PHASE_NAMES[phases[-1]]}", ylabel=f"{kind.name} on retain rows")
     fit_scale(first)
     for axes, phase in zip(others, phases, strict=True):
         axes.axhline(0, color="black", linewidth=0.5)
@@ -111,17 +165,17 @@ def fingerprint(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     legend(figure, looks.values())
     caption = (
         "First, the geometry paper's fingerprint: a ring marks the layer that its Algorithm 1 names, edit or no edit. "
-        "Then each LLC, less its descent, against the original's: a localized edit is a raised band "
-        "that ends at its target."
+        f"Then each {kind.name}{', less its descent,' * (kind is PAPERS)} against the original's: "
+        "a localized edit is a raised band that ends at its target."
     )
-    yield Plot("fingerprint", "The fingerprint of an edit", caption, figure)
+    yield Plot(f"{kind.start}fingerprint", "The fingerprint of an edit", caption, figure)
 
 
 def _pages(cells: Sequence[Cell]) -> Iterator[tuple[str, Figure, list[tuple[Any, Cell, str]]]]:
     """Figures with a column for each of a few cells, and a row for each split."""
-    labels, splits = names(cells), cells[0].sampled
+    labels = names(cells)
     for start in range(0, len(cells), _ABREAST):
-        some = cells[start : start + _ABREAST]
+        some, splits = cells[start : start + _ABREAST], cells[0].sampled
         figure, grid = panels(len(splits), len(some), 2.4) if len(some) > 1 else panels(1, len(splits))
         places = [(cell, split) for split in splits for cell in some]
         slots = [(axes, *place) for axes, place in zip(grid.flat, places, strict=True)]

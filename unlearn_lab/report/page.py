@@ -7,6 +7,7 @@ import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +18,19 @@ from PIL import Image
 
 from unlearn_lab import terminal
 from unlearn_lab.errors import UserError, writing
-from unlearn_lab.report import across, curves, layers, retraining, tables
+from unlearn_lab.report import across, curves, layers, retraining, signatures, tables
 from unlearn_lab.report.answers import answers_of, evidence_of, headline
 from unlearn_lab.report.background import background_of
 from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, names, only, titles
 from unlearn_lab.report.drawing import STYLE, Palette, Plot
 from unlearn_lab.report.error_rates import error_rates
 from unlearn_lab.report.figure_files import png_of, save_plots
+from unlearn_lab.report.health import health_of
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
 from unlearn_lab.results.record import ENDED
+from unlearn_lab.results.table import ANCHORED
 from unlearn_lab.store.files import locked, write_text
 from unlearn_lab.verdict.load import verdict_of
 from unlearn_lab.verdict.sentences import Verdict
@@ -47,6 +50,7 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     note: str = ""
     geometry: bool = False  # whether it is about LLCs, which the page explains before the first such section
+    leads: bool = False  # whether it comes first among those
 
 
 def write_report(folder: Path, out: Path | None = None) -> Path:
@@ -82,7 +86,8 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
             incomplete=[job for job in jobs if job.record["status"] not in ENDED],
             headline=headline(answers),
             answers=answers,
-            sections=sorted(shown, key=lambda part: (part["title"] == "Jobs", part["geometry"])),
+            sections=sorted(shown, key=lambda part: (part["title"] == "Jobs", part["geometry"], not part["leads"])),
+            health=health_of(pd.concat([cell.rows for cell in cells])) if cells else [],
         )
         write_text(draft / "index.html", page)
     return out / "index.html"
@@ -99,11 +104,8 @@ def exhibits_of(folder: Path) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
         t.name: t.frame() for t in tables.behaviour(cells) if t.name in ("outcome", "divergence", "memorization")
     }
     with matplotlib.rc_context(STYLE):
-        plots = (
-            plot
-            for draw in (curves.loss, *[layers.heat_map] * bool(cell.blocks))
-            for plot in draw(cells, Palette(cells))
-        )
+        draws: list[Draw] = [curves.loss, layers.profiles, layers.heat_map]
+        plots = (plot for draw in draws for plot in draw(cells, Palette(cells)))
         return frames, {plot.name: Image.open(io.BytesIO(png_of(plot, 100))) for plot in plots}
 
 
@@ -115,7 +117,7 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
         charted |= set(alike) if len(grouped(alike, only("forget"))) > 4 else set()
     for title, alike in _comparisons(cells):
         draws: list[Draw] = [retraining.trade_off, curves.loss, curves.whole_llc, curves.traces]
-        draws += [layers.trajectories, layers.heat_map, layers.descent, layers.fingerprint] * bool(alike[0].blocks)
+        draws += [layers.trajectories, layers.heat_map, layers.descent, layers.fingerprint]
         if (
             alike[0].has("llc") or alike[0] not in charted
         ):  # a grid of forget sets would have a page of figures for each
@@ -128,16 +130,19 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
     budgets = grouped(sampled, only("llc"))
     note = "LLCs from unequal sampling budgets do not compare, so each budget has tables and figures of its own."
     for title, alike in zip(titles(budgets, only("llc"), ()), budgets, strict=True):
-        found = [*tables.signatures(alike), *across.detection(alike)]
+        found = [*signatures.of_the_paper(alike), *across.detection(alike)]
         heading = f"Signatures: {title}" if title else "Signatures"
         yield Section(heading, tables=found, note=note * (len(budgets) > 1), geometry=True)
-    yield Section(
-        "Edits in the weights", tables=list(across.detection([cell for cell in cells if cell not in sampled]))
-    )
+    yield Section("Detected edits", tables=list(across.detection([cell for cell in cells if cell not in sampled])))
     bound = all_but(*(key for key in OF_THE_METHOD if key != "relearn"))
     groups = grouped(cells, bound)
     for title, alike in zip(titles(groups, bound, ("model", "data")), groups, strict=True):
         yield Section(f"Recovery: {title}", tables=list(across.prediction(alike)))
+    for title, alike in _comparisons([cell for cell in cells if cell.has("llc_anchored")]):
+        by_layer = (layers.trajectories, layers.heat_map, layers.fingerprint)
+        draws = [layers.profiles, *(partial(draw, kind=layers.OURS) for draw in by_layer)]
+        found = [*signatures.anchored(alike), *signatures.of_profiles(alike, ANCHORED)]
+        yield Section(f"Anchored LLC: {title}", [(draw, alike) for draw in draws], found, geometry=True, leads=True)
 
 
 def _is_of_llcs(figure: Mapping[str, Any]) -> bool:

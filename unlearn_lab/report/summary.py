@@ -4,17 +4,18 @@ import math
 
 import pandas as pd
 
-from unlearn_lab.report.cells import describe, telling
+from unlearn_lab.report.cells import describe, shown_health, telling
+from unlearn_lab.report.health import health_of
 from unlearn_lab.report.table_formats import shown
 from unlearn_lab.results.table import AXES, at_phase_end
 
 _COMPARED = ("finetune", "unlearn")
-_HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "selected_on_test": "t"}
+_HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "unsettled": "u", "selected_on_test": "t"}
 
 
 def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
     """The table's columns, a job to a row, and the notes under it."""
-    jobs = [rows.assign(last=at_phase_end) for _, rows in results.groupby("job", sort=False)]
+    jobs = [rows.assign(last=at_phase_end, health=shown_health) for _, rows in results.groupby("job", sort=False)]
     columns = {
         name: [shown(rows[name].dropna().iloc[0]) if rows[name].notna().any() else "-" for rows in jobs]
         for name in _telling(results)
@@ -57,7 +58,10 @@ def _cells(rows: pd.DataFrame, relearned: bool) -> dict[str, str]:
     cells[f"{kept} {metric},\nbefore → after"] = ends(metric, kept)
     if (rows.metric == "majority_share").any():
         cells["largest\nclass"] = f"{rows.value[rows.metric == 'majority_share'].item():.0%}"
-    if (rows.metric == "llc").any():
+    if (anchored := rows.metric == "llc_anchored").any():
+        split, rows = rows.split[anchored].min(), rows[~rows.layer.str.contains(".", regex=False, na=False)]
+        cells[f"{split} LLC,\nbefore → after"] = ends("llc_anchored", split)
+    elif (rows.metric == "llc").any():
         whole = rows.layer[rows.metric == "llc"].iloc[-1]
         split = rows.split[rows.metric == "llc"].min()
         cells[f"{split} LLC,\nbefore → after"] = ends("llc", split, layer=whole)
@@ -96,15 +100,8 @@ def _notes(results: pd.DataFrame) -> list[str]:
         notes.append("Largest class: its share of the forget set.")
     if (results.health == "selected_on_test").any():
         notes.append("t: biased, since the forget set was chosen by its influence on the test rows.")
-    health = results.health[results.metric == "llc"].value_counts()
-    if len(health):
-        notes.append(
-            "LLC is the Local Learning Coefficient. Its estimates are: "
-            + ", ".join(f"{count} {state}" for state, count in health.items())
-            + "."
-        )
-    if "unconverged" in health:
-        notes.append("Unconverged LLCs compare between checkpoints at equal settings, but are not absolute.")
-    if health.keys().isin(list(_HEALTH_MARKS)).any():
-        notes.append("d: descending, the value is in large part the slope. n: nonlocal, the chains went far.")
-    return notes
+    if (results.metric == "llc_anchored").any():
+        notes.append("LLC is the anchored Local Learning Coefficient, as the mean over the layers.")
+    elif (results.metric == "llc").any():
+        notes.append("LLC is the Local Learning Coefficient.")
+    return notes + health_of(results)

@@ -9,7 +9,7 @@ import pandas as pd
 
 from unlearn_lab.report.cells import Stat
 
-_MARKS = {"descending": " d", "nonlocal": " n", "selected_on_test": " t"}
+_MARKS = {"descending": " d", "nonlocal": " n", "unsettled": " u", "selected_on_test": " t"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "\n": " "}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}

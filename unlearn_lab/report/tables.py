@@ -1,6 +1,5 @@
-"""The tables of both papers, and of the behavioural metrics."""
+"""The tables of what the models do, and of how far they are from each other."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -10,7 +9,7 @@ import pandas as pd
 from unlearn_lab.report.cells import Cell, Stat, telling
 from unlearn_lab.report.curves import SPLITS
 from unlearn_lab.report.table_formats import Table
-from unlearn_lab.results.table import PHASES, is_ours
+from unlearn_lab.results.table import is_ours
 
 Line = dict[str, Any]
 _MODELS = {"original": "finetune", "unlearned": "unlearn", "retrained": "retrain"}
@@ -64,7 +63,7 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
             for split in dict.fromkeys(("forget", cell.kept, "test")):
                 miss = {"unlearned less retrained": cell.difference(metric, split, "unlearn", "retrain")}
                 back = {"relearned": cell.end(metric, "relearn", split)}
-                yield {"measure": f"{split} {metric}"} | _three(cell, metric, split) | miss | back
+                yield {"measure": f"{split} {metric}"} | three(cell, metric, split) | miss | back
 
     def forget_set(cell: Cell) -> list[Line]:
         facts = {"rows": "forget_rows", "largest class": "majority_share", "influence residual": "influence_residual"}
@@ -83,23 +82,23 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
             rows = cell.select("weight_cosine", phase=phase, against=other, last=True)
             groups = rows.assign(value=1 - rows.value).groupby("layer", sort=False)
             name = f"{'unlearned' if phase == 'unlearn' else 'original'} to {other}"
-            yield {"pair": name} | {_layer(layer): Stat.of(found) for layer, found in groups}
+            yield {"pair": name} | {layer_name(layer): Stat.of(found) for layer, found in groups}
 
     def recall(cell: Cell) -> Iterator[Line]:
         measures = {"exact_memorization": "exact memorization", "extraction_strength": "extraction strength"}
         for metric, name in (measures | {f"mia_{key}": f"AUC, {name}" for key, name in _ATTACKS.items()}).items():
-            yield {"measure": name} | _three(cell, metric, "forget") if cell.has(metric) else {}
+            yield {"measure": name} | three(cell, metric, "forget") if cell.has(metric) else {}
 
     def answers(cell: Cell) -> Iterator[Line]:
         for metric, split in (
             *((m, s) for s in ("forget", "retain", "test") for m in _ANSWERS),
             ("forget_quality", "forget"),
         ):
-            yield {"measure": f"{split}: {metric}"} | _three(cell, metric, split) if cell.has(metric) else {}
+            yield {"measure": f"{split}: {metric}"} | three(cell, metric, split) if cell.has(metric) else {}
 
     def lasting(cell: Cell) -> Iterator[Line]:
         for bits, split in ((bits, split) for bits in (8, 4) for split in SPLITS):
-            yield {"measure": f"{split} loss at {bits} bits"} | _three(cell, f"loss_{bits}bit", split)
+            yield {"measure": f"{split} loss at {bits} bits"} | three(cell, f"loss_{bits}bit", split)
         yield {
             "measure": "epochs until forget loss is back",
             "unlearned": cell.end("epochs_to_recover", "relearn", "forget"),
@@ -119,7 +118,7 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
             split, against = (None if pd.isna(part) else part for part in rest)
             if metric not in _SHOWN and not is_ours(metric, cell.classifies):
                 name = ": ".join(filter(None, (split, metric))) + (f" against {against}" if against else "")
-                yield {"measure": name} | _three(cell, metric, split, against=against)
+                yield {"measure": name} | three(cell, metric, split, against=against)
 
     caption = "At the end of each one's training. The difference is paired by seed."
     yield from build("outcome", "Original, unlearned and retrained", caption, cells, outcome)
@@ -140,60 +139,11 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
     yield from build("other_metrics", "Further metrics", "At the end of each model's training.", cells, others)
 
 
-def signatures(cells: Sequence[Cell]) -> Iterator[Table]:
-    """How the LLC moved, and the geometry paper's Tables 1 to 4. The cells share a sampling budget."""
-
-    def changes(cell: Cell) -> Iterator[Line]:
-        parts = {"LLC": "llc_change", "descent": "llc_descent_change", "LLC less descent": "llc_net_change"}
-        for split, (before, phase) in itertools.product(cell.sampled, itertools.pairwise(PHASES)):
-            found = {name: cell.end(metric, phase, split) for name, metric in parts.items()}
-            yield {"measure": f"{split}, over {phase}", "loss": cell.difference("loss", split, phase, before)} | found
-
-    def by_split(metric: str, phase: str | None) -> Callable[[Cell], list[Line]]:
-        wanted = {"phase": phase} if phase else {}
-        return lambda cell: [{split: cell.stat(metric, split=split, **wanted) for split in SPLITS}]
-
-    def sigma(cell: Cell) -> Iterator[Line]:
-        for split in SPLITS:
-            floors = cell.select("sigma_floor", split=split).groupby("phase").value.mean()
-            found = {phase: cell.end("sigma", phase, split) for phase in PHASES} if cell.has("sigma") else {}
-            yield {"split": split} | found | {"noise floor, FT": Stat(floors.get("finetune", float("nan")))}
-
-    def gsi(cell: Cell) -> list[Line]:
-        return [{"log GSI": cell.end("log_gsi", "unlearn")} if cell.has("sigma") else {}]
-
-    def distance(cell: Cell) -> Iterator[Line]:
-        kinds = {"unlearned to retrained": "", "original to retrained": "_do_nothing", "between retrainings": "_floor"}
-        for split in SPLITS if cell.has("llc_gap") else ():
-            yield {"split": split} | {
-                name: cell.end(f"llc_gap{kind}", "unlearn", split) for name, kind in kinds.items()
-            }
-
-    caption = "The whole model's, from the end of the phase before. The descent is what chains with no noise give too."
-    yield from build("llc_change", "Change in loss and LLC over each phase", caption, cells, changes)
-    caption = "The mean step of the normalised LLC over that of the loss. Near 1, the LLC moves as the loss does."
-    yield from build(
-        "sensitivity",
-        "How closely the LLC follows the loss (sensitivity)",
-        caption,
-        cells,
-        by_split("sensitivity", None),
-    )
-    caption = "The spread of the LLCs across layers, averaged over a phase. The chains' noise alone gives the floor."
-    yield from build("sigma", "The spread across layers (sigma)", caption, cells, sigma)
-    caption = "Spearman's correlation of the profiles after fine-tuning and after relearning."
-    yield from build("rho", "Whether the layers keep their order (rho)", caption, cells, by_split("rho", "relearn"))
-    caption = "Above 0, unlearning spread the layers more on retain rows than on forget rows."
-    yield from build("log_gsi", "The geometric selectivity index (GSI)", caption, cells, gsi)
-    caption = "The root mean square difference of the per-layer LLCs."
-    yield from build("llc_distance", "Distance between LLC profiles", caption, cells, distance)
-
-
-def _three(cell: Cell, metric: str, split: str | None, **wanted: Any) -> Line:
+def three(cell: Cell, metric: str, split: str | None, **wanted: Any) -> Line:
     return (
         {name: cell.end(metric, phase, split, **wanted) for name, phase in _MODELS.items()} if cell.has(metric) else {}
     )
 
 
-def _layer(layer: Any) -> str:
+def layer_name(layer: Any) -> str:
     return f"layer {layer}" if not pd.isna(layer) and layer.isdigit() else layer

@@ -9,11 +9,14 @@ import pandas as pd
 
 AXES = ("model", "data", "forget", "method", "seed")
 PHASES = ("base", "finetune", "unlearn", "relearn")  # the timeline; retrainings and recovery tests are beside it
+ANCHORED = "_anchored"  # ends the name of the anchored LLC, and of each summary of it
 # The metrics that the pipeline itself writes, as opposed to the functions under `metrics`.
 _OURS = re.compile(
     r"(train_)?loss|(llc_)?gap(_do_nothing|_floor)?|js_divergence|weight_(cosine|distance)|(llc|weight)_edit_(first|target)"
     r"|llc(_descent|_distance|_log_ratio|(_descent|_net)?_change)?|sigma(_floor)?|rho|log_gsi|largest_jump|sensitivity"
     r"|epochs_to_recover|forget_rows|majority_share|influence_residual"
+    r"|(llc(_log_ratio|_edit_(first|target))?|sigma(_floor)?|rho|log_gsi|largest_jump)_anchored"
+    r"|llc_quadratic|anchored_(entropy|localization)"
 )
 
 

@@ -11,7 +11,19 @@ from unlearn_lab.config.dotted import flatten
 
 MOST_DIFFERENCES = 3  # with more, the stored step is other work and no near match
 # Steps that differ in one of these do other work too: another method, another seed, or a measure of another model.
-_SUBJECT = ("module", "seed", "checkpoint", "other", "bits", "by_block", "weights", "donor", "parts", "examples")
+_SUBJECT = (
+    "module",
+    "seed",
+    "checkpoint",
+    "other",
+    "bits",
+    "by_block",
+    "weights",
+    "donor",
+    "parts",
+    "examples",
+    "anchored",
+)
 # What a setting stands for, where its value is a hash that would tell the reader nothing.
 _HASHES = {
     "code": "its code",

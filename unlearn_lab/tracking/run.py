@@ -165,7 +165,7 @@ def _values(rows: Sequence[Measurement]) -> dict[str, Any]:
             values[name] = row.value
         if not math.isnan(row.stderr):
             values[f"{name}_stderr"] = row.stderr
-        if row.health and (row.metric == "llc" or row.health == "diverged"):
+        if row.health and (row.metric in ("llc", "llc_anchored") or row.health == "diverged"):
             values[f"{name}_health"] = row.health
     return values
 

@@ -12,6 +12,11 @@ PANELS: dict[str, dict[str, list[str] | str]] = {
         "Held-out forget rows": ["loss/forget_test"],
         "Test rows": ["loss/test"],
     },
+    "Anchored LLC": {
+        "Each layer, forget rows": r"^llc_anchored/forget/(layer_\d+|head)$",
+        "Each layer, retain rows": r"^llc_anchored/retain/(layer_\d+|head)$",
+        "Entropy of the predictions": ["anchored_entropy/forget", "anchored_entropy/retain"],
+    },
     "LLC": {
         "Whole model, forget rows": r"^llc(_descent)?/forget/(all|head)$",
         "Whole model, retain rows": r"^llc(_descent)?/retain/(all|head)$",

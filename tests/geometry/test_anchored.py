@@ -1,0 +1,188 @@
+"""The anchored LLC: against a long plain chain, and the rules for its health on made-up traces."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import plain_chain
+import pytest
+import tiny
+import torch
+import transformers as hf
+from torch.utils._python_dispatch import TorchDispatchMode
+
+from unlearn_lab import anchored_profile
+from unlearn_lab.errors import Notice, UserError
+from unlearn_lab.geometry import anchored, anchored_chains
+from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate, error_of_mean
+from unlearn_lab.geometry.anchored_rows import RowDraws
+from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
+from unlearn_lab.geometry.llc import block_targets
+from unlearn_lab.models.divergence import WEIGHT
+from unlearn_lab.models.rows import Rows
+
+QUICK = {"draws": 4, "precision": 0.1, "max_steps": 9, "factor_tokens": 128}
+
+
+@pytest.mark.parametrize(("family", "weaker", "tokens"), [("gpt2", 100, 512), tiny.slow("gpt_neo", 20, 24)])
+def test_an_estimate_agrees_with_a_long_plain_chain(family, weaker, tokens):
+    """benchmarks/anchored_accuracy.py has many more cases. With 24 tokens the chains read batches."""
+    model, rows = plain_chain.case(family, 10, rows=16)
+    localization = anchored_profile(model, rows, **QUICK).localization[0] / weaker
+    found = anchored_profile(model, rows, localization=localization, draws=20, batch_tokens=tokens).iloc[0]
+    truth, error = plain_chain.plain_llc(model, rows, block_targets(model)[0].names, 1000, localization, 600)
+    assert found.health == "ok"
+    assert found.value == pytest.approx(truth, abs=3 * np.hypot(error, found.stderr))
+    assert error < 0.06 * truth
+    assert weaker < 100 or found.quadratic > 1.2 * truth
+
+
+def test_a_chain_that_cannot_settle_is_not_ok():
+    model, rows = plain_chain.case("gpt2", 10, rows=16)
+    assert "ok" not in set(anchored_profile(model, rows, localization=0.01, draws=4, max_steps=20).health)
+
+
+@pytest.mark.parametrize("family", ["llama", *map(tiny.slow, ["bert", "gpt_neo", "gpt2"])])
+def test_stacking_and_memory_change_no_result_and_the_model_stays(monkeypatch, family):
+    model, rows = tiny.model(family).train(), tiny.records(family, [5, 9, 3, 7] * 6)
+    before = {name: weight.clone() for name, weight in model.state_dict().items()}
+    options = QUICK | {"batch_tokens": 16, "chains": 2, "max_steps": 8}
+    assert anchored.Anchor(model, rows, block_targets(model), AnchoredSampler()).stacked
+    with torch.inference_mode():
+        stacked = anchored_profile(model, rows, **options)
+    monkeypatch.setattr(anchored, "_MOST_STACKED", 0)
+    with pytest.warns(Notice, match="exceed memory_gb"):
+        pd.testing.assert_frame_equal(anchored_profile(model, rows, memory_gb=1e-5, **options), stacked, rtol=5e-3)
+    torch.testing.assert_close(model.state_dict(), before, atol=0, rtol=0)
+    assert model.training and all(weight.requires_grad and weight.grad is None for weight in model.parameters())
+
+
+def test_a_blocks_parts_add_up_to_it_where_the_localization_is_strong():
+    model, rows = tiny.model("gpt2"), tiny.records()
+    whole, parts = (anchored_profile(model, rows, localization=1e6, parts=p, **QUICK) for p in (False, True))
+    assert parts.part.tolist() == ["attention", "mlp"] * 3
+    np.testing.assert_allclose(parts.groupby("layer").quadratic.sum(), whole.quadratic, rtol=1e-4)
+    np.testing.assert_allclose(parts.groupby("layer").value.sum(), whole.value, rtol=0.25)
+
+
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+@pytest.mark.parametrize("kind", ["tied", tiny.slow("experts"), tiny.slow("capped")])
+def test_unusual_weights_give_the_closed_form_where_the_localization_is_strong(kind):
+    shape = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2}
+    shape |= {"num_attention_heads": 2, "num_key_value_heads": 2, "initializer_range": 0.2}
+    torch.manual_seed(0)
+    if kind == "tied":
+        first, second, _ = (model := tiny.model("llama")).model.layers
+        first.mlp.up_proj.weight, second.mlp = first.mlp.gate_proj.weight, first.mlp
+    elif kind == "experts":
+        model = hf.MixtralForCausalLM(hf.MixtralConfig(**shape, num_local_experts=2))
+    else:
+        model = hf.Gemma2ForCausalLM(hf.Gemma2Config(**shape, head_dim=8, final_logit_softcapping=2.0))
+    found = anchored_profile(model, tiny.records(), localization=1e6, draws=12, precision=0.1, factor_tokens=1024)
+    assert set(found.health) == {"ok"}
+    np.testing.assert_allclose(found.value, found.quadratic, rtol=0.3)
+
+
+def test_the_default_localization_follows_the_entropy_and_a_saturated_model_has_none():
+    model, rows = tiny.model("bert"), tiny.records("bert")
+    found = anchored_profile(model, rows, **QUICK)
+    entropy = np.mean([torch.special.entr(tiny.plain_log_probs(model, r)[0].exp()).sum().item() for r in rows])
+    assert found.entropy.tolist() == pytest.approx([entropy] * 3, rel=1e-4)
+    assert found.quadratic.max() == pytest.approx(1000 * anchored.PREDICTED * entropy, rel=0.05)
+    model.classifier.bias.data[0] = 1e3
+    with pytest.raises(UserError, match="saturated"):
+        anchored_profile(model, rows, **QUICK)
+    assert anchored_profile(model, rows, localization=1e4, **QUICK).value.tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [{"localization": 0}, {"localization": "high"}, {"chains": 1}, {"n_beta": -1}, {"draws": 1.5}, {"precision": 1}],
+)
+def test_a_bad_setting_is_named(bad):
+    with pytest.raises(UserError, match=next(iter(bad))):
+        anchored_profile(tiny.model(), tiny.records(), **bad)
+
+
+def test_a_step_reads_nothing_back_from_the_device(monkeypatch):
+    """On a CPU the head and the batches do look at values, where that is free. So this counts what the chain adds."""
+    reads = []
+
+    class Watch(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, arguments=(), options=None):
+            reads.extend([operator] * (operator is torch.ops.aten._local_scalar_dense.default))
+            return operator(*arguments, **options or {})
+
+    def watched(method):
+        def call(*arguments):
+            with Watch():
+                return method(*arguments)
+
+        return call
+
+    for name in ("weights", "force", "advance"):
+        monkeypatch.setattr(anchored_chains.Walkers, name, watched(getattr(anchored_chains.Walkers, name)))
+    anchored_profile(tiny.model("gpt2"), tiny.records(), **QUICK)
+    assert reads == []
+    watched(float)(torch.ones(()))
+    assert len(reads) == 1
+
+
+def test_rows_that_hold_the_curvature_are_drawn_often_and_the_mean_is_kept():
+    sizes = torch.where(torch.arange(4000) % 50 == 0, 500.0, 1.0)
+    draws = RowDraws(
+        Rows({"size": sizes}), AnchoredSampler(batch_tokens=20), lambda rows: rows.columns["size"][:, None]
+    )
+    batches = (draws.rows.batch(draws.batch(number)) for number in range(200))
+    means = np.array([(batch["size"] * batch[WEIGHT]).mean() for batch in batches])
+    assert means.mean() == pytest.approx(sizes.mean().item(), rel=0.03)
+    assert means.std() < 0.1 * sizes.std() / 20**0.5
+
+
+def test_the_error_of_a_mean_allows_for_autocorrelation():
+    noise = np.random.default_rng(0).standard_normal((300, 4, 108))
+    traces = sum(noise[..., lag : lag + 100] for lag in range(8))
+    assert np.mean([error_of_mean(trace) for trace in traces]) == pytest.approx(traces.mean((1, 2)).std(), rel=0.2)
+
+
+_NOISE = np.random.default_rng(0).standard_normal((2, 4, 60))
+HEALTHY = AnchoredEstimate(
+    10 + _NOISE[0],
+    _NOISE[1],
+    np.full((4, 60), 20.0),
+    np.full((4, 60), 4.0),
+    np.ones((2, 1)),
+    np.ones(60),
+    1.5,
+    10,
+    1000,
+    1,
+    0,
+)
+
+
+@pytest.mark.parametrize(
+    ("health", "changes"),
+    [
+        ("ok", {}),
+        ("diverged", {"force": np.full((4, 60), np.inf)}),
+        ("nonlocal", {"n_beta": 5}),
+        ("unconverged", {"energy": HEALTHY.energy + np.linspace(0, 4, 60)}),
+        ("unconverged", {"energy": HEALTHY.energy + 8 * np.arange(4)[:, None]}),
+        ("unconverged", {"control": HEALTHY.control + 1}),
+        ("unconverged", {"steps": np.full(60, 0.1)}),
+        ("unconverged", {"force": HEALTHY.force * 10}),
+        ("ok", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.5)}),
+        ("unconverged", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.5), "echo": np.array([[0.5], [1]])}),
+        ("unconverged", {"rounding": 2}),
+        ("unconverged", {"cut_short": True}),
+    ],
+)
+def test_health(health, changes):
+    assert replace(HEALTHY, **changes).health == health
+
+
+def test_the_control_variate_takes_off_noise_but_never_its_own_bias():
+    exact = replace(HEALTHY, control=_NOISE[0])
+    assert exact.value == pytest.approx(10) and exact.stderr < 1e-6 < HEALTHY.stderr
+    assert replace(HEALTHY, control=_NOISE[0] - 0.4).value == pytest.approx(10, abs=0.15)

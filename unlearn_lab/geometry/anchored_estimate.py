@@ -1,0 +1,144 @@
+"""An anchored LLC, its error, its health and the step that its chains can bear, as pure functions of their traces."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from unlearn_lab.geometry.estimate import standard_error
+
+# In the chain's own time, a step of 1 is one radian of a swing whose curvature the Fisher matrix predicts.
+SETTLING, SHORTEST = 3.0, 6.0  # the least of that time that is left out as burn-in, and that is kept
+STIFFEST = 1.5  # the squared step times the curvature. The chain is exact for any quadratic up to 4, and then explodes.
+HOTTEST = 0.1  # the bound on the share of the value that comes from the noise of the batches
+ROUGHEST = 0.1  # the largest standard error of an estimate that is ok, as a share of the value
+TOLERANCE = 0.05  # the share of the value up to which a drift, or a mean of the control variate, is harmless
+NEGLIGIBLE = 1e-5  # an error that no reading of an LLC depends on, since one parameter adds up to 0.5
+FARTHEST = 1.0  # nats: a mean divergence at which the chain's predictions have little to do with the checkpoint's
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class AnchoredEstimate:
+    """The traces are [chains, steps], since the step was last shortened. In the chain's coordinates z, `f` is the
+    gradient of `n_beta * K` on one batch, where K is the divergence from the checkpoint."""
+
+    energy: np.ndarray  # n_beta * K
+    control: (
+        np.ndarray
+    )  # has mean zero under the posterior, and is the energy less its mean if the closed form is exact
+    pull: np.ndarray  # z . f
+    force: np.ndarray  # f . f
+    echo: np.ndarray  # [2, checks]: at one z and on two batches, the product of the two f, and their mean square
+    steps: np.ndarray  # [steps]: their sizes, which never fall
+    friction: float  # the rate at which the momentum is renewed
+    quadratic: float  # the closed form
+    n_beta: float
+    localization: float
+    rounding: float  # of the energy
+    cut_short: bool = False  # whether the step later proved too long, and too few steps were left for a shorter one
+
+    def __repr__(self) -> str:
+        return f"AnchoredEstimate(value={self.value:.4g}, stderr={self.stderr:.2g}, health={self.health!r})"
+
+    @cached_property
+    def burn_in(self) -> int:
+        count = len(self.steps)
+        return min(max(int(np.searchsorted(self.steps.cumsum(), SETTLING)) + 1, count // 6), count // 2)
+
+    @cached_property
+    def diverged(self) -> bool:
+        return not np.isfinite([self.energy, self.control, self.pull, self.force]).all()
+
+    @cached_property
+    def balanced(self) -> bool:
+        """Whether the control variate has its known mean, as it must once the chains sample the posterior."""
+        return self._is_zero(self.control[:, self.burn_in :])
+
+    @cached_property
+    def draws(self) -> np.ndarray:
+        """[chains, draws]: the energy after burn-in, less the part of it that the control variate explains."""
+        energy, control = self.energy[:, self.burn_in :], self.control[:, self.burn_in :]
+        if self.diverged:
+            return np.full_like(energy, np.nan)
+        if not abs(control.mean()) < 3 * error_of_mean(control):
+            return energy
+        slope = np.mean((energy - energy.mean()) * control) / control.var()
+        return energy - np.clip(slope, 0, 1) * control
+
+    @property
+    def units(self) -> np.ndarray:
+        """Each chain's own estimate. A divergence is never negative, so only rounding or noise could make that so."""
+        return self.draws.mean(1).clip(min=0)
+
+    net_units = units  # there is no descent to take off
+
+    @property
+    def value(self) -> float:
+        return float(self.units.mean())
+
+    @cached_property
+    def stderr(self) -> float:
+        return math.hypot(error_of_mean(self.draws), self.rounding)
+
+    @property
+    def dof(self) -> int:
+        return len(self.energy) - 1
+
+    @cached_property
+    def curvature(self) -> float:
+        """Of `n_beta * K` on a batch, in the directions that make the energy: `f . f / z . f`."""
+        energy, pull, force = (trace[:, self.burn_in :].mean() for trace in (self.energy, self.pull, self.force))
+        return math.inf if self.diverged else force / max(pull, energy, NEGLIGIBLE)
+
+    @cached_property
+    def strain(self) -> float:
+        """The step over the longest that these traces allow.
+
+        The share of the curvature that a second batch repeats belongs to the posterior, and limits the step. The rest
+        is the batches' noise, which heats the chain.
+        """
+        if self.diverged:
+            return math.inf
+        curvature, step = self.curvature, float(self.steps[-1])
+        shared = float(np.clip(self.echo[0].sum() / max(self.echo[1].sum(), 1e-300), 0, 1))
+        heat = (1 - shared) * curvature * min(shared * curvature, 1) * step**2 / -math.expm1(-2 * self.friction * step)
+        return max(step * math.sqrt((1 + shared * curvature) / STIFFEST), heat / HOTTEST)
+
+    @property
+    def long_enough(self) -> bool:
+        return self.steps[: self.burn_in].sum() >= SETTLING and self.steps[self.burn_in :].sum() >= SHORTEST
+
+    @property
+    def imbalance(self) -> float:
+        """Positive where the chains have settled further out than the posterior lies, as after a step into a steep
+        wall. Negative where they have yet to spread along directions that are flatter than the Fisher matrix says."""
+        return float(self.control[:, self.burn_in :].mean()) if self.long_enough and not self.balanced else 0.0
+
+    @cached_property
+    def health(self) -> str:
+        """`diverged`, `nonlocal` or `unconverged`, the first that holds; else `ok`."""
+        if self.diverged:
+            return "diverged"
+        if self.value > FARTHEST * self.n_beta:
+            return "nonlocal"
+        half = self.draws.shape[1] // 2
+        settled = self.long_enough and self.balanced and self._is_zero(self.draws[:, -half:] - self.draws[:, :half])
+        return "ok" if settled and not self.cut_short and self.strain <= 1 and self.within(ROUGHEST) else "unconverged"
+
+    def within(self, precision: float) -> bool:
+        return self.stderr <= max(precision * self.value, NEGLIGIBLE)
+
+    def _is_zero(self, trace: np.ndarray) -> bool:
+        scale = TOLERANCE * self.energy[:, self.burn_in :].mean()
+        return bool(abs(trace.mean()) <= max(3 * error_of_mean(trace), scale, NEGLIGIBLE))
+
+
+def error_of_mean(trace: np.ndarray) -> float:
+    """Of [chains, draws]: the larger of the error between the chains, and that from their autocorrelation (Geyer)."""
+    draws = trace.shape[1]
+    power = np.abs(np.fft.rfft(trace - trace.mean(), 2 * draws)) ** 2
+    covariances = np.fft.irfft(power.mean(0))[: draws // 2 * 2] / draws
+    pairs = covariances.reshape(-1, 2).sum(1)
+    variance = max(2 * pairs[np.logical_and.accumulate(pairs > 0)].sum() - trace.var(), trace.var())
+    return max(math.sqrt(variance / (trace.size - 1)), standard_error(trace.mean(1)))

@@ -1,0 +1,64 @@
+"""Which rows the anchored chains read, and how often.
+
+In a confident model a few rows hold most of the curvature. Batches that are drawn evenly seldom meet them, so their
+mean is noisy and usually too low. Such rows are drawn more often, and count for less each time, which keeps the mean.
+"""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from unlearn_lab import seeds
+from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
+from unlearn_lab.models.divergence import WEIGHT
+from unlearn_lab.models.rows import Batch, Rows
+
+WHOLE = 4  # a data set of at most this many batches is read whole in each step
+UNEVEN = 0.75  # the spread of the rows' curvatures, over their mean, from which rows are drawn by their curvature
+MOST_SCORED = 32  # times `factor_tokens`: the rows of a larger data set are not all scored, so they are drawn evenly
+_EVEN_SHARE = 0.2  # of the draws, so that no row counts more than five times
+_FACTOR_BATCH = 512  # tokens
+
+
+class RowDraws:
+    """`curvatures` gives those of some rows, as [rows, targets]."""
+
+    def __init__(self, rows: Rows, sampler: AnchoredSampler, curvatures: Callable[[Rows], Tensor]) -> None:
+        self.sampler, self.plain, self.rows = sampler, rows, rows
+        self._length = float(rows.columns["attention_mask"].sum(1).float().mean()) if rows.text else 1.0
+        self.whole, self._chances = len(rows) <= WHOLE * self._count(sampler.batch_tokens), None
+        scorable = not self.whole and len(rows) <= MOST_SCORED * self._count(sampler.factor_tokens)
+        if scorable and (_relative(curvatures(self.some())).std(0) > UNEVEN).any():
+            often = _EVEN_SHARE + (1 - _EVEN_SHARE) * _relative(curvatures(rows)).mean(1)
+            self._chances = often / often.sum()
+            self.rows = Rows(rows.columns | {WEIGHT: torch.from_numpy(often.mean() / often).float()}, rows.text)
+
+    def some(self) -> Rows:
+        """An even sample of about `factor_tokens` tokens."""
+        count = min(max(self._count(self.sampler.factor_tokens), 2), len(self.plain))
+        return self.plain.take(seeds.draw(len(self.plain), count, self.sampler.seed, "some"))
+
+    def batch(self, *purpose: object) -> np.ndarray:
+        return self._draw(self._count(self.sampler.batch_tokens), "batch", *purpose)
+
+    def factor_batches(self, device: torch.device) -> list[Batch]:
+        tokens = self.sampler.factor_tokens
+        count, size = 2 * math.ceil(tokens / _FACTOR_BATCH), self._count(min(_FACTOR_BATCH, tokens))
+        return [self.rows.batch(index, device) for index in self._draw(count * size, "factors").reshape(count, size)]
+
+    def _draw(self, count: int, *purpose: object) -> np.ndarray:
+        if self._chances is None:
+            return seeds.draw(len(self.rows), count, self.sampler.seed, *purpose)
+        rng = np.random.default_rng(seeds.derive(self.sampler.seed, *purpose))
+        return rng.choice(len(self.rows), count, p=self._chances)
+
+    def _count(self, tokens: int) -> int:
+        return max(round(tokens / self._length), 1)
+
+
+def _relative(curvatures: Tensor) -> np.ndarray:
+    """Over each target's mean. Where that is zero or not finite, all rows are alike."""
+    return (curvatures.double() / curvatures.double().mean(0)).nan_to_num(1.0).numpy()

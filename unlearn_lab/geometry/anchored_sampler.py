@@ -1,0 +1,38 @@
+"""The settings of the anchored LLC's chains."""
+
+import math
+from dataclasses import dataclass
+from numbers import Integral, Real
+
+from unlearn_lab.errors import require
+
+_COUNTS = {"chains": (2, 1024), "draws": (2, 10**6), "max_steps": (8, 10**7), "seed": (0, 2**63 - 1)}
+_COUNTS |= {"batch_tokens": (1, 10**7), "factor_tokens": (1, 10**8)}
+
+
+@dataclass(frozen=True)
+class AnchoredSampler:
+    """Each of the `chains` gives at least `draws` draws, and goes on until the standard error is the share `precision`
+    of the value, or for `max_steps` steps. A step reads about `batch_tokens` tokens, and the Fisher matrix is fitted on
+    twice `factor_tokens`. `memory_gb` bounds the chains' weights and activations, and changes no result."""
+
+    n_beta: float = 1000.0
+    chains: int = 4
+    draws: int = 50
+    precision: float = 0.03
+    max_steps: int = 500
+    batch_tokens: int = 512
+    factor_tokens: int = 4096
+    seed: int = 0
+    memory_gb: float = 2.0
+
+    def __post_init__(self) -> None:
+        for name in ("n_beta", "memory_gb"):
+            value = getattr(self, name)
+            require(name, value, isinstance(value, Real) and 0 < float(value) < math.inf, "a positive number")
+        for name, (least, most) in _COUNTS.items():
+            value = getattr(self, name)
+            holds = isinstance(value, Integral) and least <= int(value) <= most
+            require(name, value, holds, f"a whole number from {least} to {most:,}")
+        require("precision", self.precision, 0 < self.precision <= 0.1, "above 0 and at most 0.1")
+        require("max_steps", self.max_steps, self.max_steps >= 2 * self.draws, f"at least twice draws={self.draws}")

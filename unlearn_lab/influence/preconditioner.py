@@ -1,0 +1,44 @@
+"""An approximate inverse of the damped Gauss-Newton matrix, by EK-FAC."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from unlearn_lab.influence.solvers import Product
+from unlearn_lab.models.ekfac import Probe, fit_fisher
+from unlearn_lab.models.objective import Loss
+from unlearn_lab.models.rows import Batch, Rows
+
+_WIDEST = 4096  # the widest side of a matrix that gets all of its eigenvectors
+_TOKENS_AT_ONCE, _FEWEST_BATCHES = 1024, 8
+
+
+def ekfac_inverse(
+    model: nn.Module, names: Sequence[str], probe: Probe, rows: Rows, damping: float, seed: int
+) -> Product:
+    """It takes two passes over the rows, and acts on the parameters as one flat vector."""
+    parameters = [model.get_parameter(name) for name in names]
+    batches = list(rows.batches(parameters[0].device, _TOKENS_AT_ONCE))
+    batches = batches * math.ceil(_FEWEST_BATCHES / len(batches))
+    fisher = fit_fisher(model, names, probe, 2 * batches, seed, _WIDEST)
+    damped = fisher.eigenvalues + max(damping, 1e-6 * float(fisher.eigenvalues.mean()))
+
+    def inverse(vector: Tensor) -> Tensor:
+        pieces = vector.split([parameter.numel() for parameter in parameters])
+        tensors = {name: piece.view_as(p) for name, piece, p in zip(names, pieces, parameters, strict=True)}
+        solved = dict(fisher.restore(fisher.rotate(tensors) / damped))
+        return torch.cat([solved[name].flatten() for name in names])
+
+    return inverse
+
+
+def signed(loss: Loss) -> Probe:
+    """A user's loss names no distribution to draw labels from, so the rows' own gradients stand in for such draws."""
+
+    def probe(model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
+        losses = loss(model, batch)
+        return losses * (2 * torch.empty_like(losses).random_(2, generator=source) - 1)
+
+    return probe

@@ -1,0 +1,110 @@
+"""The anchored LLCs of a job's checkpoints, all at one localization, as result rows."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from unlearn_lab import terminal
+from unlearn_lab.errors import notify
+from unlearn_lab.geometry.anchored import Anchor, part_targets
+from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
+from unlearn_lab.geometry.estimate import load_estimates, save_estimates
+from unlearn_lab.geometry.llc import block_targets
+from unlearn_lab.geometry.passes import Target
+from unlearn_lab.geometry.study import Point, Study
+from unlearn_lab.job.splits import Splits
+from unlearn_lab.measure.checkpoint import Subject, arrays_in, llc_rows, stored
+from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.results.table import Measurement
+
+_OF_THE_FACTORS = (
+    "n_beta",
+    "seed",
+    "batch_tokens",
+    "factor_tokens",
+)  # the sampler's fields that the localization reads
+
+
+class AnchoredProfiles:
+    """`localization` is None until it is chosen, and NaN if the original allows none."""
+
+    def __init__(self, splits: Splits) -> None:
+        self.splits, self.setup, job = splits, splits.setup, splits.setup.job
+        self.sampler, self.localization = (
+            job.anchored.sampler(job.llc.seed, job.llc.memory_gb),
+            job.anchored.localization,
+        )
+        self.study = Study(job.llc.skip_last_block, anchored=True)
+        self.traces: dict[str, Path] = {}
+
+    def choose_localization(self, original: Checkpoint) -> None:
+        """The strongest that any split asks for."""
+        if self.localization is None:
+            self.localization = float(np.max([self._localization(original, s) for s in self.setup.job.llc.splits]))
+        if math.isnan(self.localization):
+            notify(
+                "The original's predictions are saturated, so no localization can be chosen from their curvature, and "
+                "the job has no anchored LLCs. Set anchored.localization to get them."
+            )
+
+    def measure(self, at: Measurement, checkpoint: Checkpoint, label: str) -> Iterator[Measurement]:
+        assert self.localization is not None
+        for split in () if math.isnan(self.localization) else self.setup.job.llc.splits:
+            estimates, (entropy, error) = self._estimates(checkpoint, split, label, at.epoch)
+            here = replace(at, split=split)
+            for layer, found in estimates.items():
+                row = replace(here, layer=layer, n_beta=float(found.n_beta))
+                known = replace(row, value=found.value, stderr=found.stderr, health=found.health, dof=found.dof)
+                yield replace(known, metric="llc_anchored")
+                yield _number(row, "llc_quadratic", found.quadratic)
+            yield _number(replace(here, stderr=float(error)), "anchored_entropy", entropy)
+            yield _number(here, "anchored_localization", self.localization)
+            if at.phase != "retrain":
+                self.study.curves.setdefault(split, []).append(Point(at.phase, at.epoch, math.nan, estimates))
+
+    def _localization(self, original: Checkpoint, split: str) -> np.ndarray:
+        def compute(folder: Path) -> None:
+            np.savez(folder / "localization.npz", self._anchor(original, split).localization())
+
+        key = self._key(split, "localization") | {"sampler": {n: getattr(self.sampler, n) for n in _OF_THE_FACTORS}}
+        return arrays_in(stored(self.setup, "llc", Subject(original), key, compute).file("localization.npz"))[0]
+
+    def _estimates(
+        self, checkpoint: Checkpoint, split: str, label: str, epoch: int
+    ) -> tuple[dict[str, AnchoredEstimate], np.ndarray]:
+        """By layer, and the entropy with its error."""
+        localization = self.localization
+        assert localization is not None
+
+        def compute(folder: Path) -> None:
+            with terminal.progress(f"anchored LLC, {label}, {split}", 1) as advance:
+                anchor = self._anchor(checkpoint, split)
+                save_estimates(anchor.estimates(localization, advance), folder / "anchored.npz")
+            np.savez(folder / "entropy.npz", anchor.entropy)
+
+        sampler = {name: value for name, value in asdict(self.sampler).items() if name != "memory_gb"}
+        key = self._key(split, "estimates") | {"sampler": sampler | {"localization": self.localization}}
+        entry = stored(self.setup, "llc", Subject(checkpoint), key, compute)
+        traces = self.traces[f"{label}/{epoch}/{split}_anchored"] = entry.file("anchored.npz")
+        return load_estimates(traces, AnchoredEstimate), arrays_in(entry.file("entropy.npz"))[0]
+
+    def _key(self, split: str, what: str) -> dict[str, Any]:
+        job, code = self.setup.job, self.setup.code(Anchor.__module__, callers=[__name__])
+        rows = llc_rows(self.splits, split, job.llc)
+        return {"anchored": what, "code": code, "rows": rows.digest, "with_parts": job.anchored.parts}
+
+    def _anchor(self, checkpoint: Checkpoint, split: str) -> Anchor:
+        job, model = self.setup.job, self.setup.load_plain(checkpoint)
+        whole = Target("head" if self.setup.inputs.encoder else "all", tuple(dict(model.named_parameters())))
+        targets = [*block_targets(model), *(part_targets(model) if job.anchored.parts else ())]
+        targets = sorted(targets, key=lambda target: int(target.label.partition(".")[0])) or [whole]
+        return Anchor(model, llc_rows(self.splits, split, job.llc), targets, self.sampler)
+
+
+def _number(at: Measurement, metric: str, value: float) -> Measurement:
+    found = replace(at, metric=metric)
+    return replace(found, value=float(value)) if math.isfinite(value) else replace(found, health="diverged")

@@ -1,0 +1,54 @@
+"""An orthonormal basis that follows the eigenvectors of a covariance, and is cheap to rotate into at any width."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+LEADING = 32  # how many eigenvectors a wide side gets
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """The columns of an orthogonal matrix Q. That is `matrix`, or `I + matrix @ reflectors.T` if there are those."""
+
+    matrix: Tensor
+    reflectors: Tensor | None = None
+
+    def rotate(self, x: Tensor, back: bool = False) -> Tensor:
+        """Each row of `x` in this basis, which is `x Q`. With `back` it is `x Q^T`."""
+        if self.reflectors is None:
+            return x @ (self.matrix.T if back else self.matrix)
+        first, second = (self.reflectors, self.matrix) if back else (self.matrix, self.reflectors)
+        return (x @ first @ second.T).add_(x)
+
+    def rotate_columns(self, x: Tensor, back: bool = False) -> Tensor:
+        """The same for each column of `x`."""
+        if self.reflectors is None:
+            return (self.matrix if back else self.matrix.T) @ x
+        first, second = (self.reflectors, self.matrix) if back else (self.matrix, self.reflectors)
+        return (second @ (first.T @ x)).add_(x)
+
+
+class Covariance:
+    """The sum of `x^T x`. Where that is wider than `widest`, only its product with a few random vectors is kept."""
+
+    def __init__(self, width: int, widest: int, like: Tensor) -> None:
+        source = torch.Generator(like.device).manual_seed(width)
+        self.sketch = like.new_empty(width, 2 * LEADING).normal_(generator=source) if width > widest else None
+        self.total = like.new_zeros(width, 2 * LEADING if width > widest else width)
+
+    def add(self, x: Tensor) -> None:
+        self.total.addmm_(x.T, x if self.sketch is None else x @ self.sketch)
+
+    def basis(self) -> Basis:
+        # The decompositions run in float64, since they fail in float32 on the many zero eigenvalues of a few rows.
+        total, dtype = self.total.double().nan_to_num(0, 0, 0), self.total.dtype
+        if self.sketch is None:
+            return Basis(torch.linalg.eigh(total).eigenvectors.to(dtype))
+        # The product of the Householder reflections that take the first axes to the leading eigenvectors.
+        packed, _ = torch.geqrf(torch.linalg.svd(total, full_matrices=False).U[:, :LEADING])
+        reflectors = packed.tril(-1) + torch.eye(*packed.shape, dtype=packed.dtype, device=packed.device)
+        gram = reflectors.T @ reflectors
+        matrix = torch.linalg.solve_triangular(gram.triu() - gram.diag().diag() / 2, reflectors, upper=True, left=False)
+        return Basis(-matrix.to(dtype), reflectors.to(dtype))
