@@ -19,7 +19,7 @@ WEAKER = (1, 20, 200, 2000)
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seed", type=int, default=10)
+    parser.add_argument("--seed", type=int, default=20)
     parser.add_argument("--gradients", type=int, default=3000, help="of each plain chain")
     options, counts = parser.parse_args(), {"estimates": 0, "ok": 0, "ok and in disagreement": 0}
     print("| Model | Weaker by | Rows | Closed form | Plain chain | Ours | Health |\n" + "| --- " * 7 + "|")

@@ -13,7 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from unlearn_lab import anchored_profile
 from unlearn_lab.errors import Notice, UserError
-from unlearn_lab.geometry import anchored, anchored_chains
+from unlearn_lab.geometry import anchored, anchored_walkers
 from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate, error_of_mean
 from unlearn_lab.geometry.anchored_rows import RowDraws
 from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
@@ -24,17 +24,28 @@ from unlearn_lab.models.rows import Rows
 QUICK = {"draws": 4, "precision": 0.1, "max_steps": 9, "factor_tokens": 128}
 
 
-@pytest.mark.parametrize(("family", "weaker", "tokens"), [("gpt2", 100, 512), tiny.slow("gpt_neo", 20, 24)])
+@pytest.mark.parametrize(("family", "weaker", "tokens"), [tiny.slow("gpt2", 100, 512), tiny.slow("gpt_neo", 20, 24)])
 def test_an_estimate_agrees_with_a_long_plain_chain(family, weaker, tokens):
     """benchmarks/anchored_accuracy.py has many more cases. With 24 tokens the chains read batches."""
     model, rows = plain_chain.case(family, 10, rows=16)
     localization = anchored_profile(model, rows, **QUICK).localization[0] / weaker
     found = anchored_profile(model, rows, localization=localization, draws=20, batch_tokens=tokens).iloc[0]
-    truth, error = plain_chain.plain_llc(model, rows, block_targets(model)[0].names, 1000, localization, 600)
+    truth, error = plain_chain.plain_llc(model, rows, block_targets(model)[0].names, 1000, localization, 900)
     assert found.health == "ok"
     assert found.value == pytest.approx(truth, abs=3 * np.hypot(error, found.stderr))
     assert error < 0.06 * truth
     assert weaker < 100 or found.quadratic > 1.2 * truth
+
+
+def test_independent_draws_equal_the_chains_and_give_way_to_them_where_they_are_biased(monkeypatch):
+    model, rows = plain_chain.case("gpt2", 10, rows=8)
+    anchor = anchored.Anchor(model, rows, block_targets(model)[:1], AnchoredSampler(factor_tokens=512))
+    strong, found = 10 * anchor.localization(), []
+    for small, localization in ((0, strong), (np.inf, strong), (np.inf, strong / 100)):
+        monkeypatch.setattr(anchored_walkers, "_SMALL", small)
+        found.append(anchor.estimates(localization)["1"])
+    assert [(one.independent, one.health) for one in found] == [(False, "ok"), (True, "ok"), (False, "ok")]
+    assert found[0].value == pytest.approx(found[1].value, abs=3 * np.hypot(found[0].stderr, found[1].stderr))
 
 
 def test_a_chain_that_cannot_settle_is_not_ok():
@@ -121,8 +132,8 @@ def test_a_step_reads_nothing_back_from_the_device(monkeypatch):
         return call
 
     for name in ("weights", "force", "advance"):
-        monkeypatch.setattr(anchored_chains.Walkers, name, watched(getattr(anchored_chains.Walkers, name)))
-    anchored_profile(tiny.model("gpt2"), tiny.records(), **QUICK)
+        monkeypatch.setattr(anchored_walkers.Walkers, name, watched(getattr(anchored_walkers.Walkers, name)))
+    anchored_profile(tiny.model("gpt2"), tiny.records(), localization=1e4, **QUICK)
     assert reads == []
     watched(float)(torch.ones(()))
     assert len(reads) == 1
@@ -172,8 +183,8 @@ HEALTHY = AnchoredEstimate(
         ("unconverged", {"control": HEALTHY.control + 1}),
         ("unconverged", {"steps": np.full(60, 0.1)}),
         ("unconverged", {"force": HEALTHY.force * 10}),
-        ("ok", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.5)}),
-        ("unconverged", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.5), "echo": np.array([[0.5], [1]])}),
+        ("ok", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.4)}),
+        ("unconverged", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.4), "echo": np.array([[0.5], [1]])}),
         ("unconverged", {"rounding": 2}),
         ("unconverged", {"cut_short": True}),
     ],

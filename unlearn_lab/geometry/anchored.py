@@ -19,10 +19,11 @@ from torch import nn
 
 from unlearn_lab import seeds
 from unlearn_lab.errors import UserError, notify, require
-from unlearn_lab.geometry.anchored_chains import Walkers, quadratic_llc, run_chains
+from unlearn_lab.geometry.anchored_chains import run_chains
 from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
 from unlearn_lab.geometry.anchored_rows import RowDraws
 from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
+from unlearn_lab.geometry.anchored_walkers import Walkers, quadratic_llc
 from unlearn_lab.geometry.chains import Progress
 from unlearn_lab.geometry.estimate import standard_error
 from unlearn_lab.geometry.llc import block_targets, proven_walk

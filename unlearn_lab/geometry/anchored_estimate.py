@@ -10,7 +10,9 @@ from unlearn_lab.geometry.estimate import standard_error
 
 # In the chain's own time, a step of 1 is one radian of a swing whose curvature the Fisher matrix predicts.
 SETTLING, SHORTEST = 3.0, 6.0  # the least of that time that is left out as burn-in, and that is kept
-STIFFEST = 1.5  # the squared step times the curvature. The chain is exact for any quadratic up to 4, and then explodes.
+# The squared step times the curvature, in which that of K counts double, since it changes from place to place. The
+# chain is exact for any quadratic up to 4, and then explodes.
+STIFFEST = 1.5
 HOTTEST = 0.1  # the bound on the share of the value that comes from the noise of the batches
 ROUGHEST = 0.1  # the largest standard error of an estimate that is ok, as a share of the value
 TOLERANCE = 0.05  # the share of the value up to which a drift, or a mean of the control variate, is harmless
@@ -24,9 +26,7 @@ class AnchoredEstimate:
     gradient of `n_beta * K` on one batch, where K is the divergence from the checkpoint."""
 
     energy: np.ndarray  # n_beta * K
-    control: (
-        np.ndarray
-    )  # has mean zero under the posterior, and is the energy less its mean if the closed form is exact
+    control: np.ndarray  # has a mean of zero, and is the energy less its mean if the closed form is exact
     pull: np.ndarray  # z . f
     force: np.ndarray  # f . f
     echo: np.ndarray  # [2, checks]: at one z and on two batches, the product of the two f, and their mean square
@@ -35,7 +35,8 @@ class AnchoredEstimate:
     quadratic: float  # the closed form
     n_beta: float
     localization: float
-    rounding: float  # of the energy
+    rounding: float  # the error of the energy that is the same in every step
+    independent: bool = False  # whether each z was drawn afresh from the closed form's Gaussian, and f was not taken
     cut_short: bool = False  # whether the step later proved too long, and too few steps were left for a shorter one
 
     def __repr__(self) -> str:
@@ -43,17 +44,12 @@ class AnchoredEstimate:
 
     @cached_property
     def burn_in(self) -> int:
-        count = len(self.steps)
-        return min(max(int(np.searchsorted(self.steps.cumsum(), SETTLING)) + 1, count // 6), count // 2)
+        count, settled = len(self.steps), int(np.searchsorted(self.steps.cumsum(), SETTLING)) + 1
+        return 0 if self.independent else min(max(settled, count // 6), count // 2)
 
     @cached_property
     def diverged(self) -> bool:
         return not np.isfinite([self.energy, self.control, self.pull, self.force]).all()
-
-    @cached_property
-    def balanced(self) -> bool:
-        """Whether the control variate has its known mean, as it must once the chains sample the posterior."""
-        return self._is_zero(self.control[:, self.burn_in :])
 
     @cached_property
     def draws(self) -> np.ndarray:
@@ -79,17 +75,27 @@ class AnchoredEstimate:
 
     @cached_property
     def stderr(self) -> float:
-        return math.hypot(error_of_mean(self.draws), self.rounding)
+        return math.hypot(error_of_mean(self.draws), self.rounding, self.bias)
 
     @property
     def dof(self) -> int:
         return len(self.energy) - 1
 
     @cached_property
+    def bias(self) -> float:
+        """A bound for independent draws. The posterior is their Gaussian times `exp(control - energy)`, so to first
+        order the two means differ by the covariance of the energy with that exponent."""
+        if not self.independent:
+            return 0.0
+        return math.inf if self.diverged else float(self.energy.std() * (self.energy - self.control).std())
+
+    @cached_property
     def curvature(self) -> float:
         """Of `n_beta * K` on a batch, in the directions that make the energy: `f . f / z . f`."""
+        if self.diverged:
+            return math.inf
         energy, pull, force = (trace[:, self.burn_in :].mean() for trace in (self.energy, self.pull, self.force))
-        return math.inf if self.diverged else force / max(pull, energy, NEGLIGIBLE)
+        return float(force / max(pull, energy, NEGLIGIBLE))
 
     @cached_property
     def strain(self) -> float:
@@ -103,17 +109,22 @@ class AnchoredEstimate:
         curvature, step = self.curvature, float(self.steps[-1])
         shared = float(np.clip(self.echo[0].sum() / max(self.echo[1].sum(), 1e-300), 0, 1))
         heat = (1 - shared) * curvature * min(shared * curvature, 1) * step**2 / -math.expm1(-2 * self.friction * step)
-        return max(step * math.sqrt((1 + shared * curvature) / STIFFEST), heat / HOTTEST)
+        return max(step * math.sqrt((1 + 2 * shared * curvature) / STIFFEST), heat / HOTTEST)
 
     @property
     def long_enough(self) -> bool:
-        return self.steps[: self.burn_in].sum() >= SETTLING and self.steps[self.burn_in :].sum() >= SHORTEST
+        settled = self.independent or self.steps[: self.burn_in].sum() >= SETTLING
+        return bool(settled and self.steps[self.burn_in :].sum() >= SHORTEST)
 
-    @property
+    @cached_property
     def imbalance(self) -> float:
-        """Positive where the chains have settled further out than the posterior lies, as after a step into a steep
-        wall. Negative where they have yet to spread along directions that are flatter than the Fisher matrix says."""
-        return float(self.control[:, self.burn_in :].mean()) if self.long_enough and not self.balanced else 0.0
+        """The control variate's mean, where that is not the zero which it must be under the posterior.
+
+        It is positive where the chains have settled too far out, as after a step into a steep wall. It is negative
+        where they have yet to spread along directions that are flatter than the Fisher matrix says.
+        """
+        control = self.control[:, self.burn_in :]
+        return 0.0 if self.diverged or not self.long_enough or self._is_zero(control) else float(control.mean())
 
     @cached_property
     def health(self) -> str:
@@ -123,7 +134,9 @@ class AnchoredEstimate:
         if self.value > FARTHEST * self.n_beta:
             return "nonlocal"
         half = self.draws.shape[1] // 2
-        settled = self.long_enough and self.balanced and self._is_zero(self.draws[:, -half:] - self.draws[:, :half])
+        settled = (
+            self.long_enough and not self.imbalance and self._is_zero(self.draws[:, -half:] - self.draws[:, :half])
+        )
         return "ok" if settled and not self.cut_short and self.strain <= 1 and self.within(ROUGHEST) else "unconverged"
 
     def within(self, precision: float) -> bool:

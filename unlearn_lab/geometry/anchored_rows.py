@@ -17,7 +17,7 @@ from unlearn_lab.models.divergence import WEIGHT
 from unlearn_lab.models.rows import Batch, Rows
 
 WHOLE = 4  # a data set of at most this many batches is read whole in each step
-UNEVEN = 0.75  # the spread of the rows' curvatures, over their mean, from which rows are drawn by their curvature
+UNEVEN = 1.25  # the spread of the rows' curvatures, over their mean, from which rows are drawn by their curvature
 MOST_SCORED = 32  # times `factor_tokens`: the rows of a larger data set are not all scored, so they are drawn evenly
 _EVEN_SHARE = 0.2  # of the draws, so that no row counts more than five times
 _FACTOR_BATCH = 512  # tokens

@@ -38,6 +38,10 @@ class Chain:
     weights: dict[str, Tensor]
     squares: dict[str, Tensor] = field(default_factory=dict)  # RMSprop's running mean of squared gradients
 
+    @property
+    def wants_gradient(self) -> bool:
+        return any(weight.requires_grad for weight in self.weights.values())
+
 
 class Walk:
     """The chains of many blocks in one forward pass of the model, stacked along the batch.
@@ -155,7 +159,10 @@ class Passes:
             baseline = walk.baseline(batch) if walk and stacked else self.objective(batch)
         if walk:
             depth = len(walk.forks) + 1  # the head counts as one more block
-            for group in pack(stacked, lambda chain: 1 - (chain.target.block or 0) / depth, room):
+            kinds = ([chain for chain in stacked if chain.wants_gradient == wanted] for wanted in (True, False))
+            for group in (
+                some for kind in kinds for some in pack(kind, lambda c: 1 - (c.target.block or 0) / depth, room)
+            ):
                 with self.autocast():
                     losses = walk.losses(group, batch)
                 finish(group, losses)

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from unlearn_lab.influence.solvers import Product
+from unlearn_lab.models.eigenbasis import flushed
 from unlearn_lab.models.ekfac import Probe, fit_fisher
 from unlearn_lab.models.objective import Loss
 from unlearn_lab.models.rows import Batch, Rows
@@ -26,10 +27,10 @@ def ekfac_inverse(
     damped = fisher.eigenvalues + max(damping, 1e-6 * float(fisher.eigenvalues.mean()))
 
     def inverse(vector: Tensor) -> Tensor:
-        pieces = vector.split([parameter.numel() for parameter in parameters])
+        pieces = flushed(vector).split([parameter.numel() for parameter in parameters])
         tensors = {name: piece.view_as(p) for name, piece, p in zip(names, pieces, parameters, strict=True)}
         solved = dict(fisher.restore(fisher.rotate(tensors) / damped))
-        return torch.cat([solved[name].flatten() for name in names])
+        return flushed(torch.cat([solved[name].flatten() for name in names]))
 
     return inverse
 

@@ -30,6 +30,12 @@ class Basis:
         return (second @ (first.T @ x)).add_(x)
 
 
+def flushed(x: Tensor) -> Tensor:
+    """With zeros for the entries that are far below rounding, which a dead unit's decayed weights give. Their products
+    are subnormal numbers, on which a processor is many times slower."""
+    return x.masked_fill(x.abs() < 1e-10 * x.abs().max(), 0)
+
+
 class Covariance:
     """The sum of `x^T x`. Where that is wider than `widest`, only its product with a few random vectors is kept."""
 
@@ -39,16 +45,17 @@ class Covariance:
         self.total = like.new_zeros(width, 2 * LEADING if width > widest else width)
 
     def add(self, x: Tensor) -> None:
+        x = flushed(x)
         self.total.addmm_(x.T, x if self.sketch is None else x @ self.sketch)
 
     def basis(self) -> Basis:
         # The decompositions run in float64, since they fail in float32 on the many zero eigenvalues of a few rows.
         total, dtype = self.total.double().nan_to_num(0, 0, 0), self.total.dtype
         if self.sketch is None:
-            return Basis(torch.linalg.eigh(total).eigenvectors.to(dtype))
+            return Basis(flushed(torch.linalg.eigh(total).eigenvectors.to(dtype)))
         # The product of the Householder reflections that take the first axes to the leading eigenvectors.
         packed, _ = torch.geqrf(torch.linalg.svd(total, full_matrices=False).U[:, :LEADING])
         reflectors = packed.tril(-1) + torch.eye(*packed.shape, dtype=packed.dtype, device=packed.device)
         gram = reflectors.T @ reflectors
         matrix = torch.linalg.solve_triangular(gram.triu() - gram.diag().diag() / 2, reflectors, upper=True, left=False)
-        return Basis(-matrix.to(dtype), reflectors.to(dtype))
+        return Basis(flushed(-matrix.to(dtype)), flushed(reflectors.to(dtype)))

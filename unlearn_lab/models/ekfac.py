@@ -20,7 +20,7 @@ from torch.nn import functional as F
 from transformers.pytorch_utils import Conv1D
 
 from unlearn_lab import seeds
-from unlearn_lab.models.eigenbasis import Basis, Covariance
+from unlearn_lab.models.eigenbasis import Basis, Covariance, flushed
 from unlearn_lab.models.rows import Batch, Rows
 
 # A random number for each row of a batch. The covariance of its gradient is the row's Fisher matrix.
@@ -107,7 +107,9 @@ def fit_fisher(
         for layer, inputs, slopes in taps:
             # The rows' gradients are independent and have mean zero, so the square of a sum is the sum of the squares.
             size = min(math.ceil(len(inputs) / rows) * math.ceil(rows / _GROUPS), _LONGEST_GROUP)
-            rotated = (side.rotate(x).split(size) for side, x in zip(sides[layer], (slopes, inputs), strict=True))
+            rotated = (
+                side.rotate(flushed(x)).split(size) for side, x in zip(sides[layer], (slopes, inputs), strict=True)
+            )
             for left, right in zip(*rotated, strict=True):
                 squares[layer].addcmul_(gradient := left.T @ right, gradient)
         for diagonal, gradient in zip(diagonals.values(), gradients, strict=True):

@@ -1,0 +1,128 @@
+"""Preconditioned Langevin chains on the anchored posterior, `exp(-n_beta K(w) - localization |w - w*|^2 / 2)`.
+
+With F the Fisher matrix by EK-FAC, the weights are `w = w* + S z` for `S = (n_beta F + localization)^(-1/2)`. If K were
+the quadratic that F gives, z would be standard normal. The chain has momentum, and takes BAOAB steps (Leimkuhler and
+Matthews 2013). Those sample any Gaussian exactly at any stable step, so an error in F costs time and no accuracy.
+
+Where `n_beta K` is small, z is standard normal to within a bound that the draws themselves give. There each z is drawn
+afresh, which needs no gradient and no burn-in, until that bound proves too large.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.linalg import vecdot
+
+from unlearn_lab.geometry.anchored_estimate import NEGLIGIBLE, AnchoredEstimate
+from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
+from unlearn_lab.geometry.passes import Chain, Target
+from unlearn_lab.models.ekfac import Fisher
+
+Some = int | slice  # one chain, or all of them as a stack
+FIRST_STEP, FIRST_FRICTION, LEAST_FRICTION = 1.0, 1.5, 0.05
+_SMALL = 5.0  # times the precision: a closed form below which independent draws are tried
+_BIASED = 0.7  # the share of the wanted error that the bias of independent draws may take
+_MARGIN, _SHARPEST_CUT = 0.75, 4.0  # a new step is this share of the longest allowed, but not too far below the old one
+_GENTLE = 0.25  # a curvature that any step bears, whatever share of it is noise
+_EXPLODED = 2.0  # a strain at which the chains start again from the checkpoint
+
+
+def quadratic_llc(eigenvalues: Tensor, n_beta: float, localization: float) -> float:
+    """`sum(n_beta h / (n_beta h + localization)) / 2` over the Fisher matrix's eigenvalues h."""
+    return float((eigenvalues / (eigenvalues + localization / n_beta)).sum()) / 2
+
+
+class Walkers:
+    """The chains of one target. Their positions and momenta are flat vectors in the Fisher matrix's eigenbasis."""
+
+    def __init__(
+        self,
+        target: Target,
+        fisher: Fisher,
+        centre: Mapping[str, Tensor],
+        sampler: AnchoredSampler,
+        localization: float,
+    ) -> None:
+        self.target, self.fisher, self.centre, self.sampler = target, fisher, centre, sampler
+        stiffness, self.localization = sampler.n_beta * fisher.eigenvalues, localization
+        self.scale, self.share = (stiffness + localization).rsqrt(), stiffness / (stiffness + localization)
+        self.quadratic = float(self.share.sum()) / 2
+        self.independent = self.quadratic <= _SMALL * sampler.precision
+        self.echoing = not self.independent  # whether the gradient on a second batch is wanted at the end of a round
+        self.step, self.ceiling, self.friction = FIRST_STEP, FIRST_STEP, FIRST_FRICTION
+        self.state: Tensor | None = None  # [2, chains, parameters]: the positions and the momenta
+        self.longest: AnchoredEstimate | None = None  # of those whose step was bearable at the time
+        self.steps: list[float] = []
+        self.draws: list[Tensor] = []
+        self.echoes: list[Tensor] = []
+
+    def weights(self, chains: Some, noise: Tensor) -> Chain:
+        moves = self.fisher.restore(self.scale * (noise if self.state is None else self.state[0, chains]))
+        weights = {name: (self.centre[name] + move).requires_grad_(not self.independent) for name, move in moves}
+        return Chain(self.target, 1, weights)
+
+    def force(self, chain: Chain, stack: Sequence[int]) -> Tensor | None:
+        """The gradient of `n_beta * K` in z. It takes the gradients off the chain's weights."""
+        if self.independent:
+            return None
+        gradients = {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in chain.weights.items()}
+        for weight in chain.weights.values():
+            weight.grad = None
+        return self.fisher.rotate(gradients, stack).mul_(self.scale).mul_(self.sampler.n_beta)
+
+    def advance(self, chains: Some, divergence: Tensor, force: Tensor | None, noise: Tensor) -> None:
+        energy = self.sampler.n_beta * divergence.to(noise.dtype)
+        if force is None or self.state is None:
+            gradient, z, pull, square = noise, noise, torch.zeros_like(energy), torch.zeros_like(energy)
+        else:
+            z = self.state[0, chains]
+            pull, square = vecdot(z, force), vecdot(force, force)
+            gradient = force.addcmul_(self.scale * z, self.scale, value=self.localization)
+        control = (z * gradient) @ self.share / 2 - self.quadratic  # Stein's identity gives it a mean of zero
+        self.draws.append(torch.stack([energy, control, pull, square], -1).view(-1, 4))
+        if self.state is not None:
+            momentum, kept = self.state[1, chains], math.exp(-self.friction * self.step)
+            z.add_(momentum.sub_(gradient, alpha=self.step), alpha=self.step / 2)
+            z.add_(momentum.mul_(kept).add_(noise, alpha=math.sqrt(1 - kept**2)), alpha=self.step / 2)
+
+    def estimate(self, rounding: float) -> AnchoredEstimate:
+        traces = torch.cat(self.draws).view(-1, self.sampler.chains, 4).permute(2, 1, 0).double().cpu().numpy()
+        echo = torch.stack(self.echoes, 1).double().cpu().numpy() if self.echoes else np.ones((2, 1))
+        energy, control, pull, force = traces
+        n_beta, steps = float(self.sampler.n_beta), np.array(self.steps)
+        settings = (self.friction, self.quadratic, n_beta, self.localization, n_beta * rounding, self.independent)
+        return AnchoredEstimate(energy, control, pull, force, echo, steps, *settings)
+
+    def outcome(self, last: AnchoredEstimate) -> AnchoredEstimate:
+        """When the steps have run out. Chains that have just started again say less than they did before."""
+        if last.health != "ok" and self.longest and (last.strain > 1 or self.longest.steps.sum() > last.steps.sum()):
+            return replace(self.longest, cut_short=True)
+        return last
+
+    def adjust(self, estimate: AnchoredEstimate) -> None:
+        """A step that was too long is shortened, and its draws are dropped. One that is far too short grows."""
+        if self.independent:
+            if not estimate.bias <= _BIASED * max(self.sampler.precision * estimate.value, NEGLIGIBLE):
+                self.independent, self.echoing, self.draws, self.steps = False, True, [], []
+            return
+        assert self.state is not None
+        strain = max(estimate.strain, _EXPLODED * (estimate.imbalance > 0))
+        self.echoing = strain > 1 or estimate.curvature > _GENTLE
+        if strain > 1:
+            self.ceiling = self.step * (_MARGIN if strain < _EXPLODED else 0.5)
+            self.step /= min(strain / _MARGIN, _SHARPEST_CUT)
+            self.draws, self.echoes, self.steps = [], [], []
+            if strain >= _EXPLODED:
+                self.friction = FIRST_FRICTION
+                self.state.zero_()
+            return
+        if not (self.longest and self.longest.steps.sum() > estimate.steps.sum()):
+            self.longest = estimate
+        if strain < _MARGIN / 2:
+            self.step = min(2 * self.step, self.ceiling)
+        if estimate.imbalance < 0 and not self.echoes:  # where there are batches, their noise needs the friction
+            self.friction = max(self.friction / 2, LEAST_FRICTION)
