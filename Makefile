@@ -7,7 +7,7 @@ INSTALLED := .venv/.installed
 
 # Three methods and the verdict's two controls, on invented people.
 demo: $(INSTALLED)
-	$(BIN)/python -m unlearn_lab -m model=llama-tiny data=people method=ga,rmu,npo,retrain,disguise
+	$(BIN)/python -m unlearn_lab -m model=llama-tiny data=people method=ga,rmu,npo,retrain,disguise llc.when=ends anchored.when=epochs
 
 test: $(INSTALLED)
 	$(PYTEST)

@@ -47,7 +47,7 @@ def head_and_rows(folder, count):
 
 def trained(start, rows, kept):
     """The same batches each time, with the rows that are left out given no weight. The weight decay is the damping."""
-    head, updates = copy.deepcopy(start), 200
+    head, updates = copy.deepcopy(start), 300
     optimizer = torch.optim.Adam(head.parameters(), 2e-3, weight_decay=DAMPING, fused=True)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, updates)
     rng = np.random.default_rng(0)
@@ -63,7 +63,7 @@ if __name__ == "__main__":
     parser.add_argument(
         "folder", type=Path, help="with train.jsonl and validation.jsonl, whose columns are text and label"
     )
-    parser.add_argument("--rows", type=int, default=2000)
+    parser.add_argument("--rows", type=int, default=6920)
     parser.add_argument("--subsets", type=int, default=50)
     options = parser.parse_args()
     start, train, target = head_and_rows(options.folder, options.rows)

@@ -28,11 +28,19 @@ SHORT = [
     "retrain.repeats=0",
     "llc=none",
     "llc.draws=3",
+    "anchored.when=never",
     "logger=none",
     "report=false",
     "trainer.device=cpu",
 ]
 DEMO = [*SHORT, "model.shape.layers=4", "model.shape.width=16", "model.shape.heads=2", "data.max_documents=30"]
+ANCHORED = [
+    "anchored.when=null",
+    "anchored.chains=2",
+    "anchored.max_steps=12",
+    "anchored.factor_tokens=128",
+    "anchored.batch_tokens=64",
+]
 _ENDS = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
 _COMMON = {"hidden_size": 16, "intermediate_size": 40, "num_hidden_layers": 3, "num_attention_heads": 2}
 _MODELS = {

@@ -9,6 +9,8 @@ from torch.nn import functional as F
 
 from unlearn_lab import influence_scores
 from unlearn_lab.errors import Notice, UserError
+from unlearn_lab.influence.scores import influence
+from unlearn_lab.influence.settings import Solver
 
 PENALTY = 0.02
 
@@ -62,6 +64,7 @@ def test_scores_predict_the_rise_in_target_loss_from_real_leave_one_out_retraini
     ("solver", "options", "error"),
     [
         ("cg", {}, 1e-3),
+        ("pcg", {}, 1e-3),
         ("lissa", {}, 0.1),
         ("lissa", {"batch_size": 80, "scale": 3.0, "depth": 1000}, 1e-3),
         ("identity", {}, 1e-9),
@@ -116,3 +119,26 @@ def test_a_rough_solve_is_reported_and_a_diverged_one_is_an_error(convex):
         influence_scores(*arguments, scale=1e3, depth="rows")
     with pytest.raises(UserError, match="lissa solve diverged"):
         influence_scores(*arguments, scale=0.05, depth=300)
+
+
+def test_ekfac_undoes_correlated_features_so_few_iterations_are_left():
+    torch.manual_seed(0)
+    x = torch.randn(700, 30) * 0.8 ** torch.arange(30) @ torch.linalg.qr(torch.randn(30, 30)).Q
+    y, model = torch.randint(3, (700,)), torch.nn.Linear(30, 3)
+    train, target, found, steps = as_rows(x[:600], y[:600]), as_rows(x[600:], y[600:]), {}, {}
+
+    def loss(model, batch):
+        return F.cross_entropy(model(batch["x"]), batch["y"], reduction="none")
+
+    for name in ("cg", "pcg", "ekfac", "identity"):
+        found[name] = influence(model, train, target, Solver(name, 1e-4), loss, None, steps.setdefault(name, []).append)
+    assert found["pcg"].residual < 1e-4 and 3 * len(steps["pcg"]) <= len(steps["cg"])
+    agreement = {name: np.corrcoef(one.scores, found["cg"].scores)[0, 1] for name, one in found.items()}
+    assert agreement["pcg"] > 0.9999 and agreement["ekfac"] > 0.95 and agreement["identity"] < 0.8
+
+
+@pytest.mark.parametrize("family", ["gpt2", "distilbert"])
+def test_the_preconditioned_solve_equals_the_plain_one_on_a_whole_transformer(family):
+    model, rows = tiny.model(family), tiny.records(family)
+    plain, fast = (influence_scores(model, rows, rows[:2], solver=name, damping=10.0) for name in ("cg", "pcg"))
+    np.testing.assert_allclose(fast, plain, atol=2e-3 * np.abs(plain).max())

@@ -44,6 +44,6 @@ GOLDEN = {
     f"{kind} {method}": [*job, f"method={method}", *more]
     for kind, job in (("text", TEXT), ("questions", [*QUESTIONS, *_AS_RELEASED]), ("classifier", CLASSIFIER))
     for method, more in METHODS.items()
-} | {name: STORED[name] for name in ("stories", "frozen", "classifier")}
+} | {name: [*STORED[name], "anchored.when=never"] for name in ("stories", "frozen", "classifier")}
 GOLDEN["questions"] = [*STORED["questions"], *_AS_RELEASED]
 GOLDEN["questions, all rows"] = [*QUESTIONS, "evaluation.max_generated=0", "retrain.repeats=1"]

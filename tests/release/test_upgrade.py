@@ -57,7 +57,7 @@ def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
     for command in [*untouched, *[jobs.CALIBRATION] * (not pruned)]:
         assert tiny.command(*command) == 0
     added = [json.loads((folder / "entry.json").read_text()) for folder in entries() - stored]
-    assert all({"parts", "examples", "scoring"} & {*entry["settings"]} for entry in added)
+    assert all({"parts", "examples", "scoring", "anchored"} & {*entry["settings"]} for entry in added)
     assert entries() >= stored and "computed again" not in capfd.readouterr().out
     moved = {folder: golden.moved(golden.unrevised(before[folder], {}), now) for folder, now in results().items()}
     assert moved == {folder: [] for folder in before}

@@ -1,11 +1,11 @@
 """An approximate inverse of the damped Gauss-Newton matrix, by EK-FAC."""
 
-import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
 
+from unlearn_lab import seeds
 from unlearn_lab.influence.solvers import Product
 from unlearn_lab.models.eigenbasis import flushed
 from unlearn_lab.models.ekfac import Probe, fit_fisher
@@ -13,17 +13,19 @@ from unlearn_lab.models.objective import Loss
 from unlearn_lab.models.rows import Batch, Rows
 
 _WIDEST = 4096  # the widest side of a matrix that gets all of its eigenvectors
-_TOKENS_AT_ONCE, _FEWEST_BATCHES = 1024, 8
+_TOKENS_AT_ONCE, _BATCHES = 1024, 16
 
 
 def ekfac_inverse(
     model: nn.Module, names: Sequence[str], probe: Probe, rows: Rows, damping: float, seed: int
 ) -> Product:
-    """It takes two passes over the rows, and acts on the parameters as one flat vector."""
+    """It is fitted on a sample of the rows, and acts on the parameters as one flat vector."""
     parameters = [model.get_parameter(name) for name in names]
-    batches = list(rows.batches(parameters[0].device, _TOKENS_AT_ONCE))
-    batches = batches * math.ceil(_FEWEST_BATCHES / len(batches))
-    fisher = fit_fisher(model, names, probe, 2 * batches, seed, _WIDEST)
+    size = len(next(iter(next(rows.batches("cpu", _TOKENS_AT_ONCE)).values())))
+    order = seeds.draw(len(rows), _BATCHES * size, seed, "ekfac").reshape(_BATCHES, size)
+    fisher = fit_fisher(
+        model, names, probe, [rows.batch(index, parameters[0].device) for index in order], seed, _WIDEST
+    )
     damped = fisher.eigenvalues + max(damping, 1e-6 * float(fisher.eigenvalues.mean()))
 
     def inverse(vector: Tensor) -> Tensor:

@@ -119,10 +119,13 @@ def _solve(
     def product(vector: Tensor, rows: Rows = train) -> Tensor:
         return curvature.mean(rows, partial(matrix, vector)).add_(vector, alpha=solver.damping)
 
+    left = None  # the residual, where the solver has kept it
     if solver.name == "ekfac":
         x = inverse(b)
-    elif solver.name != "lissa":
-        x = solvers.conjugate(product, b, solver.tolerance, solver.iterations, progress, inverse)
+    elif solver.name == "pcg":
+        x, left = solvers.conjugate(product, b, solver.tolerance, solver.iterations, progress, inverse)
+    elif solver.name == "cg":
+        x, _ = solvers.conjugate(product, b, solver.tolerance, solver.iterations, progress)
     else:
         rng = np.random.default_rng(seeds.derive(solver.seed, "lissa"))
 
@@ -135,7 +138,7 @@ def _solve(
         enough = math.ceil(min(solvers.MOST_LISSA_STEPS, 500 + 10 * scale / max(solver.damping, 1e-12)))
         depth = len(train) if solver.depth == "rows" else solver.depth or enough
         x = solvers.lissa(sampled, b, scale, depth, 1 if solver.scale else math.ceil(depth / 2), progress)
-    residual = float((product(x) - b).norm() / b.norm())
+    residual = float((product(x) - b if left is None else left).norm() / b.norm())
     # EK-FAC weighs the flat directions most, as the scores do, so a useful solve by it can leave a residual above 1.
     if not residual < (math.inf if solver.name in ("pcg", "ekfac") else 1):
         remedy = "Raise the damping" + (

@@ -14,8 +14,9 @@ MOST_LISSA_STEPS = 5000  # where the depth is left to the solver
 
 def conjugate(
     product: Product, b: Tensor, tolerance: float, iterations: int, progress: Progress, inverse: Product = torch.clone
-) -> Tensor:
+) -> tuple[Tensor, Tensor]:
     """Conjugate gradients in the form that minimises the residual, so that stopping early never makes it worse.
+    Returns the solution and its residual.
 
     `inverse` approximates the matrix's inverse. The residual is then minimised in the norm that it defines.
     """
@@ -34,7 +35,7 @@ def conjugate(
         x += step * direction
         residual, guess = residual - step * bent_direction, guess - step * undone
         progress(1 / iterations)
-    return x
+    return x, residual
 
 
 def lissa(sampled: Product, b: Tensor, scale: float, depth: int, averaged: int, progress: Progress) -> Tensor:
