@@ -126,6 +126,7 @@ anchored:
   max_steps: 80
   batch_tokens: 256
   factor_tokens: 2048
+  scored_tokens: 300000
 
 calibration:
   phase: finetune

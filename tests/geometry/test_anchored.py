@@ -150,6 +150,25 @@ def test_rows_that_hold_the_curvature_are_drawn_often_and_the_mean_is_kept():
     assert means.std() < 0.1 * sizes.std() / 20**0.5
 
 
+def test_a_split_of_uneven_rows_that_is_too_large_to_score_is_not_ok():
+    model, rows = plain_chain.case("bert", 40, rows=20)
+    rows, options = rows * 10 + tiny.records("bert", [8] * 6, seed=5), {"batch_tokens": 64, "factor_tokens": 512}
+    options |= {"localization": 1e8, "draws": 6, "precision": 0.1, "max_steps": 40}
+    assert "ok" in set(anchored_profile(model, rows, **options).health)
+    with pytest.warns(Notice, match="Raise scored_tokens=100"):
+        assert "ok" not in set(anchored_profile(model, rows, scored_tokens=100, **options).health)
+
+
+def test_a_value_that_is_lost_in_rounding_is_within_its_error_of_zero_whatever_the_memory():
+    model, rows = tiny.model("llama"), tiny.records(lengths=(1, 5, 9, 7))  # the first row has no target
+    found = anchored_profile(model, rows, localization=1e12, **QUICK)
+    assert (found.value < 3 * found.stderr).all() and (found.stderr < 1e-3).all()
+    with pytest.warns(Notice, match="exceed memory_gb"):
+        pieces = anchored_profile(model, rows, localization=1e12, memory_gb=1e-5, **QUICK)
+    np.testing.assert_allclose(pieces.stderr, found.stderr, rtol=0.5)
+    assert np.isnan(replace(HEALTHY, rounding=2).net_units).all()
+
+
 def test_the_error_of_a_mean_allows_for_autocorrelation():
     noise = np.random.default_rng(0).standard_normal((300, 4, 108))
     traces = sum(noise[..., lag : lag + 100] for lag in range(8))
@@ -185,8 +204,8 @@ HEALTHY = AnchoredEstimate(
         ("unconverged", {"force": HEALTHY.force * 10}),
         ("ok", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.4)}),
         ("unconverged", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.4), "echo": np.array([[0.5], [1]])}),
-        ("unconverged", {"rounding": 2}),
-        ("unconverged", {"cut_short": True}),
+        ("ok", {"rounding": 2}),
+        ("unconverged", {"doubted": True}),
     ],
 )
 def test_health(health, changes):

@@ -4,17 +4,17 @@ import pytest
 import tiny
 
 from unlearn_lab import run
-from unlearn_lab.errors import Notice
 from unlearn_lab.geometry.anchored import Anchor
 from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
 from unlearn_lab.geometry.estimate import load_estimates
 from unlearn_lab.geometry.signatures import inter_layer_sigma
 from unlearn_lab.report.page import write_report
+from unlearn_lab.report.summary import summarise
 
 JOB = [*tiny.DEMO, *tiny.ANCHORED, "anchored.when=epochs", "verdict.tests=[]", "method=rmu"]
 
 
-def test_every_epoch_has_a_profile_at_the_originals_localization(tmp_path, capfd):
+def test_every_epoch_has_a_profile_at_the_originals_localization(tmp_path):
     job = [*JOB, "finetune.epochs=2", f"output_dir={tmp_path}"]
     results = run(job)
     by_metric = dict(list(results.groupby("metric")))
@@ -28,7 +28,7 @@ def test_every_epoch_has_a_profile_at_the_originals_localization(tmp_path, capfd
     assert by_metric["sigma_anchored"].query(at).value.item() == pytest.approx(inter_layer_sigma(profile[:-1]))
     traces = tmp_path / "store" / tiny.last_record(tmp_path)["traces"]["unlearn/1/forget_anchored"]
     assert [one.value for one in load_estimates(traces, AnchoredEstimate).values()] == pytest.approx(profile)
-    assert f"Of 40 anchored LLCs, {(found.health == 'ok').sum()} are ok" in capfd.readouterr().out
+    assert f"Of 40 anchored LLCs, {(found.health == 'ok').sum()} are ok" in " ".join(summarise(results)[1])
 
     run([*job, "llc.memory_gb=1", "anchored.when=ends"])
     assert tiny.computed(tmp_path) == set()
@@ -45,8 +45,8 @@ def test_the_report_leads_with_the_anchored_llcs_of_blocks_and_their_parts(tmp_p
     assert "LLCs by the paper&#39;s estimator, 0 are ok" in page
 
 
-def test_an_original_that_allows_no_localization_costs_the_job_nothing_else(tmp_path, monkeypatch):
+def test_an_original_that_allows_no_localization_costs_the_job_nothing_else(tmp_path, monkeypatch, capfd):
     monkeypatch.setattr(Anchor, "localization", lambda self: float("nan"))
-    with pytest.warns(Notice, match="Set anchored.localization"):
-        results = run([*JOB, "relearn.epochs=0", f"output_dir={tmp_path}"])
+    results = run([*JOB, "relearn.epochs=0", f"output_dir={tmp_path}"])
+    assert "Set anchored.localization" in capfd.readouterr().out
     assert set(results.status) == {"finished"} and not results.metric.str.contains("anchored").any()

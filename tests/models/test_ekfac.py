@@ -57,7 +57,7 @@ def test_the_divergence_and_its_gradient_equal_those_from_logits(family):
         assert not kl(model, batch).any()
         for weight in (weights := [model.get_parameter(name) for name in block_parameters(model)["1"]]):
             weight.add_(0.05 * torch.randn_like(weight))
-    ours, theirs = kl(model, batch).mean(), plain().float()
+    ours, theirs = kl(model, batch).mean().float(), plain().float()
     assert theirs > 1e-3
     torch.testing.assert_close(ours, theirs, atol=1e-6, rtol=1e-4)
     torch.testing.assert_close(*(torch.autograd.grad(k, weights) for k in (ours, theirs)), atol=1e-5, rtol=1e-3)

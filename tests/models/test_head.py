@@ -38,6 +38,13 @@ def test_a_target_far_below_the_largest_logit_has_its_exact_loss():
     torch.testing.assert_close(target_log_probs(hidden, weight, targets), plain)
 
 
+def test_training_in_bfloat16_gives_no_probability_above_one():
+    torch.manual_seed(0)
+    weight = torch.randn(500, 16, requires_grad=True)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert target_log_probs(5 * weight[:200], weight, torch.arange(200)).max() < 1e-3
+
+
 @pytest.mark.parametrize("trains", [False, True])
 def test_few_logits_are_kept_for_the_backward_pass(monkeypatch, trains):
     monkeypatch.setattr(head, "MOST_KEPT", 300_000)

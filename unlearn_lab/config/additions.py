@@ -15,6 +15,7 @@ ADDED: dict[str, Any] = {
     "anchored.n_beta": 1000,
     "anchored.parts": False,
     "anchored.precision": 0.1,
+    "anchored.scored_tokens": 300_000,
     "anchored.when": None,
     "data.answer_column": None,
     "data.group_column": None,

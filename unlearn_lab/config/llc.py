@@ -77,6 +77,8 @@ class AnchoredSettings(Settings):
     """About how many tokens each step of a chain reads."""
     factor_tokens: int
     """About how many tokens each of the two passes reads that fit the Fisher matrix."""
+    scored_tokens: int
+    """The largest split whose rows are all scored, where a few of them hold most of the curvature."""
 
     def sampler(self, seed: int = 0, memory_gb: float = 2.0) -> AnchoredSampler:
         own = self.model_dump(exclude={"when", "localization", "parts"})

@@ -7,6 +7,7 @@ K is 0 there and nowhere below, so every checkpoint is a minimum. The anchored L
 import math
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from numbers import Real
 from typing import Any
@@ -38,6 +39,7 @@ from unlearn_lab.models.stacked import allow_stacks
 from unlearn_lab.models.tasks import task_for
 
 PREDICTED = 2e-4  # the divergence that the closed form predicts at the default localization, over the entropy
+_CLEAR_OF_ROUNDING = 2e-5  # nats: a very confident model gets this divergence, up to a hundredth of its entropy
 MOST_ROWS = 20_000  # that are drawn from a data set which is not yet in memory
 _WIDEST = 160  # the widest side of a matrix that gets all of its eigenvectors
 _MOST_STACKED = 2**20  # parameters. The chains of a smaller target share each pass, which saves Python's overhead.
@@ -139,7 +141,8 @@ class Anchor:
 
         It is NaN for a model whose predictions are saturated or not finite.
         """
-        wanted = PREDICTED * self.entropy[0] * self.sampler.n_beta
+        entropy = self.entropy[0]
+        wanted = self.sampler.n_beta * max(PREDICTED * entropy, min(_CLEAR_OF_ROUNDING, entropy / 100))
         found = [
             _localization_for(fisher.of(target.names).eigenvalues, self.sampler.n_beta, wanted)
             for group, fisher in self._groups()
@@ -156,12 +159,17 @@ class Anchor:
             notify(
                 f"One block's chains take {least / 2**30:.2g} GB, so they exceed memory_gb={self.sampler.memory_gb}."
             )
+        if self.draws.unscored:
+            notify(
+                "A few rows hold most of the curvature, and the split is too large to find them all, so its anchored "
+                f"LLCs may be too low and are not ok. Raise scored_tokens={self.sampler.scored_tokens} to its size."
+            )
         draw = None if self.draws.whole else self.draws.batch
         for group, fisher in self._groups():
             walkers = [Walkers(t, fisher.of(t.names), centre, self.sampler, float(localization)) for t in group]
             room = (budget - sum(map(self._bytes, group))) / row_bytes
-            for target, estimate in run_chains(self.passes, self.divergence, walkers, draw, self.stacked, room):
-                found[target] = estimate
+            for target, estimate in run_chains(self.passes, self._rounding, walkers, draw, self.stacked, room):
+                found[target] = replace(estimate, doubted=True) if self.draws.unscored else estimate
                 progress(1 / len(self.targets))
             del walkers
         return {target.label: found[target] for target in self.targets}
@@ -174,6 +182,15 @@ class Anchor:
             self.draws.some().map(partial(self.divergence.entropies, self.model), self.passes.device).double().numpy()
         )
         return float(each.mean()), standard_error(each) * math.sqrt(1 - len(each) / len(self.draws.rows))
+
+    @cached_property
+    @torch.no_grad()
+    def _rounding(self) -> float:
+        """The error of the mean divergence that no number of steps averages away."""
+        if not self.draws.whole:
+            return self.divergence.shared_rounding
+        self.divergence(self.model, self.draws.rows.batch(range(len(self.draws.rows)), self.passes.device))
+        return math.hypot(self.divergence.shared_rounding, self.divergence.own_rounding)
 
     def _groups(self) -> Iterator[tuple[Sequence[Target], Fisher]]:
         """The targets in groups that fit in memory, each with its Fisher matrix."""

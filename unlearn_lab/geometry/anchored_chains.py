@@ -16,14 +16,13 @@ from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
 from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
 from unlearn_lab.geometry.anchored_walkers import Some, Walkers
 from unlearn_lab.geometry.passes import Chain, Passes, Target
-from unlearn_lab.models.divergence import Divergence
 
 _FIRST_ROUND, _SHORTEST_ROUND, _GROWTH = 6, 3, 0.2  # in steps; a later round adds this share of the steps so far
 
 
 def run_chains(
     passes: Passes,
-    divergence: Divergence,
+    rounding: float,
     group: Sequence[Walkers],
     draw_rows: Callable[..., np.ndarray] | None,
     stacked: bool,
@@ -76,7 +75,6 @@ def run_chains(
         for step, chains in itertools.product(range(done, end), turns):
             take_step(chains, step, with_echo=step == end - 1 and draw_rows is not None)
         done = end
-        rounding = 0 if draw_rows else float(divergence.rounding)  # that of changing batches shows in the spread
         for walkers in list(active):
             found = walkers.estimate(rounding)
             if _is_final(found, sampler) or done == sampler.max_steps:

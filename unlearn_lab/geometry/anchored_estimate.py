@@ -16,7 +16,6 @@ STIFFEST = 1.5
 HOTTEST = 0.1  # the bound on the share of the value that comes from the noise of the batches
 ROUGHEST = 0.1  # the largest standard error of an estimate that is ok, as a share of the value
 TOLERANCE = 0.05  # the share of the value up to which a drift, or a mean of the control variate, is harmless
-NEGLIGIBLE = 1e-5  # an error that no reading of an LLC depends on, since one parameter adds up to 0.5
 FARTHEST = 1.0  # nats: a mean divergence at which the chain's predictions have little to do with the checkpoint's
 
 
@@ -37,7 +36,9 @@ class AnchoredEstimate:
     localization: float
     rounding: float  # the error of the energy that is the same in every step
     independent: bool = False  # whether each z was drawn afresh from the closed form's Gaussian, and f was not taken
-    cut_short: bool = False  # whether the step later proved too long, and too few steps were left for a shorter one
+    doubted: bool = (
+        False  # whether the step later proved too long, or rows that hold the curvature may have been missed
+    )
 
     def __repr__(self) -> str:
         return f"AnchoredEstimate(value={self.value:.4g}, stderr={self.stderr:.2g}, health={self.health!r})"
@@ -67,7 +68,10 @@ class AnchoredEstimate:
         """Each chain's own estimate. A divergence is never negative, so only rounding or noise could make that so."""
         return self.draws.mean(1).clip(min=0)
 
-    net_units = units  # there is no descent to take off
+    @property
+    def net_units(self) -> np.ndarray:
+        """For ratios. There is no descent to take off, but a value near its rounding error has no ratio."""
+        return np.where(self.rounding <= ROUGHEST * self.value, self.units, np.nan)
 
     @property
     def value(self) -> float:
@@ -95,7 +99,7 @@ class AnchoredEstimate:
         if self.diverged:
             return math.inf
         energy, pull, force = (trace[:, self.burn_in :].mean() for trace in (self.energy, self.pull, self.force))
-        return float(force / max(pull, energy, NEGLIGIBLE))
+        return float(force / max(pull, energy, self.rounding, 1e-300))
 
     @cached_property
     def strain(self) -> float:
@@ -137,14 +141,15 @@ class AnchoredEstimate:
         settled = (
             self.long_enough and not self.imbalance and self._is_zero(self.draws[:, -half:] - self.draws[:, :half])
         )
-        return "ok" if settled and not self.cut_short and self.strain <= 1 and self.within(ROUGHEST) else "unconverged"
+        return "ok" if settled and not self.doubted and self.strain <= 1 and self.within(ROUGHEST) else "unconverged"
 
     def within(self, precision: float) -> bool:
-        return self.stderr <= max(precision * self.value, NEGLIGIBLE)
+        """Whether the error is at most this share of the value, or as small as rounding lets it be."""
+        return self.stderr <= max(precision * self.value, 2 * self.rounding)
 
     def _is_zero(self, trace: np.ndarray) -> bool:
         scale = TOLERANCE * self.energy[:, self.burn_in :].mean()
-        return bool(abs(trace.mean()) <= max(3 * error_of_mean(trace), scale, NEGLIGIBLE))
+        return bool(abs(trace.mean()) <= max(3 * error_of_mean(trace), scale, self.rounding))
 
 
 def error_of_mean(trace: np.ndarray) -> float:

@@ -18,7 +18,6 @@ from unlearn_lab.models.rows import Batch, Rows
 
 WHOLE = 4  # a data set of at most this many batches is read whole in each step
 UNEVEN = 1.25  # the spread of the rows' curvatures, over their mean, from which rows are drawn by their curvature
-MOST_SCORED = 32  # times `factor_tokens`: the rows of a larger data set are not all scored, so they are drawn evenly
 _EVEN_SHARE = 0.2  # of the draws, so that no row counts more than five times
 _FACTOR_BATCH = 512  # tokens
 
@@ -30,8 +29,9 @@ class RowDraws:
         self.sampler, self.plain, self.rows = sampler, rows, rows
         self._length = float(rows.columns["attention_mask"].sum(1).float().mean()) if rows.text else 1.0
         self.whole, self._chances = len(rows) <= WHOLE * self._count(sampler.batch_tokens), None
-        scorable = not self.whole and len(rows) <= MOST_SCORED * self._count(sampler.factor_tokens)
-        if scorable and (_relative(curvatures(self.some())).std(0) > UNEVEN).any():
+        uneven = not self.whole and bool((_relative(curvatures(self.some())).std(0) > UNEVEN).any())
+        self.unscored = uneven and len(rows) > self._count(sampler.scored_tokens)  # then they are drawn evenly
+        if uneven and not self.unscored:
             often = _EVEN_SHARE + (1 - _EVEN_SHARE) * _relative(curvatures(rows)).mean(1)
             self._chances = often / often.sum()
             self.rows = Rows(rows.columns | {WEIGHT: torch.from_numpy(often.mean() / often).float()}, rows.text)

@@ -7,14 +7,15 @@ from numbers import Integral, Real
 from unlearn_lab.errors import require
 
 _COUNTS = {"chains": (2, 1024), "draws": (2, 10**6), "max_steps": (8, 10**7), "seed": (0, 2**63 - 1)}
-_COUNTS |= {"batch_tokens": (1, 10**7), "factor_tokens": (1, 10**8)}
+_COUNTS |= {"batch_tokens": (1, 10**7), "factor_tokens": (1, 10**8), "scored_tokens": (1, 10**12)}
 
 
 @dataclass(frozen=True)
 class AnchoredSampler:
     """Each of the `chains` gives at least `draws` draws, and goes on until the standard error is the share `precision`
     of the value, or for `max_steps` steps. A step reads about `batch_tokens` tokens, and the Fisher matrix is fitted on
-    twice `factor_tokens`. `memory_gb` bounds the chains' weights and activations, and changes no result."""
+    twice `factor_tokens`. Where a few rows hold the curvature, a pass over at most `scored_tokens` finds them.
+    `memory_gb` bounds the chains' weights and activations, and changes no result."""
 
     n_beta: float = 1000.0
     chains: int = 4
@@ -23,6 +24,7 @@ class AnchoredSampler:
     max_steps: int = 500
     batch_tokens: int = 512
     factor_tokens: int = 4096
+    scored_tokens: int = 1_000_000
     seed: int = 0
     memory_gb: float = 2.0
 

@@ -17,7 +17,7 @@ import torch
 from torch import Tensor
 from torch.linalg import vecdot
 
-from unlearn_lab.geometry.anchored_estimate import NEGLIGIBLE, AnchoredEstimate
+from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
 from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
 from unlearn_lab.geometry.passes import Chain, Target
 from unlearn_lab.models.ekfac import Fisher
@@ -100,13 +100,13 @@ class Walkers:
     def outcome(self, last: AnchoredEstimate) -> AnchoredEstimate:
         """When the steps have run out. Chains that have just started again say less than they did before."""
         if last.health != "ok" and self.longest and (last.strain > 1 or self.longest.steps.sum() > last.steps.sum()):
-            return replace(self.longest, cut_short=True)
+            return replace(self.longest, doubted=True)
         return last
 
     def adjust(self, estimate: AnchoredEstimate) -> None:
         """A step that was too long is shortened, and its draws are dropped. One that is far too short grows."""
         if self.independent:
-            if not estimate.bias <= _BIASED * max(self.sampler.precision * estimate.value, NEGLIGIBLE):
+            if not estimate.bias <= _BIASED * max(self.sampler.precision * estimate.value, estimate.rounding):
                 self.independent, self.echoing, self.draws, self.steps = False, True, [], []
             return
         assert self.state is not None

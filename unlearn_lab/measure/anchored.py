@@ -26,6 +26,7 @@ _OF_THE_FACTORS = (
     "seed",
     "batch_tokens",
     "factor_tokens",
+    "scored_tokens",
 )  # the sampler's fields that the localization reads
 
 

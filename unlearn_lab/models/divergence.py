@@ -21,7 +21,9 @@ WEIGHT = (
 class Divergence(ABC):
     """A loss of (model, batch). The first call on each batch sets the anchor, so it must be at the anchor's weights."""
 
-    rounding: Tensor | float = 0.0  # about how large the rounding error of the last batch's mean divergence is
+    # The rounding error of a batch's mean divergence: the part that all batches share, and the last batch's own.
+    shared_rounding: float = 0.0
+    own_rounding: Tensor | float = 0.0
     _batch: Batch | None = None
 
     @abstractmethod
@@ -44,7 +46,9 @@ class Divergence(ABC):
         if batch is not self._batch:
             self._batch, self._shape, self._from = batch, outputs.shape, self.from_anchor(model, batch, outputs)
             return outputs.new_zeros(len(outputs))
-        return (self._from(outputs.view(-1, *self._shape)) * batch.get(WEIGHT, 1.0)).flatten()
+        return (
+            self._from(outputs.view(len(outputs) // self._shape[0], *self._shape)) * batch.get(WEIGHT, 1.0)
+        ).flatten()
 
 
 def _bare(batch: Batch) -> Batch:
@@ -58,11 +62,10 @@ class KL(Divergence):
         self.task = task
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
-        return self.task.logits(model, batch).log_softmax(-1)
+        return self.task.logits(model, batch).log_softmax(-1, dtype=torch.float64)
 
     def from_anchor(self, model: nn.Module, batch: Batch, anchor: Tensor) -> FromAnchor:
         weighted = anchor.exp() * self.shares(batch)[..., None]
-        self.rounding = torch.finfo(anchor.dtype).eps
         return lambda outputs: (weighted * (anchor - outputs)).sum((-2, -1))
 
     def noisy(self, model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
@@ -93,6 +96,7 @@ class _HiddenKL(KL):
     the anchor's prediction, the divergence is `logsumexp(W h) - logsumexp(W h*) - m . (h - h*)`."""
 
     task: LanguageModel
+    shared_rounding = 2e-8  # the kernels' exponentials differ in their last bits
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
         return self.task.before_head(model, batch)[0]
@@ -108,12 +112,12 @@ class _HiddenKL(KL):
             level = log_sum_exp(start, head.weight, head.bias)
             (mean,) = torch.autograd.grad(level.sum(), start)
         start, level, shares, rows = start.detach(), level.detach(), shares[kept], kept // anchor.shape[1]
-        self.rounding = torch.finfo(anchor.dtype).eps * (level.abs() * shares).norm() / len(anchor)
+        self.own_rounding = torch.finfo(anchor.dtype).eps * (level.abs() * shares).norm() / len(anchor)
 
         def divergence(outputs: Tensor) -> Tensor:
             hidden = outputs.flatten(1, 2).index_select(1, kept)
             rise = log_sum_exp(hidden.flatten(0, 1), head.weight, head.bias, near=level.repeat(len(hidden)))
-            rise = rise.view(len(hidden), -1) - level
+            rise = rise.view(hidden.shape[:2]) - level
             each = (rise - ((hidden - start) * mean).sum(-1)) * shares
             return each.new_zeros(outputs.shape[:2]).index_add(1, rows, each)
 

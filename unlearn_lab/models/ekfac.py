@@ -124,15 +124,16 @@ def row_traces(model: nn.Module, groups: Sequence[Sequence[str]], probe: Probe, 
     """[rows, groups]: roughly the trace of each row's Fisher matrix, in each group's linear layers."""
     device = next(model.parameters()).device
     source = torch.Generator(device).manual_seed(seeds.derive(seed, "traces"))
-    owners = {name: number for number, names in enumerate(groups) for name in names}
-    layers = _linear_layers(model, list(owners), partial(probe, model, rows.batch([0], device), source))
+    every = [name for names in groups for name in names]
+    layers = _linear_layers(model, every, partial(probe, model, rows.batch([0], device), source))
 
     def of_batch(batch: Batch) -> Tensor:
         traces = torch.zeros(len(groups), count := len(next(iter(batch.values()))), device=device)
         for layer, inputs, slopes in _backward(layers, [], partial(probe, model, batch, source))[0] if layers else ():
             if len(inputs) % count == 0:  # an expert sees only some of the tokens
                 each = (inputs.norm(dim=1) * slopes.norm(dim=1)).square()
-                traces[owners[layer.names[0]]] += each.view(count, -1).sum(1)
+                for own in (own for own, names in zip(traces, groups, strict=True) if layer.names[0] in names):
+                    own += each.view(count, -1).sum(1)
         return traces.T
 
     return rows.map(of_batch, device, 1024)

@@ -50,8 +50,10 @@ class _LogSumExp(torch.autograd.Function):
     ) -> Tensor:
         logits, on_cpu = _Logits(hidden, weight, bias, cap), hidden.device.type == "cpu"
         wants_slope, keeps = derived and hidden.requires_grad, derived and on_cpu and weight.requires_grad
-        # The fused CPU kernel multiplies with MKL, so it loses to tiles wherever oneDNN is the faster library.
-        tiled = on_cpu and (keeps or not wants_slope or kernels.onednn_applies(hidden, weight))
+        # The fused CPU kernel multiplies with MKL, so it loses to tiles wherever oneDNN is the faster library. But it
+        # does not round the logits to bfloat16, as tiles do.
+        exact = hidden.dtype != torch.bfloat16
+        tiled = on_cpu and ((keeps and exact) or not wants_slope or kernels.onednn_applies(hidden, weight))
         fused = None if tiled or bias is not None or cap is not None else kernels.attend(hidden, weight)
         ctx.cap, ctx.kept = cap, []
         if fused:

@@ -42,6 +42,8 @@ def attend(queries: Tensor, table: Tensor) -> tuple[Tensor, Tensor] | None:
     """`softmax(queries @ table.T) @ table` [n, d] and the log-sum-exp [n] from one fused kernel; None if none fits."""
     q, kv = queries[None, None].contiguous(), table[None, None].contiguous()
     aten = torch.ops.aten
+    if not len(queries):  # the kernels divide by their number
+        return None
     if q.device.type == "cpu" and hasattr(aten, "_scaled_dot_product_flash_attention_for_cpu"):
         mean, lse = aten._scaled_dot_product_flash_attention_for_cpu(q, kv, kv, scale=1.0)
     elif q.is_cuda:

@@ -9,7 +9,7 @@ _OF_THE_PAPERS = {
     "diverged": "diverged, and have no value",
 }
 _OF_THE_ANCHORED = {
-    "unconverged": "unconverged (u), whose chains had not settled within anchored.max_steps",
+    "unconverged": "unconverged (u), whose chains had not settled within anchored.max_steps or may have missed rows",
     "nonlocal": "nonlocal (n), whose chains went too far for anchored.localization",
     "diverged": "diverged, and have no value",
 }

@@ -60,7 +60,7 @@ def _cells(rows: pd.DataFrame, relearned: bool) -> dict[str, str]:
         cells["largest\nclass"] = f"{rows.value[rows.metric == 'majority_share'].item():.0%}"
     if (anchored := rows.metric == "llc_anchored").any():
         split, rows = rows.split[anchored].min(), rows[~rows.layer.str.contains(".", regex=False, na=False)]
-        cells[f"{split} LLC,\nbefore → after"] = ends("llc_anchored", split)
+        cells[f"anchored LLC,\n{split} rows"] = ends("llc_anchored", split)
     elif (rows.metric == "llc").any():
         whole = rows.layer[rows.metric == "llc"].iloc[-1]
         split = rows.split[rows.metric == "llc"].min()
@@ -100,8 +100,7 @@ def _notes(results: pd.DataFrame) -> list[str]:
         notes.append("Largest class: its share of the forget set.")
     if (results.health == "selected_on_test").any():
         notes.append("t: biased, since the forget set was chosen by its influence on the test rows.")
-    if (results.metric == "llc_anchored").any():
-        notes.append("LLC is the anchored Local Learning Coefficient, as the mean over the layers.")
-    elif (results.metric == "llc").any():
-        notes.append("LLC is the Local Learning Coefficient.")
+    if results.metric.isin(["llc", "llc_anchored"]).any():
+        mean = " The anchored one is the mean over the layers." * bool((results.metric == "llc_anchored").any())
+        notes.append(f"LLC is the Local Learning Coefficient.{mean}")
     return notes + health_of(results)
