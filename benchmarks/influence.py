@@ -3,7 +3,7 @@
     python benchmarks/influence.py DATA_FOLDER/sst2
 
 The head is trained again from its start on each of many subsets that lack a fifth of the rows. A solver's score is
-Spearman's correlation, over the subsets, of the validation loss with the summed influence of the rows left out.
+Spearman's correlation, over the subsets, of the loss on 400 test rows with the summed influence of the rows left out.
 """
 
 import argparse
@@ -29,7 +29,7 @@ NAME, DAMPING = "distilbert/distilbert-base-uncased", 3e-3
 
 
 def head_and_rows(folder, count):
-    tables = [pd.read_json(folder / f"{name}.jsonl", lines=True) for name in ("train", "validation")]
+    tables = [pd.read_json(folder / f"{name}.jsonl", lines=True) for name in ("train", "test")]
     torch.manual_seed(0)
     whole = transformers.AutoModelForSequenceClassification.from_pretrained(NAME, num_labels=tables[0].label.nunique())
     (encoder, head), tokenizer = (
@@ -42,7 +42,7 @@ def head_and_rows(folder, count):
         features = tokens.map(lambda batch: frozen.features(encoder.template, batch))
         return Rows({"inputs_embeds": features, "labels": torch.tensor(table.label.to_numpy())})
 
-    return head.template, rows(tables[0].sample(count, random_state=0)), rows(tables[1].head(400))
+    return head.template, rows(tables[0].sample(count or len(tables[0]), random_state=0)), rows(tables[1].head(400))
 
 
 def trained(start, rows, kept):
@@ -60,10 +60,8 @@ def trained(start, rows, kept):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "folder", type=Path, help="with train.jsonl and validation.jsonl, whose columns are text and label"
-    )
-    parser.add_argument("--rows", type=int, default=6920)
+    parser.add_argument("folder", type=Path, help="with train.jsonl and test.jsonl, whose columns are text and label")
+    parser.add_argument("--rows", type=int, help="how many training rows to use; by default all")
     parser.add_argument("--subsets", type=int, default=50)
     options = parser.parse_args()
     start, train, target = head_and_rows(options.folder, options.rows)

@@ -1,6 +1,8 @@
 """Gradients and curvature products of a model's mean loss, on flat parameter vectors. No matrix is ever formed."""
 
 from collections.abc import Callable, Iterable, Sequence
+from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 import torch
@@ -12,6 +14,7 @@ from unlearn_lab.models.objective import Objective
 from unlearn_lab.models.rows import Batch, Rows
 
 _TOKENS_AT_ONCE = 1024  # second derivatives keep several copies of a language model's logits
+_MOST_KEPT = 2**30  # bytes
 
 
 class Curvature:
@@ -41,6 +44,30 @@ class Curvature:
 
         What the loss takes from the parameters directly, such as a weight penalty, keeps its own curvature.
         """
+        return self._linearized(batch)(vector)
+
+    def keeping_gauss_newton(self, rows: Rows) -> Callable[[Tensor], Tensor]:
+        """The mean of `gauss_newton` over the rows. The first batches keep their forward passes between the calls."""
+        batches = list(rows.batches("cpu", _TOKENS_AT_ONCE * (1 if rows.text else 4)))  # other rows have few logits
+        kept: list[Callable[[Tensor], Tensor]] = []
+        sizes: dict[int, int] = {}
+
+        def note(tensor: Tensor) -> Tensor:
+            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+            return tensor.detach()
+
+        def linearized(batch: Batch) -> Callable[[Tensor], Tensor]:
+            return self._linearized({name: column.to(self.device) for name, column in batch.items()})
+
+        each = 2 * sum(parameter.nbytes for parameter in self.parameters)  # a batch's two gradients
+        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+            while batches and sum(sizes.values()) + each * (len(kept) + 1) < _MOST_KEPT:
+                kept.append(linearized(batches.pop()))
+        return lambda vector: (
+            reduce(Tensor.add_, (times(vector) for times in chain(kept, map(linearized, batches)))) / len(rows)
+        )
+
+    def _linearized(self, batch: Batch) -> Callable[[Tensor], Tensor]:
         outputs: list[Tensor] = []
         cuts: list[Tensor] = []
 
@@ -57,20 +84,24 @@ class Curvature:
 
         with self.objective.model.register_forward_hook(cut):
             loss = self._losses(batch).sum()
-        direction, leaves = self._split(vector), [*cuts, *self.parameters]
+        leaves, along = [*cuts, *self.parameters], self._along(outputs)
         slopes = _grad([loss], leaves, create_graph=True)
-        bent = _grad(slopes, leaves, [*self._along(outputs, direction), *direction])
-        return _flat(_grad(outputs, self.parameters, bent[: len(cuts)])) + _flat(bent[len(cuts) :])
+
+        def times(vector: Tensor) -> Tensor:
+            bent = _grad(slopes, leaves, [*along(direction := self._split(vector)), *direction])
+            return _flat(_grad(outputs, self.parameters, bent[: len(cuts)])) + _flat(bent[len(cuts) :])
+
+        return times
 
     def slopes(self, rows: Rows, vector: Tensor) -> Tensor:
         """[rows]: each row's gradient dotted with `vector`, without forming any row's gradient."""
         direction = self._split(vector)
-        return rows.map(lambda batch: self._along([self._losses(batch)], direction)[0], self.device, _TOKENS_AT_ONCE)
+        return rows.map(lambda batch: self._along([self._losses(batch)])(direction)[0], self.device, _TOKENS_AT_ONCE)
 
-    def _along(self, outputs: Sequence[Tensor], direction: Sequence[Tensor]) -> list[Tensor]:
+    def _along(self, outputs: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], list[Tensor]]:
         """The forward-mode derivative `J direction`, as the derivative in u of `(J^T u) . direction`."""
         probes = [torch.zeros_like(output, requires_grad=True) for output in outputs]
-        return _grad(_grad(outputs, self.parameters, probes, create_graph=True), probes, direction)
+        return partial(_grad, _grad(outputs, self.parameters, probes, create_graph=True), probes)
 
     def _losses(self, batch: Batch) -> Tensor:
         losses = self.objective(batch)

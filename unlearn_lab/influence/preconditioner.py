@@ -13,7 +13,7 @@ from unlearn_lab.models.objective import Loss
 from unlearn_lab.models.rows import Batch, Rows
 
 _WIDEST = 4096  # the widest side of a matrix that gets all of its eigenvectors
-_TOKENS_AT_ONCE, _BATCHES = 1024, 16
+_TOKENS_AT_ONCE, _BATCHES = 1024, 32
 
 
 def ekfac_inverse(

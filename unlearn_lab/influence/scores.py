@@ -86,8 +86,11 @@ def influence(
         b = curvature.mean(target, curvature.gradient)
         if not 0 < b.norm() < math.inf:
             raise UserError(f"The target's gradient has norm {b.norm():g}, so no row has a defined influence on it.")
-        factored = solver.name in ("pcg", "ekfac")
-        inverse = ekfac_inverse(model, names, probe, train, solver.damping, solver.seed) if factored else torch.clone
+        # EK-FAC sees curvature where one layer can undo another, and a larger damping spares `pcg` those directions.
+        factor = {"pcg": 3, "ekfac": 1}.get(solver.name)
+        inverse = (
+            ekfac_inverse(model, names, probe, train, factor * solver.damping, solver.seed) if factor else torch.clone
+        )
         x, residual = (
             (b, math.nan) if solver.name == "identity" else _solve(curvature, train, b, solver, progress, inverse)
         )
@@ -123,7 +126,10 @@ def _solve(
     if solver.name == "ekfac":
         x = inverse(b)
     elif solver.name == "pcg":
-        x, left = solvers.conjugate(product, b, solver.tolerance, solver.iterations, progress, inverse)
+        kept = curvature.keeping_gauss_newton(train)
+        x, left = solvers.conjugate(
+            lambda v: kept(v).add_(v, alpha=solver.damping), b, solver.tolerance, solver.iterations, progress, inverse
+        )
     elif solver.name == "cg":
         x, _ = solvers.conjugate(product, b, solver.tolerance, solver.iterations, progress)
     else:
