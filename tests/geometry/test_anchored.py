@@ -204,6 +204,7 @@ HEALTHY = AnchoredEstimate(
         ("unconverged", {"force": HEALTHY.force * 10}),
         ("ok", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.4)}),
         ("unconverged", {"force": HEALTHY.force * 10, "steps": np.full(60, 0.4), "echo": np.array([[0.5], [1]])}),
+        ("unconverged", {"force": np.where(_NOISE[0] == _NOISE[0, 0, -1], 80, 4.0)}),
         ("ok", {"rounding": 2}),
         ("unconverged", {"doubted": True}),
     ],

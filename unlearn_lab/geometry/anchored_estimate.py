@@ -13,6 +13,7 @@ SETTLING, SHORTEST = 3.0, 6.0  # the least of that time that is left out as burn
 # The squared step times the curvature, in which that of K counts double, since it changes from place to place. The
 # chain is exact for any quadratic up to 4, and then explodes.
 STIFFEST = 1.5
+SHARPEST = 2.5  # the squared step times the curvature of K at any one draw
 HOTTEST = 0.1  # the bound on the share of the value that comes from the noise of the batches
 ROUGHEST = 0.1  # the largest standard error of an estimate that is ok, as a share of the value
 TOLERANCE = 0.05  # the share of the value up to which a drift, or a mean of the control variate, is harmless
@@ -113,7 +114,9 @@ class AnchoredEstimate:
         curvature, step = self.curvature, float(self.steps[-1])
         shared = float(np.clip(self.echo[0].sum() / max(self.echo[1].sum(), 1e-300), 0, 1))
         heat = (1 - shared) * curvature * min(shared * curvature, 1) * step**2 / -math.expm1(-2 * self.friction * step)
-        return max(step * math.sqrt((1 + 2 * shared * curvature) / STIFFEST), heat / HOTTEST)
+        pull = np.maximum(self.pull, max(self.pull.mean(), self.energy.mean(), self.rounding, 1e-300))
+        peak = float((self.force / pull)[:, self.burn_in :].max()) if shared == 1 else 0  # a batch's peaks are noise
+        return max(step * math.sqrt(max((1 + 2 * shared * curvature) / STIFFEST, peak / SHARPEST)), heat / HOTTEST)
 
     @property
     def long_enough(self) -> bool:
