@@ -201,11 +201,13 @@ def last_record(output_dir):
 
 
 def computed(output_dir, for_the_verdict=True):
-    """The kinds of step that the last job computed. The first release had none of those `for_the_verdict`."""
+    """The kinds of step that the last job computed. The first release had none for verdicts or anchored LLCs."""
     names = [name for name, fresh in last_record(output_dir)["store"].items() if fresh]
     settings = (json.loads((output_dir / "store" / name / "entry.json").read_text())["settings"] for name in names)
     kept = (
-        name for name, own in zip(names, settings, strict=True) if for_the_verdict or not {"parts", "examples"} & {*own}
+        name
+        for name, own in zip(names, settings, strict=True)
+        if for_the_verdict or not {"parts", "examples", "anchored"} & {*own}
     )
     return {name.partition("/")[0] for name in kept}
 

@@ -3,6 +3,9 @@ import sys
 import pytest
 from release import golden
 
+from unlearn_lab.config.llc import AnchoredSettings
+from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
+
 
 @pytest.fixture
 def released(tmp_path, monkeypatch):
@@ -11,4 +14,6 @@ def released(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "path", sys.path.copy())
     for name in ("halved", "worst", "scaled", "scale"):  # another test's copies of the fixture's plug-ins
         monkeypatch.delitem(sys.modules, name, raising=False)
+    cheap = AnchoredSampler(chains=2, draws=2, max_steps=8, batch_tokens=32, factor_tokens=32)
+    monkeypatch.setattr(AnchoredSettings, "sampler", lambda *_: cheap)  # a setting would give the jobs other folders
     return tmp_path

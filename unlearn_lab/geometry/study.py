@@ -44,9 +44,9 @@ class Study:
     """`curves[split]` runs from the base through relearning. Only phases that ran to their end belong in it."""
 
     skip_last_block: bool
+    curves: dict[str, list[Point]] = field(default_factory=dict)
     anchored: bool = False  # then there is no estimate for the whole model
     whole: bool = True  # until the estimates of a pruned epoch are skipped
-    curves: dict[str, list[Point]] = field(default_factory=dict)
 
     def signatures(self) -> Iterator[Signature]:
         for split, curve in self.curves.items():
