@@ -236,6 +236,7 @@ def test_load_results_tells_jobs_apart_and_lists_a_shared_job_once(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_pythia_on_real_text(tmp_path, real_data):
     files = [f"data.retain={real_data}/tinystories/train.jsonl.gz", f"data.forget={real_data}/oz/train.jsonl"]
     job = [*tiny.SHORT, "model=pythia-14m", "data=text", *files, "data.max_documents=20", "llc=quick", "llc.chains=2"]

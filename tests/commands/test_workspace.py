@@ -8,7 +8,15 @@ from unlearn_lab.tracking.workspace import build_workspace
 
 @pytest.mark.slow
 def test_every_metric_of_the_workspace_is_in_a_real_run(tmp_path):
-    job = [*tiny.DEMO, "llc=quick", "llc.chains=2", "retrain.repeats=2", "relearn.epochs=0", "logger=wandb"]
+    job = [
+        *tiny.DEMO,
+        *tiny.ANCHORED,
+        "llc=quick",
+        "llc.chains=2",
+        "retrain.repeats=2",
+        "relearn.epochs=0",
+        "logger=wandb",
+    ]
     for _ in range(2):
         assert tiny.command(*job, f"output_dir={tmp_path}") == 0
     (folder,) = tmp_path.glob("wandb/offline-run-*")

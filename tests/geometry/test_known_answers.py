@@ -145,6 +145,7 @@ def reduced_rank(shape):
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_the_t_interval_covers_the_long_run_mean(regular):
     sampler = Sampler(1e-4, N_BETA, 1, chains=8, draws=60, burn_in=40, batch_size=200, descent=False)
     long_run = estimate_llc(*regular, replace(sampler, draws=4000, seed=1000), gaussian).value

@@ -22,7 +22,8 @@ PLACE = ["phase", "epoch", "split", "layer", "against", "repeat", "metric"]
 # allowed. A rank or a first guess can flip in one row, and an LLC is a small difference of two losses times n_beta.
 _ROOM = {
     ("mia_", "exact_mem", "extraction_", "log_gsi", "llc_log_ratio"): 0.03,
-    ("llc", "sigma", "sensitivity"): 1e-4,
+    ("sensitivity",): 1e-3,  # it divides differences of LLCs by their small range
+    ("llc", "sigma"): 1e-4,
     ("js_", "gap"): 1e-7,
     ("",): 1e-5,
 }

@@ -66,7 +66,7 @@ def detection(cells: Sequence[Cell]) -> Iterator[Table]:
     if lines:
         caption = (
             "Each detector's layer, or its band with the target last. Trust the weights first: Algorithm 1 names a "
-            "layer for almost any model, and the LLC band raises some false alarms."
+            "layer for almost any model, and an LLC's band raises false alarms, or is undefined if its LLCs are unsure."
         )
         yield Table("detected_edits", "Localized edits", caption, lines)
 

@@ -84,7 +84,7 @@ def trajectories(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -
             axes.set_ylabel(kind.name)
             fit_scale(axes)
         legend(figure, looks)
-        caption = f"Each panel has its own scale. A hollow marker is {kind.doubted}. Bands are between seeds."
+        caption = f"Each panel has its own scale. A hollow marker is {kind.doubted}. Any bands are between seeds."
         yield Plot(f"{kind.start}layers{suffix}", f"The {kind.name} of each layer, by epoch", caption, figure)
 
 
@@ -164,7 +164,7 @@ def fingerprint(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) ->
         axes.set(xticks=_ticks(cells[0]), xlabel="layer")
     legend(figure, looks.values())
     caption = (
-        "First, the geometry paper's fingerprint: a ring marks the layer that its Algorithm 1 names, edit or no edit. "
+        "First, the geometry paper's fingerprint: a large ring marks any layer that its Algorithm 1 names. "
         f"Then each {kind.name}{', less its descent,' * (kind is PAPERS)} against the original's: "
         "a localized edit is a raised band that ends at its target."
     )
