@@ -30,7 +30,7 @@ def test_every_metric_of_the_workspace_is_in_a_real_run(tmp_path):
         assert set(named) <= logged
         assert named or any(re.search(panel.metric_regex, name) for name in logged)
     shown = {path.name.partition("_")[0] for path in folder.glob("files/media/*/*/*")}
-    assert shown == {"verdict", "evidence", "outcome", "divergence", "memorization", "loss", "heat"}
+    assert shown == {"verdict", "evidence", "outcome", "divergence", "memorization", "loss", "anchored", "heat"}
 
 
 def test_the_command_needs_a_login_and_never_prompts(tmp_path, monkeypatch, capfd):
