@@ -5,9 +5,11 @@ INSTALLED := .venv/.installed
 
 .PHONY: demo test test-slow lint lock install
 
-# Three methods and the verdict's two controls, on invented people.
+# Three methods and the verdict's two controls, on invented people. So small a model gains little from a second
+# thread, so the jobs run side by side.
 demo: $(INSTALLED)
-	$(BIN)/python -m unlearn_lab -m model=llama-tiny data=people method=ga,rmu,npo,retrain,disguise llc.when=ends anchored.when=epochs
+	$(BIN)/python -m unlearn_lab -m model=llama-tiny data=people method=ga,rmu,npo,retrain,disguise \
+		llc.when=ends anchored.when=epochs hydra/launcher=joblib
 
 test: $(INSTALLED)
 	$(PYTEST)
