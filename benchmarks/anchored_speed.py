@@ -31,7 +31,7 @@ from unlearn_lab.sweep.arguments import parse
 from unlearn_lab.sweep.compose import jobs_of
 
 PRECISION, BATCH = 0.05, 4
-SAMPLER = AnchoredSampler(draws=6, precision=PRECISION, batch_tokens=32 * BATCH, factor_tokens=1024)
+SAMPLER = AnchoredSampler(draws=6, precision=PRECISION, batch_tokens=32 * BATCH, factor_tokens=1024, memory_gb=4)
 
 
 def original(name, folder):

@@ -12,7 +12,7 @@ from harness import WIDTHS, devinterp_chain, hardware, isolated, matmul_rate, no
 from unlearn_lab import Sampler
 from unlearn_lab.geometry.llc import block_targets, estimate_targets
 
-CASES = {"1M-256": ("1M", 4, 256), "1M-2048": ("1M", 1, 2048), "28M-256": ("28M", 2, 256)}
+CASES = {"1M-256": ("1M", 4, 256), "1M-320": ("1M", 4, 320), "1M-2048": ("1M", 1, 2048), "28M-256": ("28M", 2, 256)}
 
 
 def ours(shape, tokens, sampler):

@@ -1,10 +1,12 @@
 """What the package says to its user when something is wrong."""
 
+import math
 import os
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Integral, Real
 from typing import Any
 
 _SHOWN: dict[Any, Any] = {}
@@ -35,6 +37,17 @@ def notify(message: str) -> None:
 def require(name: str, value: object, holds: bool, what: str) -> None:
     if not holds:
         raise UserError(f"{name} must be {what}, not {value!r}.")
+
+
+def require_numbers(settings: object, positive: Iterable[str], counts: Mapping[str, tuple[int, int]]) -> None:
+    """Check some attributes of `settings`. `counts` gives the least and the most of each whole number."""
+    for name in positive:
+        value = getattr(settings, name)
+        require(name, value, isinstance(value, Real) and 0 < float(value) < math.inf, "a positive number")
+    for name, (least, most) in counts.items():
+        value = getattr(settings, name)
+        require(name, value, isinstance(value, Integral) and int(value) >= least, f"a whole number from {least}")
+        require(name, value, value <= most, f"at most {most:,}")
 
 
 def refuse_lfs_pointer(path: object, start: bytes) -> None:

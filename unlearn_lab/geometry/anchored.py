@@ -27,7 +27,7 @@ from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
 from unlearn_lab.geometry.anchored_walkers import Walkers, quadratic_llc
 from unlearn_lab.geometry.chains import Progress
 from unlearn_lab.geometry.estimate import standard_error
-from unlearn_lab.geometry.llc import block_targets, proven_walk
+from unlearn_lab.geometry.llc import block_targets, perturbed, proven_walk
 from unlearn_lab.geometry.passes import Chain, Passes, Target, Walk, pack
 from unlearn_lab.models.blocks import attention_names
 from unlearn_lab.models.divergence import KL, Divergence, kl_for
@@ -127,7 +127,7 @@ class Anchor:
             walks = proven_walk(fast, plain, targets, rows) is not None
         groups = [target.names for target in targets]
         allow_stacks(self.model, [name for names in groups for name in names])
-        walk = Walk(self.model, divergence) if walks else None
+        walk = Walk(self.model, divergence) if walks else None  # the proven one has another loss, and no stacks
         self.draws = RowDraws(
             rows, sampler, partial(row_traces, self.model, groups, divergence.probe, seed=sampler.seed)
         )
@@ -194,7 +194,8 @@ class Anchor:
 
     def _groups(self) -> Iterator[tuple[Sequence[Target], Fisher]]:
         """The targets in groups that fit in memory, each with its Fisher matrix."""
-        for group in pack(self.targets, self._bytes, 0.75 * self.sampler.memory_gb * 2**30):
+        groups = pack(self.targets, self._bytes, 0.75 * self.sampler.memory_gb * 2**30)
+        for group in groups[::-1] if self._fitted and self._fitted[0] == groups[-1] else groups:  # that saves one fit
             if self._fitted is None or self._fitted[0] != group:
                 self._fitted = None
                 names = list(dict.fromkeys(name for target in group for name in target.names))
@@ -208,7 +209,7 @@ class Anchor:
         """Whether two sets of weights in one pass give the divergences that each gives in a pass of its own."""
         names = [name for target in self.targets for name in target.names]
         centre, index = dict(self.model.named_parameters()), np.array([[0], [len(self.draws.rows) - 1]])
-        stacks = {n: torch.stack([1.2 * centre[n], 0.8 * centre[n]]) + 0.01 * centre[n].flip(0) for n in names}
+        stacks = {n: torch.stack([perturbed(centre[n], 1.2), perturbed(centre[n], 0.8)]) for n in names}
 
         def divergences(sets: int | slice) -> torch.Tensor:
             chains = [Chain(target, 1, {name: stacks[name][sets] for name in target.names}) for target in self.targets]

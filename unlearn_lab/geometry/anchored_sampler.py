@@ -1,10 +1,8 @@
 """The settings of the anchored LLC's chains."""
 
-import math
 from dataclasses import dataclass
-from numbers import Integral, Real
 
-from unlearn_lab.errors import require
+from unlearn_lab.errors import require, require_numbers
 
 _COUNTS = {"chains": (2, 1024), "draws": (2, 10**6), "max_steps": (8, 10**7), "seed": (0, 2**63 - 1)}
 _COUNTS |= {"batch_tokens": (1, 10**7), "factor_tokens": (1, 10**8), "scored_tokens": (1, 10**12)}
@@ -29,12 +27,6 @@ class AnchoredSampler:
     memory_gb: float = 2.0
 
     def __post_init__(self) -> None:
-        for name in ("n_beta", "memory_gb"):
-            value = getattr(self, name)
-            require(name, value, isinstance(value, Real) and 0 < float(value) < math.inf, "a positive number")
-        for name, (least, most) in _COUNTS.items():
-            value = getattr(self, name)
-            holds = isinstance(value, Integral) and least <= int(value) <= most
-            require(name, value, holds, f"a whole number from {least} to {most:,}")
+        require_numbers(self, ("n_beta", "memory_gb"), _COUNTS)
         require("precision", self.precision, 0 < self.precision <= 0.1, "above 0 and at most 0.1")
         require("max_steps", self.max_steps, self.max_steps >= 2 * self.draws, f"at least twice draws={self.draws}")

@@ -108,6 +108,15 @@ def estimate_targets(
     }
 
 
+def perturbed(weight: torch.Tensor, factor: float) -> torch.Tensor:
+    """Other weights of the same size, at which two ways to compute a loss can be compared."""
+    return weight * factor + 0.01 * weight.flip(0)
+
+
+def whole_target(model: nn.Module, head_alone: bool) -> Target:
+    return Target("head" if head_alone else "all", tuple(dict(model.named_parameters())))
+
+
 @torch.no_grad()
 def proven_walk(fast: Objective, plain: Objective, targets: Sequence[Target], rows: Rows) -> Walk | None:
     """The one-pass walk, if at perturbed weights it gives the losses of the model's own forward pass."""
@@ -117,7 +126,7 @@ def proven_walk(fast: Objective, plain: Objective, targets: Sequence[Target], ro
     centre = dict(plain.model.named_parameters())
     batch = rows.crop(16).batch([0, len(rows) - 1], next(iter(centre.values())).device)
     probes = [
-        Chain(target, 0, {name: centre[name] * factor + 0.01 * centre[name].flip(0) for name in target.names})
+        Chain(target, 0, {name: perturbed(centre[name], factor) for name in target.names})
         for target, factor in ((in_blocks[0], 1.2), (in_blocks[0], 0.8), (in_blocks[-1], 1.2))
     ]
     expected = torch.stack([plain.at(chain.weights, batch) for chain in probes])

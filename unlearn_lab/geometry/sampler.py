@@ -2,15 +2,15 @@
 
 import math
 from dataclasses import dataclass
-from numbers import Integral, Real
 from typing import Literal
 
 import numpy as np
 
 from unlearn_lab import seeds
-from unlearn_lab.errors import require
+from unlearn_lab.errors import require, require_numbers
 
-_MOST = {"chains": 1024, "draws": 1_000_000, "burn_in": 1_000_000, "batch_size": 1_000_000, "seed": 2**63 - 1}
+_COUNTS = {"chains": (1, 1024), "draws": (2, 10**6), "burn_in": (0, 10**6), "batch_size": (1, 10**6)}
+_COUNTS |= {"seed": (0, 2**63 - 1)}
 
 
 @dataclass(frozen=True)
@@ -37,13 +37,7 @@ class Sampler:
     precision: Literal["32", "bf16"] = "32"
 
     def __post_init__(self) -> None:
-        for name in ("step_size", "n_beta", "memory_gb"):
-            value = getattr(self, name)
-            self._require(name, isinstance(value, Real) and 0 < float(value) < math.inf, "a positive number")
-        for name, least in (("chains", 1), ("draws", 2), ("burn_in", 0), ("batch_size", 1), ("seed", 0)):
-            value = getattr(self, name)
-            self._require(name, isinstance(value, Integral) and int(value) >= least, f"a whole number from {least}")
-            self._require(name, value <= _MOST[name], f"at most {_MOST[name]:,}")
+        require_numbers(self, ("step_size", "n_beta", "memory_gb"), _COUNTS)
         self._require("localization", 0 <= self.localization < math.inf, "zero or a positive number")
         self._require("chains", self.chains % len(self.signs) == 0, "even (they run in pairs unless antithetic=false)")
         self._require("preconditioner", self.preconditioner in ("none", "rmsprop"), "'none' or 'rmsprop'")

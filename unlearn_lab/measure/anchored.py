@@ -13,21 +13,15 @@ from unlearn_lab.errors import notify
 from unlearn_lab.geometry.anchored import Anchor, part_targets
 from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
 from unlearn_lab.geometry.estimate import load_estimates, save_estimates
-from unlearn_lab.geometry.llc import block_targets
-from unlearn_lab.geometry.passes import Target
+from unlearn_lab.geometry.llc import block_targets, whole_target
 from unlearn_lab.geometry.study import Point, Study
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.measure.checkpoint import Subject, arrays_in, llc_rows, stored
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.results.table import Measurement
 
-_OF_THE_FACTORS = (
-    "n_beta",
-    "seed",
-    "batch_tokens",
-    "factor_tokens",
-    "scored_tokens",
-)  # the sampler's fields that the localization reads
+# The fields of the sampler that the localization depends on.
+_OF_THE_FACTORS = ("n_beta", "seed", "batch_tokens", "factor_tokens", "scored_tokens")
 
 
 class AnchoredProfiles:
@@ -100,7 +94,7 @@ class AnchoredProfiles:
 
     def _anchor(self, checkpoint: Checkpoint, split: str) -> Anchor:
         job, model = self.setup.job, self.setup.load_plain(checkpoint)
-        whole = Target("head" if self.setup.inputs.encoder else "all", tuple(dict(model.named_parameters())))
+        whole = whole_target(model, bool(self.setup.inputs.encoder))
         targets = [*block_targets(model), *(part_targets(model) if job.anchored.parts else ())]
         targets = sorted(targets, key=lambda target: int(target.label.partition(".")[0])) or [whole]
         return Anchor(model, llc_rows(self.splits, split, job.llc), targets, self.sampler)

@@ -15,8 +15,7 @@ from unlearn_lab.config import LLCSettings
 from unlearn_lab.evaluation.compare import js_divergence, weight_cosines, weight_distances
 from unlearn_lab.evaluation.predictions import Predictions, predict
 from unlearn_lab.geometry.estimate import Estimate, load_estimates, save_estimates
-from unlearn_lab.geometry.llc import block_targets, estimate_targets
-from unlearn_lab.geometry.passes import Target
+from unlearn_lab.geometry.llc import block_targets, estimate_targets, whole_target
 from unlearn_lab.job.setup import LOADING, Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.methods.method import Probe
@@ -117,7 +116,7 @@ def measure_llc(
 
     def compute(folder: Path) -> None:
         with _model(setup, subject) as model, terminal.progress(label, 1) as advance:
-            whole = Target("head" if setup.inputs.encoder else "all", tuple(dict(model.named_parameters())))
+            whole = whole_target(model, bool(setup.inputs.encoder))
             targets = [*block_targets(model), whole] if by_block else [whole]
             estimates = estimate_targets(model, rows, sampler, targets, engine=settings.engine, progress=advance)
         save_estimates(estimates, folder / "traces.npz")
