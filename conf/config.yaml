@@ -25,10 +25,13 @@ model:
   kind: language
   pretrained: true
   frozen: false
+  revision: null
+  dtype: float32
   vocabulary: 4096
 
 data:
   subset: null
+  revision: null
   text_column: null
   pair_column: null
   question_column: null
@@ -64,6 +67,7 @@ finetune: &constant
   schedule: constant
   warmup: 0
   clip: null
+  lora_rank: null
 
 unlearn:
   <<: *constant
@@ -75,6 +79,7 @@ relearn:
 
 retrain:
   repeats: 2
+  checkpoints: null
 
 influence:
   target: validation
@@ -113,6 +118,7 @@ verdict:
   max_rows: 400
   steps: 30
   lr: null
+  lora_rank: null
   batch_size: 16
 
 anchored:
@@ -147,7 +153,7 @@ hydra:
 
         python -m unlearn_lab                                        one demo job
         python -m unlearn_lab -m model=1m,8m,28m method=ga,rmu,npo   a sweep
-        python -m unlearn_lab model=pythia-14m data=text data.retain=a.jsonl data.forget=b.txt method=npo
+        python -m unlearn_lab model=hf model.name=FOLDER data=qa data.retain=a.jsonl data.forget=b.jsonl method=npo
 
       Commands:
 
@@ -166,7 +172,7 @@ hydra:
 
         -m                      sweep over comma-separated values
         --cfg job               print every setting, and run nothing
-        --dry-run               list the jobs, the stages to compute and those already stored
+        --dry-run               list the jobs and their stages, with the memory and the disk that they need
         --shared-only           compute only the stages that several jobs share
         -cd FOLDER              add your own config files and classes
         hydra/launcher=joblib   run the jobs side by side

@@ -17,6 +17,8 @@ from unlearn_lab import seeds, terminal
 from unlearn_lab.callbacks.epochs import EpochEnd
 from unlearn_lab.config import Job
 from unlearn_lab.errors import cause_of, notify
+from unlearn_lab.job.devices import described
+from unlearn_lab.job.given import given
 from unlearn_lab.job.prepare import prepare
 from unlearn_lab.job.provenance import provenance
 from unlearn_lab.job.selection import selection_step
@@ -38,7 +40,7 @@ from unlearn_lab.tracking.run import WandbRun
 
 @dataclass(frozen=True)
 class Plan:
-    """A job's rows and its stages. An audit knows no base."""
+    """A job's rows and its stages. An audit knows no base, nor does a job that is given its original."""
 
     splits: Splits
     base: Stage | Checkpoint | None
@@ -75,9 +77,14 @@ def plan(setup: Setup) -> Plan:
     if not job.model.pretrained:
         base = Stage(splits, "pretrain", phases.Pretrain, job.pretrain, base)
     original = Stage(splits, "finetune", finetune, job.finetune, base)
+    if not job.finetune.epochs:
+        original = given(splits, "finetune", None, setup.inputs.base.digest)
     if not job.corpus:
         splits = Splits(setup, selection_step(setup, original))
     retrained = [
+        given(splits, "retrain", location, setup.given[location], repeat)
+        for repeat, location in enumerate(job.retrain.checkpoints or (), start=1)
+    ] or [
         Stage(splits, "retrain", retrain, job.finetune, _with_new_head(setup, base, repeat), repeat=repeat)
         for repeat in range(1, job.retrain.repeats + 1)
     ]
@@ -96,7 +103,7 @@ def plan(setup: Setup) -> Plan:
         for test in job.recovery.tests
         for start in (unlearned, *retrained[:1])
     ]
-    return Plan(splits, base, original, retrained, unlearned, relearned, recoveries)
+    return Plan(splits, base if job.finetune.epochs else None, original, retrained, unlearned, relearned, recoveries)
 
 
 def run_whole(plan: Plan, record: Recorder) -> str:
@@ -143,7 +150,7 @@ def _judge(plan: Plan, record: Recorder) -> None:
         _relearn(judge.trials)
     except torch.OutOfMemoryError:
         judge.trials = []
-        notify("The relearning test ran out of memory, so the verdict is without it. Lower verdict.batch_size.")
+        notify("The relearning test ran out of memory, so the verdict is without it. Set verdict.lora_rank=8.")
     judge.recoveries(tests)
     record.verdict(judge)
 
@@ -240,10 +247,15 @@ def announce(plan: Plan, labels: Collection[str]) -> None:
     """Say what the job starts from, and which of the steps with these labels the store has."""
     setup, job = plan.splits.setup, plan.splits.setup.job
     published = f"published weights of {job.model.name} (retraining is exact only if they never saw the forget rows)"
+    base = published if job.model.pretrained else "pretrained on the spot"
     base = (
-        "none, since this is an audit" if job.audit else published if job.model.pretrained else "pretrained on the spot"
+        base
+        if plan.base
+        else "none, since this is an audit"
+        if job.audit
+        else f"none; the original is {job.model.name}"
     )
-    terminal.say(f"  base: {base}; on {setup.device}")
+    terminal.say(f"  base: {base}; on {described(setup.devices)}")
     terminal.say("  rows: " + ", ".join(f"{role} {len(rows):,}" for role, rows in setup.inputs.tokens.items()))
     steps = {label: step for label, step in plan.steps.items() if label in labels}
     for heading, stored in (("from the store", True), ("to read" if job.audit else "to compute", False)):

@@ -42,6 +42,8 @@ _HARMLESS = {
     r"`LightningModule.configure_optimizers` returned `None`|`training_step` returned `None`": None,
     # Lightning calls a part of PyTorch that is deprecated, which no user can change.
     r"`isinstance\(treespec, LeafSpec\)` is deprecated": None,
+    # peft reads a property of transformers that is deprecated.
+    "`is_gradient_checkpointing` is deprecated": None,
     # The job says which device it uses, and `trainer.device=cpu` is the user's choice.
     "GPU available but not used": None,
     # A job is one process that Lightning must not relaunch, so it is not started with srun.

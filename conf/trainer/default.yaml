@@ -1,4 +1,7 @@
 device: auto
+devices: 1
+activation_checkpointing: false
+memory_gb: null
 precision: 32-true
 accumulate_grad_batches: 1
 save_every_minutes: 10

@@ -11,6 +11,7 @@ from unlearn_lab.models import load
 from unlearn_lab.models.blocks import block_output, blocks, mlp_outputs
 from unlearn_lab.models.generate import greedy_answers
 from unlearn_lab.models.limits import context_length
+from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rounding import round_weights
 from unlearn_lab.models.tasks import task_for
 
@@ -67,7 +68,7 @@ def test_an_adapter_is_never_ignored_and_a_pointer_is_named(tmp_path, fault):
     else:
         save_file({name: tensor.clone() for name, tensor in load_file(weights).items()} | lora, weights)
     with pytest.raises(UserError, match="LFS" if fault == "pointer" else "adapter"):
-        load.language_model(str(tmp_path))
+        load.language_model(Repository(str(tmp_path)))
 
 
 @pytest.mark.parametrize(

@@ -1,18 +1,19 @@
 """Lightning callbacks: save and measure after each epoch, and show the time left."""
 
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import torch
 from pytorch_lightning import Callback, Trainer
+from torch import Tensor, nn
 
-from unlearn_lab import terminal
 from unlearn_lab.models.base import Checkpoint, save_tensors
-from unlearn_lab.models.edits import edited
-from unlearn_lab.store.entries import damaged
+from unlearn_lab.models.edits import changed, tensors_of
 from unlearn_lab.store.files import file_digest, follow_umask
+
+Saved = dict[str, Any]  # of an epoch: its file's `digest`, its `notes`, whether it is the `last`, and its `remarks`
 
 
 @dataclass(frozen=True)
@@ -27,59 +28,64 @@ def weights_file(epoch: int) -> str:
     return f"epoch-{epoch}.safetensors"
 
 
-class SaveWeights(Callback):
-    """Saves the tensors that train or that were edited. `epochs` lists the epochs saved so far, by this process or by
-    one that was stopped. After the last, `review` is given the module and its checkpoint, and returns its remarks."""
+def ends_of(folder: Path, start: Checkpoint, epochs: Sequence[Saved]) -> list[EpochEnd]:
+    return [
+        EpochEnd(n, start.then(folder / weights_file(n), saved["digest"]), saved["notes"], saved["last"])
+        for n, saved in enumerate(epochs, start=1)
+    ]
 
-    def __init__(
-        self,
-        folder: Path,
-        start: Checkpoint,
-        epochs: list[dict[str, Any]],
-        review: Callable[[Any, Checkpoint], Iterable[str]],
-        metadata: dict[str, str] | None,
-    ) -> None:
-        self.folder, self.start, self.epochs, self.review, self.metadata = folder, start, epochs, review, metadata
-        for epoch, saved in enumerate(epochs, start=1):
-            path = folder / weights_file(epoch)
-            if not path.is_file() or file_digest(path) != saved["digest"]:
-                raise damaged(folder, path.name)
+
+@dataclass(eq=False)
+class SaveWeights(Callback):
+    """Saves the tensors that train or that were edited, with the weights rounded to `dtype`. `epochs` lists the epochs
+    saved so far, by this process or by one that was stopped. After the last, `review` is given the module, its
+    unrounded tensors and its checkpoint, and returns its remarks."""
+
+    folder: Path
+    start: Checkpoint
+    epochs: list[Saved]
+    review: Callable[[Any, Mapping[str, Tensor], Checkpoint], Iterable[str]]
+    metadata: dict[str, str] | None
+    dtype: torch.dtype
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
         path = self.folder / weights_file(module.current_epoch + 1)
-        trained = {name: p for name, p in module.model.named_parameters() if p.requires_grad}
-        save_tensors(trained | edited(module.model, module.context.load_start()), path, self.metadata)
-        follow_umask(self.folder)
+        module.model.zero_grad()
+        tensors, own = changed(module.model, module.context.load_saved()), tensors_of(module.model)
+        if trainer.is_global_zero:
+            weights = {
+                name: t.to("cpu", self.dtype) for name, t in tensors.items() if isinstance(own[name], nn.Parameter)
+            }
+            save_tensors(tensors | weights, path, self.metadata)
+            follow_umask(self.folder)
+        trainer.strategy.barrier()
         last = trainer.should_stop or module.current_epoch + 1 == module.context.settings.epochs
         saved = {"digest": (digest := file_digest(path)), "notes": module.take_notes(), "last": bool(last)}
-        self.epochs.append(
-            saved | {"remarks": list(self.review(module, self.start.then(path, digest)) if last else ())}
-        )
-
-    def ends(self) -> list[EpochEnd]:
-        return [
-            EpochEnd(n, self.start.then(self.folder / weights_file(n), saved["digest"]), saved["notes"], saved["last"])
-            for n, saved in enumerate(self.epochs, start=1)
-        ]
+        remarks = list(self.review(module, tensors, self.start.then(path, digest)) if last else ())
+        self.epochs.append(saved | {"remarks": remarks})
 
 
+@dataclass(eq=False)
 class Measure(Callback):
     """Measuring reads the saved file and never sees the live model."""
 
-    def __init__(self, saver: SaveWeights, measure: Callable[[EpochEnd], None]) -> None:
-        self.saver, self.measure = saver, measure
+    saver: SaveWeights
+    measure: Callable[[EpochEnd], None]
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
-        self.measure(self.saver.ends()[-1])
+        self.measure(ends_of(self.saver.folder, self.saver.start, self.saver.epochs)[-1])
 
 
 class ShowProgress(Callback):
-    def __init__(self, label: str, bars: ExitStack) -> None:
-        self.label, self.bars = label, bars
+    """`advance` is given each batch's share of the training that was left at the start."""
+
+    def __init__(self, advance: Callable[[float], None]) -> None:
+        self.advance = advance
 
     def on_train_start(self, trainer: Trainer, module: Any) -> None:
-        left = len(module.epoch()) * (module.context.settings.epochs - module.current_epoch) - module.batch_number(0)
-        self.advance = self.bars.enter_context(terminal.progress(self.label, left))
+        self.left = len(module.epoch()) * (module.context.settings.epochs - module.current_epoch) - module.batch_number(
+            0
+        )
 
     def on_train_batch_end(self, *_: Any, **__: Any) -> None:
-        self.advance(1)
+        self.advance(1 / max(self.left, 1))

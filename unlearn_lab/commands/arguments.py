@@ -33,12 +33,16 @@ def _audit() -> ArgumentParser:
 
 
 def _export() -> ArgumentParser:
-    parser = _parser("export", "Write one of a job's checkpoints as a Hugging Face folder, with its tokenizer.")
+    parser = _parser(
+        "export", "Write one of a job's checkpoints as a Hugging Face model or adapter, with its tokenizer."
+    )
     parser.add_argument("job", type=_path, help="a job's folder")
     parser.add_argument("--phase", default="unlearn", help="base, finetune, retrain, unlearn (the default) or relearn")
     parser.add_argument("--epoch", type=int, help="by default the phase's last")
     parser.add_argument("--repeat", type=int, default=1, help="which retraining")
     parser.add_argument("--base", help="the job's published base model, if it has moved")
+    parser.add_argument("--merged", action="store_true", help="write the whole model, where the default is an adapter")
+    parser.add_argument("--float32", action="store_true", help="write the whole model, in float32")
     parser.add_argument("--out", required=True, type=_path)
     return parser
 

@@ -18,6 +18,7 @@ NonNegative = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Tokens = Annotated[int, Field(ge=2, le=2**20)]
 Count = Annotated[int, Field(ge=1, le=1_000_000)]
+Rank = Annotated[int, Field(ge=1, le=4096)]
 Limit = Annotated[int, Field(ge=0, le=10**12)]
 Seed = Annotated[int, Field(ge=0, lt=2**63)]  # results hold it as a 64-bit integer
 Names = Annotated[tuple[str, ...], BeforeValidator(listed)]

@@ -40,6 +40,8 @@ class DataSettings(Settings):
     """The subset (the Hub's "config") to read from every source."""
     subsets: dict[Role, str] = Field(default_factory=dict)
     """The subset to read from a single source, in place of `subset`."""
+    revision: str | dict[Role, str] | None = None
+    """The commit, branch or tag to read from every source on the Hub, or from each named one."""
     text_column: str | None
     """The column that holds the text. By default it is found among the usual names."""
     pair_column: str | None = None

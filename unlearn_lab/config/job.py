@@ -2,15 +2,17 @@
 
 import hashlib
 import json
+import os
 import re
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
 from unlearn_lab.config.additions import without_additions
-from unlearn_lab.config.base import Seed, Settings
+from unlearn_lab.config.base import Seed, Settings, listed
 from unlearn_lab.config.data import DataSettings
+from unlearn_lab.config.dotted import key_of
 from unlearn_lab.config.evaluation import EvaluationSettings, RecoverySettings
 from unlearn_lab.config.forget import ForgetSettings, InfluenceSettings
 from unlearn_lab.config.llc import AnchoredSettings, CalibrationSettings, LLCSettings
@@ -105,6 +107,39 @@ class Job(Settings):
         applies = raw["forget"].get("kind") == "corpus" or mix not in ("all", "even")  # a bad value is still refused
         return raw | {"data": data | {"mix": mix if applies else None}}
 
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_own_model(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        """`model=hf` is known by the last part of its name, and is a classifier if the data has labels."""
+        model, choices = raw["model"], raw["choices"]
+        if not model.get("name"):
+            raise ValueError("model.name is not set. Add model.name=FOLDER or HUB_ID.")
+        if model.get("kind") == "auto":
+            model = model | {"kind": "classifier" if raw["data"].get("labelled") else "language"}
+        if choices["model"] == "hf":
+            choices = choices | {"model": PurePath(os.path.abspath(str(model["name"]))).name}  # noqa: PTH100 (no links)
+        return raw | {"model": model, "choices": choices}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_given(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        """A given original has seen all rows of its files, so none can be held out, and it has no base to retrain."""
+        given, typed = listed(raw["retrain"].get("checkpoints")) or None, {*map(key_of, raw["overrides"])}
+        settled = (
+            {"retrain.repeats": (len(given), "retrain.checkpoints has that many")} if isinstance(given, list) else {}
+        )
+        if raw["finetune"].get("epochs") == 0:
+            seen = (0, "finetune.epochs=0 gives a model that has seen these rows. Give unseen ones in data.holdout")
+            no_base = (0, "finetune.epochs=0 leaves no base to retrain. Give your own in retrain.checkpoints")
+            settled = {"retrain.repeats": no_base, "data.held_out_rows": seen, "data.extra_rows": seen} | settled
+        raw = raw | {"retrain": raw["retrain"] | {"checkpoints": given}}
+        for key, (value, reason) in settled.items():
+            group, _, name = key.partition(".")
+            if key in typed and raw[group][name] != value:
+                raise ValueError(f"{key} must be {value}, since {reason}.")
+            raw[group] = raw[group] | {name: value}
+        return raw
+
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
         model, data, forget = self.model, self.data, self.forget
@@ -112,9 +147,21 @@ class Job(Settings):
         classifier, source = model.kind == "classifier", "train" if data.labelled else "retain"
         typed = {override.partition("=")[0] for override in self.overrides if not override.endswith("=null")}
         faults = {
-            f"{phase}.epochs must be at least 1. Only relearn can be skipped.": getattr(self, phase).epochs == 0
-            for phase in ("pretrain", "finetune", "unlearn")
+            f"{phase}.epochs must be at least 1. Only finetune and relearn can be skipped.": not getattr(
+                self, phase
+            ).epochs
+            for phase in ("pretrain", "unlearn")
         } | {
+            "finetune.epochs=0 makes the given model the original, and this one is pretrained on the spot.": (
+                not self.finetune.epochs and not model.pretrained
+            ),
+            "pretrain.lora_rank is set, and an untrained model has no weights to adapt.": bool(self.pretrain.lora_rank),
+            "retrain.checkpoints are whole models, so they cannot be compared with a frozen encoder's head.": (
+                model.frozen and bool(self.retrain.checkpoints)
+            ),
+            f"trainer.devices={self.trainer.devices}, but SLURM is asked for only {self.launcher.gpus} GPUs.": (
+                0 < self.launcher.gpus < self.trainer.devices and self.trainer.device != "cpu"
+            ),
             f"{named_model} is a classifier, and {named_data} has no labels. Use data=labelled, or a language model.": (
                 classifier and not data.labelled
             ),
@@ -166,6 +213,11 @@ class Job(Settings):
     def estimates_llcs(self) -> bool:
         """By either estimator."""
         return self.llc.when != "never" or self.anchored_when != "never"
+
+    @property
+    def verdict_lora_rank(self) -> int | None:
+        ranks = (phase.lora_rank or 0 for phase in (self.finetune, self.unlearn, self.relearn))
+        return self.verdict.lora_rank or max(ranks) or None
 
     @property
     def selects_on_test(self) -> bool:

@@ -43,7 +43,8 @@ class LLCSettings(Settings):
     preconditioner: str
     """`none`, or `rmsprop` to scale each parameter's step by its recent gradients."""
     memory_gb: float
-    """The memory that the chains' weights and activations may take. It changes no result."""
+    """The memory that the chains' weights and activations may take. It changes no result. On a GPU it is half of the
+    free memory, unless it is set on the command line."""
     precision: str
     """`32`, or `bf16` to compute in bfloat16 over float32 weights."""
 
@@ -80,9 +81,9 @@ class AnchoredSettings(Settings):
     scored_tokens: int
     """The largest split whose rows are all scored, where a few of them hold most of the curvature."""
 
-    def sampler(self, seed: int = 0, memory_gb: float = 2.0) -> AnchoredSampler:
+    def sampler(self, seed: int = 0) -> AnchoredSampler:
         own = self.model_dump(exclude={"when", "localization", "parts"})
-        return AnchoredSampler(seed=seed, memory_gb=memory_gb, **own)
+        return AnchoredSampler(seed=seed, **own)
 
     @model_validator(mode="after")
     def _sampler_accepts(self) -> Self:

@@ -30,7 +30,11 @@ class ModelSettings(Settings):
     kind: Literal["language", "classifier"]
     """Whether the model predicts the next token or a row's class."""
     name: str
-    """The model's id on the Hugging Face Hub, or its folder."""
+    """The model's id on the Hugging Face Hub, or its folder. It may be an adapter alone."""
+    revision: str | None = None
+    """The commit, branch or tag to read from the Hub. By default it is the main branch."""
+    dtype: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    """The type in which the weights are kept, in memory and in checkpoints. `auto` is the checkpoint's own."""
     pretrained: bool
     """Whether to start from the published weights. If false, a base is pretrained on the spot."""
     frozen: bool

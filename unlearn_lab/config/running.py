@@ -17,8 +17,10 @@ class LauncherSettings(Settings):
 
     kind: Literal["basic", "joblib", "slurm"]
     """Whether the jobs run in turn, side by side, or on a SLURM cluster."""
-    gpus: bool
-    """Whether the launcher asks for a GPU."""
+    gpus: int
+    """How many GPUs the launcher asks for."""
+    memory_gb: float | None = None
+    """How much memory the launcher asks for."""
 
 
 class AuditSettings(Settings):

@@ -4,12 +4,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from unlearn_lab.config.base import Count, Limit, NonNegative, Positive, Settings
+from unlearn_lab.config.base import Count, Limit, Names, NonNegative, Positive, Rank, Settings
 
 
 class PhaseSettings(Settings):
     epochs: Annotated[int, Field(ge=0, le=10_000)]
-    """The number of passes over the phase's rows."""
+    """The number of passes over the phase's rows. With `finetune.epochs=0` the given model is the original."""
     lr: Positive
     """AdamW's learning rate."""
     batch_size: Count
@@ -24,18 +24,28 @@ class PhaseSettings(Settings):
     """The largest norm of the gradient, or null for no clipping."""
     dropout: bool
     """Whether the model's dropout is on."""
+    lora_rank: Rank | None = None
+    """The rank of a low-rank adapter (LoRA) that trains in place of the blocks' matrices, or null to train those."""
 
 
 class RetrainSettings(Settings):
     repeats: Annotated[int, Field(ge=0, le=100)]
     """The number of models that are retrained without the forget set, each with a seed of its own."""
+    checkpoints: Annotated[Names, Field(min_length=1, max_length=100)] | None = None
+    """The folders or Hub ids of retrained models that you already have. The job then retrains none itself."""
 
 
 class TrainerSettings(Settings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
-    """The device that the job uses. `auto` takes a GPU if there is one."""
+    """The device that the job uses, or the first of several. `auto` takes a GPU if there is one."""
+    devices: Annotated[int, Field(ge=1, le=64, exclude=True)] = 1
+    """The number of GPUs, or of processes on a CPU, among which training is sharded. It changes no key."""
+    activation_checkpointing: bool = Field(False, exclude=True)
+    """Whether each block's activations are computed again in the backward pass, to save memory. It changes no key."""
+    memory_gb: Positive | None = Field(None, exclude=True)
+    """The memory of one device, with which a dry run compares its estimate. By default it is that of this machine's."""
     precision: Literal["auto", "32-true", "bf16-mixed"]
-    """The precision of training. `auto` is bfloat16 on a GPU that has it. Weights and measurements stay float32."""
+    """The precision of training. `auto` is bfloat16 on a GPU that has it. Measurements stay in float32."""
     accumulate_grad_batches: Count
     """The number of batches in one update."""
     save_every_minutes: NonNegative = Field(exclude=True)

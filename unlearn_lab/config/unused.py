@@ -32,6 +32,8 @@ def _unread(job: Job) -> Iterator[tuple[str, str]]:
     rules = [
         (model.pretrained, _OF_PRETRAINING, "that starts from published weights"),
         (model.shape and model.shape.of != model.name, r"model\.shape\..+", "whose model has a config of its own"),
+        (not model.pretrained and model.shape, r"model\.revision", "that is pretrained on the spot"),
+        (not job.finetune.epochs, r"finetune\.(?!epochs).+|data\.mix", "with finetune.epochs=0"),
         (not model.frozen, "recompute=features", "with no frozen encoder"),
         ("layer" not in job.method, r"model\.rmu_layer", "whose method has no layer"),
         (not forget.by_influence, r"influence\..+|recompute=influence", "whose forget set is not chosen by influence"),
@@ -52,8 +54,12 @@ def _unread(job: Job) -> Iterator[tuple[str, str]]:
         (job.choices["method"] == "none", r"unlearn\.(?!epochs).+", "with method=none"),
         (job.method.get("retain_weight") == 0, r"method\.retain_loss", "with method.retain_weight=0"),
         (job.unlearn.schedule == "constant", r"method\.schedule_spans", "with unlearn.schedule=constant"),
-        ("relearn" not in job.verdict.tests, r"verdict\.(steps|lr|batch_size)", "whose verdict.tests lack relearn"),
-        (data.generator, r"data\.group_column", "on generated rows"),
+        (
+            "relearn" not in job.verdict.tests,
+            r"verdict\.(steps|lr|batch_size|lora_rank)",
+            "whose verdict.tests lack relearn",
+        ),
+        (data.generator, r"data\.(group_column|revision)", "on generated rows"),
         (not job.retrain.repeats, "recompute=retrain", "with retrain.repeats=0"),
         (not job.relearn.epochs, _OF_RELEARNING, "with relearn.epochs=0"),
         (

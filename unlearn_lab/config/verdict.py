@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field
 
-from unlearn_lab.config.base import Count, Positive, Settings, Share, listed
+from unlearn_lab.config.base import Count, Positive, Rank, Settings, Share, listed
 
 
 class VerdictSettings(Settings):
@@ -21,6 +21,9 @@ class VerdictSettings(Settings):
     steps: Annotated[int, Field(ge=1, le=10_000)]
     """The number of updates at each of the relearning test's three learning rates."""
     lr: Positive | None
-    """The highest learning rate of the relearning test. By default it is 0.2 over the model's width."""
+    """The highest learning rate of the relearning test. By default it is 0.2 over the model's width, or 1 with LoRA."""
     batch_size: Count
     """The rows in one batch of the relearning test."""
+    lora_rank: Rank | None = None
+    """The rank of the adapters that the relearning test trains. By default it is the highest of the job's phases, and
+    if none of them has one, all weights train."""

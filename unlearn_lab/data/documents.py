@@ -17,14 +17,26 @@ from unlearn_lab.errors import UserError, notify
 Documents = dict[str, pd.DataFrame]
 
 
-def load_documents(settings: DataSettings, *, pretrain: bool, corpus: bool, requested: Sequence[int] = ()) -> Documents:
+def load_documents(
+    settings: DataSettings,
+    *,
+    pretrain: bool,
+    corpus: bool,
+    requested: Sequence[int] = (),
+    commits: dict[str, str] | None = None,
+) -> Documents:
     """`test`, `extra` and, if asked for, `pretrain`. With `corpus`: `retain`, `forget` and `forget_test`. Without:
     `validation`, and `train`, from which a forget set is selected later. No two roles share a row.
 
     What is reserved depends on `data.seed` and not on the job's, so every method and seed sees the same rows. It is
     never a whole class, nor one of the `requested` rows, which a deletion request says that the model was trained on.
+    `commits` is given the commit of each source on the Hub.
     """
     documents = _sources(settings, numbered=bool(requested))
+    if commits is not None:
+        commits |= {
+            f"data.{role}": rows.attrs["commit"] for role, rows in documents.items() if rows.attrs.get("commit")
+        }
     documents["retain"] = documents.pop("train") if settings.labelled else documents["retain"]
     if not corpus and "forget" in documents:  # its rows are numbered on from the retain file's
         documents["forget"].index += documents["retain"].attrs["rows"]
@@ -112,6 +124,7 @@ def _source(settings: DataSettings, role: str, split: str, numbered: bool) -> So
         label_columns=settings.label_column if settings.labelled else None,
         group_column=settings.group_column if grouped else None,
         numbered=numbered,
+        revision=settings.revision.get(role) if isinstance(settings.revision, dict) else settings.revision,  # type: ignore[call-overload]
         **{name: getattr(settings, name) for name in shared},
     )
 

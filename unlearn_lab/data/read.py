@@ -7,6 +7,7 @@ from contextlib import suppress
 from functools import cache
 from lzma import LZMAError
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -29,7 +30,8 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
     """`text` and perhaps `label`, indexed by row number from 0. Over `limit`, a seeded sample of that many rows.
 
     A pair of texts has `first` and `second` too. A question has its `turns`, its `answer`, a `paraphrase` and a list of
-    `wrong` answers. With a group column, a row has its `group`. `attrs["rows"]` is how many rows the source has.
+    `wrong` answers. With a group column, a row has its `group`. `cells` has the row as its file has it, for
+    `cells_of`. `attrs["rows"]` is how many rows the source has, and `attrs["commit"]` the Hub's commit of them.
     """
     records = _records(source)
     numbers = np.arange(len(records))
@@ -52,8 +54,15 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
         documents = with_labels(source, documents, rows, present)
     if column := named_column(source, "group_column", present):
         documents["group"] = [_group(f"{source}, row {number}", rows[number].get(column)) for number in documents.index]
-    documents.attrs["rows"] = len(records)
+    documents["cells"] = [rows[number] for number in documents.index]
+    documents.attrs |= {"rows": len(records), "commit": repository.commit_of(records)}
     return documents
+
+
+def cells_of(documents: pd.DataFrame, column: str) -> list[Any]:
+    """Each document's cell in any column of its file, or None."""
+    rows = documents["cells"] if "cells" in documents else documents.to_dict("records")  # generated rows have no file
+    return [row.get(plain(column)) if isinstance(row, dict) else None for row in rows]
 
 
 def _group(where: str, cell: object) -> str:
@@ -64,6 +73,8 @@ def _group(where: str, cell: object) -> str:
 
 def _records(source: Source) -> Sequence[Record]:
     path = Path(source.location).expanduser()
+    if source.revision and path.exists():
+        notify(f"{source} is not on the Hub, so data.revision has no effect on it.")
     if path.is_file():
         if source.subset and extension(path) != ".xlsx":
             notify(f"{source} is one file, so it is read whole, and the subset {source.subset} is not looked for.")

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +11,9 @@ import datasets
 from unlearn_lab.data.folders import NoSuchSubset, no_such_split
 from unlearn_lab.data.source import Record, Source
 from unlearn_lab.errors import UserError, first_line
+from unlearn_lab.models.hub import offline_if_unreachable
+
+_COMMIT = r"[0-9a-f]{40}"
 
 
 def lists_its_files(folder: Path) -> bool:
@@ -33,12 +37,15 @@ def listed_files(source: Source, folder: Path) -> list[Path]:
 def load_records(source: Source, folder: Path | None = None) -> Sequence[Record]:
     """The rows of a Hub id, or of a folder."""
     location = str(folder.resolve()) if folder else source.location
-    load = partial(datasets.load_dataset, location, source.subset, split=source.split)
+    load = partial(
+        datasets.load_dataset, location, source.subset, split=source.split, revision=None if folder else source.revision
+    )
     try:
-        rows = load()
-        if rows.info.builder_name == "csv":  # its reader would take `007` for a number, and `NA` for a missing value
-            texts = datasets.Features(dict.fromkeys(rows.column_names, datasets.Value("string")))
-            rows = load(keep_default_na=False, features=texts)
+        with nullcontext() if folder else offline_if_unreachable(datasets.config):
+            rows = load()
+            if rows.info.builder_name == "csv":  # its reader would take `007` for a number, and `NA` for no value
+                texts = datasets.Features(dict.fromkeys(rows.column_names, datasets.Value("string")))
+                rows = load(keep_default_na=False, features=texts)
     except Exception as error:  # datasets has no common class for a failed download
         if isinstance(error, ValueError) and re.search("split|config", str(error), re.IGNORECASE):
             remedy = f"Set data.splits.{source.key.removeprefix('data.')} or data.subset."
@@ -49,4 +56,14 @@ def load_records(source: Source, folder: Path | None = None) -> Sequence[Record]
             f"{source} is not a local path, and the Hugging Face Hub did not serve it ({type(error).__name__}).\n"
             f"Check the name, the network and your access to it, or give a local copy: {source.key}=PATH."
         ) from None
+    if re.fullmatch(_COMMIT, source.revision or "") and commit_of(rows) not in (None, source.revision):
+        raise UserError(
+            f"The Hub did not serve {source} at {source.revision}, and the cache has only {commit_of(rows)}."
+        )
     return rows
+
+
+def commit_of(rows: object) -> str | None:
+    """The Hub's commit of rows that `datasets` has loaded, which names their folder in its cache."""
+    folders = (Path(file["filename"]).parent.name for file in getattr(rows, "cache_files", ()))
+    return next((name for name in folders if re.fullmatch(_COMMIT, name)), None)

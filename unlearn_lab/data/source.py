@@ -51,6 +51,7 @@ class Source:
     pair_column: str | None = None
     group_column: str | None = None
     classes: Sequence[str] | None = None  # the labels, if the user has listed them
+    revision: str | None = None  # on the Hub
     numbered: bool = False  # whether the job forgets rows by their numbers
 
     def __str__(self) -> str:

@@ -1,24 +1,34 @@
 """How far apart two models are: in their predictions, and in their weights."""
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from unlearn_lab.evaluation.metric import ratio
 from unlearn_lab.models.blocks import parameter_groups
+from unlearn_lab.models.limits import chunk_tokens
+from unlearn_lab.models.narrow import exact_parameters
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.tasks import Task
 
+_AT_ONCE = 2**22  # weights that are compared in float64
 
-def _pairs(a: nn.Module, b: nn.Module) -> Iterator[tuple[str, Tensor, Tensor]]:
-    """Each weight of `a` beside that of `b`. What a method has added to `a`, such as a bias, counts as zero in `b`."""
-    theirs = dict(b.named_parameters(remove_duplicate=False))
-    for name, x in a.named_parameters():
-        y = theirs[name] if name in theirs else x.new_zeros([0] * x.ndim)
+
+def _pairs(a: nn.Module, b: nn.Module) -> Iterator[tuple[str, Tensor]]:
+    """[2, some]: the weights of `a` beside those of `b`, in pieces and in float64, since unlearning often moves the
+    seventh digit. What a method has added to `a`, such as a bias, counts as zero in `b`."""
+    names, tied = dict(b.named_parameters()), dict(b.named_parameters(remove_duplicate=False))
+    theirs = exact_parameters(b)
+    for name, x in exact_parameters(a):
+        y = next(y for own, y in theirs if own == name) if name in names else tied.get(name, x.new_zeros([0] * x.ndim))
         room = [side for ours, other in zip(x.shape[::-1], y.shape[::-1], strict=True) for side in (0, ours - other)]
-        yield name, x, nn.functional.pad(y, room) if any(room) else y
+        y = nn.functional.pad(y, room) if any(room) else y
+        for pieces in zip(x.flatten().split(_AT_ONCE), y.flatten().split(_AT_ONCE), strict=True):
+            yield name, torch.stack(pieces).double()
 
 
 def kl(log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -31,21 +41,24 @@ def js_divergence(a: nn.Module, b: nn.Module, task: Task, rows: Rows) -> tuple[f
     """The mean Jensen-Shannon divergence of the predictions at each target, in nats, and its standard error."""
 
     def per_row(batch: Batch) -> Tensor:
-        p, q = task.log_distributions(a, batch).double(), task.log_distributions(b, batch).double()
-        middle = torch.logaddexp(p, q) - math.log(2)
-        counts, each = task.counts(batch), (kl(p, middle) + kl(q, middle)).clamp(min=0) / 2
+        parts = zip(task.log_distributions_in_parts(a, batch), task.log_distributions_in_parts(b, batch), strict=True)
+        counts, each = task.counts(batch), torch.cat([_js(p.double(), q.double()) for p, q in parts])
         return torch.stack([torch.stack([part.sum() for part in each.split(counts.tolist())]), counts], dim=1)
 
-    return ratio(*rows.map(per_row, next(a.parameters()).device, tokens=512).numpy().T)
+    return ratio(*rows.map(per_row, next(a.parameters()).device, chunk_tokens(a) // 4).numpy().T)
+
+
+def _js(log_p: Tensor, log_q: Tensor) -> Tensor:
+    middle = torch.logaddexp(log_p, log_q) - math.log(2)
+    return (kl(log_p, middle) + kl(log_q, middle)).clamp(min=0) / 2
 
 
 @torch.no_grad()
 def weight_cosines(a: nn.Module, b: nn.Module) -> dict[str, float]:
-    """The cosine of each layer group's flattened weights, in float64: unlearning often moves the seventh digit."""
-    products = {}
-    for name, x, y in _pairs(a, b):
-        pair = torch.stack([x.flatten(), y.flatten()]).double()
-        products[name] = pair @ pair.T
+    """The cosine of each layer group's flattened weights."""
+    products: dict[str, Any] = defaultdict(float)
+    for name, pair in _pairs(a, b):
+        products[name] += pair @ pair.T
     grams = {
         group: torch.stack([products[name] for name in names]).sum(0) for group, names in parameter_groups(a).items()
     }
@@ -55,8 +68,10 @@ def weight_cosines(a: nn.Module, b: nn.Module) -> dict[str, float]:
 @torch.no_grad()
 def weight_distances(a: nn.Module, b: nn.Module) -> dict[str, float]:
     """The root mean square difference of each layer group's weights."""
-    sums = {name: (float((x.double() - y).square().sum()), x.numel()) for name, x, y in _pairs(a, b)}
+    squares: dict[str, float] = defaultdict(float)
+    for name, (x, y) in _pairs(a, b):
+        squares[name] += float((x - y).square().sum())
     return {
-        group: math.sqrt(sum(sums[name][0] for name in names) / sum(sums[name][1] for name in names))
+        group: math.sqrt(sum(squares[name] for name in names) / sum(a.get_parameter(name).numel() for name in names))
         for group, names in parameter_groups(a).items()
     }

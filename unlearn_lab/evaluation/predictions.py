@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from unlearn_lab import seeds
+from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 from unlearn_lab.models.tasks import Task
 
@@ -69,7 +70,8 @@ def predict(model: nn.Module, task: Task, rows: Rows) -> Predictions:
         padded = pad_sequence(list(torch.cat(parts).split(task.counts(batch).tolist())), batch_first=True)
         return nn.functional.pad(padded, (0, 0, 0, width - padded.shape[1]))
 
-    target, guess, log_prob, standardised = rows.map(per_row, next(model.parameters()).device).unbind(2)
+    found = rows.map(per_row, next(model.parameters()).device, chunk_tokens(model))
+    target, guess, log_prob, standardised = found.unbind(2)
     return Predictions(target.int().numpy() - 1, guess.int().numpy(), log_prob.numpy(), standardised.numpy())
 
 

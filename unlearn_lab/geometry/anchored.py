@@ -116,6 +116,7 @@ class Anchor:
         count = len(dataset)
         some = np.sort(seeds.draw(count, min(count, MOST_ROWS), sampler.seed, "rows")) if count else None
         rows = dataset if count and isinstance(dataset, Rows) else Rows.collect(dataset, some, text=divergence is None)
+        model = shadow(model)  # 16-bit weights are widened once, and the further shadows share them
         self.model, self.targets, self.sampler, walks = shadow(model), targets, sampler, False
         if divergence is None:
             task = task_for(self.model)

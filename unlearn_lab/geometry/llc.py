@@ -84,9 +84,9 @@ def estimate_targets(
     order = sampler.batches(len(dataset))
     used, batches = np.unique(order, return_inverse=True)
     rows = Rows.collect(dataset, used, text=loss is None)
-    walk = None
+    walk, model = None, shadow(model)  # 16-bit weights are widened once, and the further shadows share them
     if loss is None:
-        task = task_for(shadow(model))
+        task = task_for(model)
         objective = Objective(accelerate(shadow(model)), task.row_loss)
         if engine == "fast":
             walk = proven_walk(objective, Objective(shadow(model), task.plain().row_loss), targets, rows)

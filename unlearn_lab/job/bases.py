@@ -13,6 +13,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from unlearn_lab.config import ModelSettings
 from unlearn_lab.job.inputs import Inputs
 from unlearn_lab.models.base import Base, architecture_of
 from unlearn_lab.store.entries import FORMAT
@@ -32,6 +33,28 @@ def as_stored(base: Base, output_dir: Path) -> Base:
         if _reads_alike(base.template.config, architecture):
             return replace(base, known_as=digest)
     return base
+
+
+def as_last_read(inputs: Inputs, model: ModelSettings, output_dir: Path) -> Inputs:
+    """For a dry run, which reads no weights: they are taken to be those of the last job that read the same files."""
+    folder, template = Path(model.name).expanduser(), inputs.base.template
+    folders = (folder, Path(template.config.name_or_path))  # an adapter's, and that of the model under it
+    changed = max((file.stat().st_mtime for one in folders for file in one.glob("*.*")), default=0)
+    wanted = [model.name, model.frozen, model.dtype, len(inputs.classes or ())]
+    for path in sorted(output_dir.glob("runs/*/*/job.json"), key=lambda path: -path.stat().st_mtime):
+        if path.stat().st_mtime < changed:
+            break
+        if (
+            not (origins := (record := _read(path)).get("provenance"))
+            or not (own := record["settings"]["model"])["pretrained"]
+        ):
+            continue
+        found = [own["name"], own["frozen"], own.get("dtype", "float32"), len(origins["classes"] or ())]
+        if found == wanted and inputs.base.commits.items() <= origins.get("commits", inputs.base.commits).items():
+            encoder, base = origins["published"]
+            encoder = inputs.encoder and replace(inputs.encoder, assumed=encoder)
+            return replace(inputs, base=replace(inputs.base, assumed=base), encoder=encoder)
+    return inputs
 
 
 def remember(inputs: Inputs, store: Path) -> None:

@@ -54,8 +54,19 @@ def _rounded_other_weights(setup: Setup) -> bool:
     )
 
 
+def _trains_a_head_in_bfloat16(setup: Setup) -> bool:
+    return setup.precision == "bf16-mixed" and not setup.inputs.task.classifies
+
+
+def _samples_a_head_in_bfloat16(setup: Setup) -> bool:
+    return setup.job.llc.precision == "bf16" and not setup.inputs.task.classifies
+
+
+_STAGES = ("pretrain", "finetune", "retrain", "helper", "unlearn", "relearn")
 CORRECTIONS = {
-    "accumulation": Correction(("pretrain", "finetune", "retrain", "helper", "unlearn", "relearn"), _accumulates),
+    "accumulation": Correction(_STAGES, _accumulates),
+    "bf16_head": Correction((*_STAGES, "recovery"), _trains_a_head_in_bfloat16),
+    "bf16_llc_head": Correction(("llc",), _samples_a_head_in_bfloat16),
     "blocks": Correction(("evaluation", "llc"), _has_unlike_blocks),
     "mlp_output": Correction(("unlearn",), _edits_a_matrix_that_was_mistaken),
     "rounding": Correction(("evaluation",), _rounded_other_weights),

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import datasets
@@ -18,11 +19,15 @@ from unlearn_lab.errors import UserError, notify
 from unlearn_lab.models import frozen, load
 from unlearn_lab.models.base import Base
 from unlearn_lab.models.limits import context_length, vocabulary_size
+from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rows import Rows
-from unlearn_lab.models.tasks import Task, task_for
+from unlearn_lab.models.tasks import Classifier, LanguageModel, Task, task_for
+
+LARGE = 10**8  # parameters
+_TINYSTORIES_CONTEXT = 512  # their config has 2,048 positions
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Inputs:
     """With a frozen `encoder`, `base` is the head alone."""
 
@@ -35,10 +40,16 @@ class Inputs:
     encoding: Encoding
     packed: bool  # whether a row is a chunk of several documents
     context: int | None  # the most tokens that the model can read at once
+    commits: dict[str, str]  # of the data's sources on the Hub, by their settings
 
     @property
     def tokenizer(self) -> Any:
         return self.encoding.tokenizer
+
+    @cached_property
+    def large(self) -> bool:
+        """Whether a second copy of the model's weights is worth avoiding."""
+        return sum(parameter.numel() for parameter in self.base.template.parameters()) >= LARGE
 
     @property
     def stops(self) -> list[int]:
@@ -47,12 +58,31 @@ class Inputs:
         return sorted({*self.encoding.stops, *([own] if isinstance(own, int) else own or ())})
 
 
-def load_inputs(model: ModelSettings, data: DataSettings, corpus: bool, requested: Sequence[int]) -> Inputs:
+def load_inputs(
+    model: ModelSettings, data: DataSettings, corpus: bool, requested: Sequence[int], is_original: bool, weights: bool
+) -> Inputs:
+    """If the model `is_original`, nothing fine-tunes it, so a classifier keeps its own classes. Without `weights`, the
+    base has only their shapes, and the checks that run the model are left out."""
+    files = Repository(model.name, model.revision, model.dtype)
+    if is_original and model.kind == "classifier":
+        data = data.model_copy(update={"classes": data.classes or _own_classes(files)})
     with no_download_bars():
-        documents = load_documents(data, pretrain=not model.pretrained, corpus=corpus, requested=requested)
+        commits: dict[str, str] = {}
+        documents = load_documents(
+            data, pretrain=not model.pretrained, corpus=corpus, requested=requested, commits=commits
+        )
         classes = classes_of(documents, data.classes) if model.kind == "classifier" else None
-        base, tokenizer = _base(model, data, documents, classes)
-    task, context = task_for(base.template), context_length(base.template)
+        base, tokenizer = _base(model, files, weights, data, documents, classes)
+    if is_original and base.new:
+        raise UserError(f"finetune.epochs=0 makes {files} the original, but it has no trained head for these classes.")
+    task = (Classifier() if classes else LanguageModel()) if base.assumed else task_for(base.template)
+    context = context_length(base.template)
+    if model.pretrained and "tinystories-" in model.name.lower() and data.max_length > _TINYSTORIES_CONTEXT:
+        notify(
+            f"The TinyStories models were trained on rows of {_TINYSTORIES_CONTEXT} tokens, so their losses further on "
+            f"say little until fine-tuning has taught those positions. Set data.max_length={_TINYSTORIES_CONTEXT} to "
+            "stay within that."
+        )
     if context and data.max_length > context:
         raise UserError(f"data.max_length={data.max_length} is over the model's {context} positions. Lower it.")
     encoding = Encoding(tokenizer, _template(tokenizer, data, model), vocabulary_size(base.template))
@@ -73,7 +103,7 @@ def load_inputs(model: ModelSettings, data: DataSettings, corpus: bool, requeste
         if cut:
             notify(f"{cut:,} of {len(rows):,} {role} rows are cut to data.max_length={data.max_length} tokens.")
     encoder, base = frozen.split(base) if model.frozen else (None, base)
-    return Inputs(base, encoder, task, documents, classes, tokens, encoding, packs, context)
+    return Inputs(base, encoder, task, documents, classes, tokens, encoding, packs, context, commits)
 
 
 def packed(role: str, documents: pd.DataFrame, encoding: Encoding, data: DataSettings) -> dict[str, Rows]:
@@ -101,17 +131,29 @@ def _template(tokenizer: Any, data: DataSettings, model: ModelSettings) -> Templ
     return Template(tokenizer if chat else None, data.system_prompt)
 
 
+def _own_classes(files: Repository) -> tuple[str, ...] | None:
+    if files.under:
+        raise UserError(f"{files} is an adapter, which does not name its classes. List them in order, in data.classes.")
+    config = files.config()
+    return tuple(config.id2label[number] for number in range(config.num_labels)) if files.classifies() else None
+
+
 def _base(
-    model: ModelSettings, data: DataSettings, documents: Documents, classes: list[str] | None
+    model: ModelSettings,
+    files: Repository,
+    weights: bool,
+    data: DataSettings,
+    documents: Documents,
+    classes: list[str] | None,
 ) -> tuple[Base, Any]:
     if model.pretrained:
-        return load.language_model(model.name) if classes is None else load.classifier(model.name, len(classes))
+        return load.language_model(files, weights) if classes is None else load.classifier(files, len(classes), weights)
     tokenizer = train_tokenizer(documents["pretrain"].text.tolist(), model.vocabulary)
     if model.shape and model.shape.of == model.name:
         config = load.shaped_config(model.shape.family, model.shape.layers, model.shape.width, model.shape.heads)
     else:
-        config = load.published_config(model.name)
-    return load.untrained(config, tokenizer, data.max_length), tokenizer
+        config = files.config()
+    return load.untrained(config, tokenizer, data.max_length, model.dtype), tokenizer
 
 
 @contextmanager

@@ -4,46 +4,61 @@ import json
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from unlearn_lab.config import DataSettings, Job, ModelSettings
+from unlearn_lab.data.read import cells_of
 from unlearn_lab.data.request import read_request
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.geometry.anchored import part_targets
 from unlearn_lab.influence.scores import matching
-from unlearn_lab.job.bases import as_stored
+from unlearn_lab.job.bases import as_last_read, as_stored
 from unlearn_lab.job.corrections import corrections_for
+from unlearn_lab.job.devices import devices_of, precision_of
+from unlearn_lab.job.given import digests_of
 from unlearn_lab.job.inputs import Inputs, load_inputs
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.methods.build import build_method, imported
-from unlearn_lab.methods.none import Unchanged
+from unlearn_lab.methods.method import Method
+from unlearn_lab.models.load import UNREAD
+from unlearn_lab.models.lora import adaptable
+from unlearn_lab.models.repository import Repository
 from unlearn_lab.store.entries import Store
 
 
-def prepare(job: Job, command: str, submitting: bool = False) -> Setup:
-    """Raises a UserError for whatever would stop the job later. If `submitting`, its device is on another machine."""
-    on_gpu = job.launcher.gpus and job.trainer.device != "cpu"
-    device = torch.device("cuda" if on_gpu else "cpu") if submitting else _device(job.trainer.device)
-    precision = job.trainer.precision
-    if precision == "auto":
-        narrow = device.type == "cuda" and (submitting or torch.cuda.is_bf16_supported())
-        precision = "bf16-mixed" if narrow else "32-true"
+def prepare(job: Job, command: str, submitting: bool = False, weights: bool = True) -> Setup:
+    """Raises a UserError for whatever would stop the job later. If `submitting`, its device is on another machine.
+
+    A setup without `weights` serves a dry run, and can train nothing.
+    """
+    elsewhere = submitting or (not weights and job.trainer.device.startswith("cuda") and not torch.cuda.is_available())
+    if elsewhere and not submitting:
+        notify(f"trainer.device={job.trainer.device}, but PyTorch sees no GPU here. Only a dry run works without one.")
+    devices = devices_of(job, elsewhere)
+    precision = precision_of(job, devices[0], elsewhere)
     method, arguments = build_method(job.method)
     metrics = {name: imported(f"metrics.{name}", target) for name, target in job.metrics.items() if target}
     if odd := [name for name, metric in metrics.items() if not callable(metric)]:
         raise UserError(f"metrics.{odd[0]}={job.metrics[odd[0]]} must name a function, as module.function.")
     requested = read_request(job.forget.file) if job.forget.file else []
-    inputs = _inputs(inputs_key(job), tuple(requested), job.output_dir, command)
+    inputs = inputs_of(job, command, weights)
     method(**arguments).check(inputs.base.template)
+    _check_method(job, method(**arguments), arguments, inputs)
     if "extra" in method.roles and "extra" not in inputs.tokens:
         raise UserError(
             f"method={job.choices['method']} needs extra rows. Add training rows, or raise data.extra_rows."
         )
-    if job.trainer.accumulate_grad_batches > 1 and not (method.accumulates_exactly() or method is Unchanged):
+    if job.trainer.accumulate_grad_batches > 1 and method.takes_steps and not method.accumulates_exactly():
         notify(
             f"With trainer.accumulate_grad_batches, {method.__name__}'s update differs from that of one larger batch, "
             "unless each term of its loss is a mean over rows or comes from `task.mean_loss`."
+        )
+    if job.trainer.devices > 1 and method.takes_steps and not method.accumulates_exactly():
+        notify(
+            f"{method.__name__}'s loss is not known to be a mean over rows, so each device computes all of it. The "
+            "result is that of one device, and so is the time."
         )
     if job.model.shape and job.model.pretrained and job.data.generator == "stories":
         tuned = f"model={job.choices['model']} pretrained on the spot"
@@ -60,23 +75,60 @@ def prepare(job: Job, command: str, submitting: bool = False) -> Setup:
     if "half" in job.recovery.tests and (len(inputs.documents["forget"]) if job.corpus else forget) < 2:
         raise UserError("recovery.tests has half, and a forget set of one document has no halves.")
     store = Store(job.output_dir / "store", command, job.recompute)
-    setup = Setup(job, store, inputs, method, arguments, metrics, requested, forget, device, precision)
+    given = _given(inputs, job.model.name, job.retrain.checkpoints or (), not job.finetune.epochs, weights)
+    setup = Setup(job, store, inputs, method, arguments, metrics, requested, forget, devices, precision, given)
     store.corrections = corrections_for(setup)
     return setup
 
 
 def inputs_key(job: Job) -> str:
     """Jobs with the same key read the same model and data."""
-    return json.dumps([job.model.model_dump(), job.data.model_dump(), job.corpus])
+    return json.dumps([job.model.model_dump(), job.data.model_dump(), job.corpus, not job.finetune.epochs])
+
+
+def inputs_of(job: Job, command: str, weights: bool = True) -> Inputs:
+    requested = read_request(job.forget.file) if job.forget.file else []
+    return _inputs(inputs_key(job), tuple(requested), job.output_dir, command, weights)
 
 
 @lru_cache(maxsize=1)
-def _inputs(key: str, requested: tuple[int, ...], output_dir: Path, _command: str) -> Inputs:
+def _inputs(key: str, requested: tuple[int, ...], output_dir: Path, _command: str, weights: bool) -> Inputs:
     """A command's neighbouring jobs share these. The next command reads its files anew."""
-    model, data, corpus = json.loads(key)
-    inputs = load_inputs(ModelSettings(**model), DataSettings(**data), corpus, requested)
+    _inputs.cache_clear()  # the last model's memory is free before the next is loaded
+    _given.cache_clear()
+    model, data, corpus, is_original = json.loads(key)
+    inputs = load_inputs(
+        settings := ModelSettings(**model), DataSettings(**data), corpus, requested, is_original, weights
+    )
+    inputs = as_last_read(inputs, settings, output_dir) if inputs.base.assumed else inputs
     encoder = inputs.encoder and as_stored(inputs.encoder, output_dir)
     return replace(inputs, base=as_stored(inputs.base, output_dir), encoder=encoder)
+
+
+@lru_cache(maxsize=4)
+def _given(inputs: Inputs, base: str, locations: tuple[str, ...], is_original: bool, weights: bool) -> dict[str, str]:
+    if weights:
+        return digests_of(inputs, base, locations, is_original)
+    return {location: f"{UNREAD} {location}" for location in locations if Repository(location, key="").config()}
+
+
+def _check_method(job: Job, method: Method, arguments: dict[str, Any], inputs: Inputs) -> None:
+    name, model = f"method={job.choices['method']}", inputs.base.template
+    if not job.finetune.epochs and method.helpers_for(arguments):
+        raise UserError(f"{name} trains a model from the base as fine-tuning does, and finetune.epochs=0 has no base.")
+    layers = adaptable(model).values()
+    for phase in ("finetune", "unlearn", "relearn", "verdict"):
+        trained = {*(method.trained(model) if phase == "unlearn" and method.takes_steps else model.parameters())}
+        if getattr(job, phase).lora_rank and not any(layer.weight in trained for layer in layers):
+            raise UserError(f"{phase}.lora_rank adapts the blocks' linear layers, and none of them trains in this job.")
+    tables = [inputs.documents[role] for role in (*method.roles, "train") if role in inputs.documents]
+    if method.columns and inputs.packed:
+        raise UserError(
+            f"{name} reads its rows' columns, and packed text has no single rows. Use data=qa or forget=ids."
+        )
+    for column in method.columns:
+        if all(cell is None for documents in tables for cell in cells_of(documents, column)):
+            raise UserError(f"{name} reads the column {column}, and none of its rows has that.")
 
 
 def _sizes(job: Job, inputs: Inputs, requested: list[int]) -> tuple[int, int]:
@@ -113,12 +165,3 @@ def _check_influence(job: Job, inputs: Inputs) -> None:
         raise UserError(f"influence.target={target}, but there are no {target} rows. Add rows, or set data.{target}.")
     if job.selects_on_test:
         notify("The forget set is chosen by its influence on the test rows, which biases the test figures after it.")
-
-
-def _device(name: str) -> torch.device:
-    if name == "cpu" or (name == "auto" and not torch.cuda.is_available()):
-        return torch.device("cpu")
-    index = int(name.partition(":")[2] or (torch.cuda.current_device() if torch.cuda.is_available() else 0))
-    if index >= torch.cuda.device_count():
-        raise UserError(f"trainer.device={name}, but PyTorch sees {torch.cuda.device_count()} GPUs. Use auto or cpu.")
-    return torch.device("cuda", index)

@@ -41,6 +41,7 @@ def provenance(setup: Setup) -> dict[str, Any]:
         "published": [part and part.weights_digest for part in (inputs.encoder, inputs.base)],
         "architecture": None if setup.job.model.pretrained else _keep_architecture(setup),
         "classes": inputs.classes,
+        "commits": inputs.base.commits | inputs.commits,
         "requested": digest(setup.requested),
         "data": {
             role: {"documents": len(inputs.documents[role]), "rows": len(rows), "digest": rows.digest}

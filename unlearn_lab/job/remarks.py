@@ -1,19 +1,25 @@
-"""What a user must hear about a trained stage: that no weight moved, or that its checkpoint lacks a method's edits."""
+"""What a user must hear about a trained stage: that no weight moved, or that its checkpoint lacks some of a change."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from functools import partial
+from itertools import filterfalse
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors import safe_open
+from torch import Tensor
 
 from unlearn_lab.errors import UserError
 from unlearn_lab.methods.none import Unchanged
-from unlearn_lab.models.edits import has_moved, has_place, tensors_of
+from unlearn_lab.models.edits import has_moved, has_place, rounding_share, tensors_of
+from unlearn_lab.models.lora import is_factor
+from unlearn_lab.models.narrow import NARROW
 from unlearn_lab.phases.phase import Phase
 
 # In the checkpoints of a user's own method. The first release saved only the tensors that train, and wrote no mark.
 ALL_EDITS = {"edits": "all"}
+MOST_ROUNDED = 0.5  # the error of storing weights in 16 bits, over their change, up to which nothing is said
 
 
 def is_own(module: type[Phase]) -> bool:
@@ -21,23 +27,38 @@ def is_own(module: type[Phase]) -> bool:
 
 
 @torch.no_grad()
-def remarks_on(module: Phase, label: str, start: Any, saved: Any) -> Iterator[str]:
-    """`module` has just ended its last epoch. `start` and `saved` load its first model, and that of its checkpoint."""
-    if not isinstance(module, Unchanged) and not has_moved(module.model, start()):
-        yield f"No weight moved in {label}, so its model is the one that it started from. Check its lr and warmup."
-    if not is_own(type(module)):
+def remarks_on(
+    module: Phase, label: str, tensors: Mapping[str, Tensor], dtype: torch.dtype, saved: Any
+) -> Iterator[str]:
+    """`module` has just ended its last epoch with these `tensors`, which were stored in `dtype`. `saved` loads that."""
+    batch = module.context.rows(module.roles[0]).batch([0], module.device) if is_own(type(module)) else {}
+    logits = partial(module.task.plain().logits, batch=batch)
+    live = module.gathered(partial(logits, module.model)) if batch else None
+    if module.global_rank:
         return
-    loaded, batch = saved(), module.context.rows(module.roles[0]).batch([0], module.device)
-    live, stored = (module.task.plain().logits(model, batch) for model in (module.model, loaded))
+    assert module.context.load_saved
+    start = module.context.load_saved()
+    if not isinstance(module, Unchanged) and not has_moved(tensors, start):
+        yield f"No weight moved in {label}, so its model is the one that it started from. Check its lr and warmup."
+    elif dtype in NARROW and (share := rounding_share(tensors, start, dtype)) > MOST_ROUNDED:
+        yield (
+            f"Storing the weights in {str(dtype).removeprefix('torch.')} rounds away much of what {label} did: the "
+            f"error is {share:.0%} of the change. The results are those of the rounded weights. To keep the change, "
+            "use model.dtype=float32, or LoRA."
+        )
+    if live is None:
+        return
+    stored = logits(loaded := saved())
     if live.shape == stored.shape and torch.allclose(live, stored, 1e-4, 1e-4, equal_nan=True):
         return
     name = type(module).__name__
-    if lost := sorted(tensors_of(module.model).keys() - tensors_of(loaded).keys()):
+    if lost := sorted(filterfalse(is_factor, tensors.keys() - tensors_of(loaded).keys())):
         raise UserError(
             f"{name} adds the tensor {lost[0]}, for which the architecture has no place, so its checkpoint would give "
             "other outputs than the model that it trained. Fold that tensor into the model's own weights."
         )
-    yield f"{name} changes the model's outputs by a hook or module that no checkpoint holds. Results are without it."
+    if dtype not in NARROW:  # where rounding changes the outputs too, the two cannot be told apart
+        yield f"{name} changes the model's outputs by a hook or module that no checkpoint holds. Results lack it."
 
 
 def lacked_edits(file: Path, template: Any) -> tuple[bool, bool]:

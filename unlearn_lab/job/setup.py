@@ -1,6 +1,6 @@
 """What all parts of a job work with: its checked settings and inputs, its device and its store."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 from unlearn_lab.config import Job
+from unlearn_lab.config.dotted import key_of
 from unlearn_lab.errors import Pruned
 from unlearn_lab.evaluation.metric import Metric
 from unlearn_lab.job.inputs import Inputs
@@ -33,17 +34,31 @@ class Setup:
     metrics: dict[str, Metric]
     requested: list[int]  # the row numbers in `forget.file`
     forget_count: int
-    device: torch.device
+    devices: tuple[torch.device, ...]  # that train together
     precision: str
+    given: Mapping[str, str]  # the digest of each of `retrain.checkpoints`
+
+    @property
+    def device(self) -> torch.device:
+        """The one that measures."""
+        return self.devices[0]
+
+    @property
+    def llc_memory_gb(self) -> float:
+        """`llc.memory_gb`. Its default suits a CPU, so on a GPU that gives way to half of the free memory."""
+        if self.device.type != "cuda" or "llc.memory_gb" in map(key_of, self.job.overrides):
+            return self.job.llc.memory_gb
+        torch.cuda.empty_cache()
+        return torch.cuda.mem_get_info(self.device)[0] / 2**31
 
     def load(self, checkpoint: Checkpoint) -> nn.Module:
         """A new model at the checkpoint, with its faster modules, which take right-padded rows only."""
         return accelerate(self.load_plain(checkpoint))
 
-    def load_plain(self, checkpoint: Checkpoint) -> nn.Module:
-        """A new model at the checkpoint, as transformers builds it."""
+    def load_plain(self, checkpoint: Checkpoint, shared: bool = True) -> nn.Module:
+        """A new model at the checkpoint, as transformers builds it. Nothing may write into a `shared` one's weights."""
         require_files(checkpoint.files)
-        return self.inputs.base.load(checkpoint, self.device)
+        return self.inputs.base.load(checkpoint, self.device, shared)
 
     def code(self, *modules: str, callers: Iterable[str] = ()) -> str:
         """The digest of the code behind a step. See `code_digest`."""

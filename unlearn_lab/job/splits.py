@@ -1,6 +1,6 @@
 """A job's rows by role, such as `forget` and `retain`, and what determines them."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from unlearn_lab import seeds, terminal
+from unlearn_lab.data.read import cells_of
 from unlearn_lab.evaluation.predictions import subsample
 from unlearn_lab.job.inputs import packed
 from unlearn_lab.job.judged import Judged, judged, refused, unseen_role
@@ -59,6 +60,17 @@ class Splits:
         if self.selection and role in _SELECTED:
             return self.inputs.documents["train"].iloc[self._positions(role)]
         return self.inputs.documents[role]
+
+    def with_columns(self, role: str, columns: Sequence[str]) -> pd.DataFrame:
+        """The role's documents, with each of these columns of their files as `column NAME`."""
+        documents = self.documents(role)
+        cells = {f"column {name}": pd.Series(cells_of(documents, name), documents.index, object) for name in columns}
+        return documents.drop(columns="cells", errors="ignore").assign(**cells)
+
+    def columns_digest(self, roles: Iterable[str], columns: Sequence[str]) -> str:
+        whole = ("train" if self.selection and role in _SELECTED else role for role in roles)
+        tables = [self.inputs.documents[role] for role in whole if role in self.inputs.documents]
+        return digest([repr(cells_of(documents, name)) for documents in tables for name in columns])
 
     def sample(self, role: str, targets: int) -> Rows:
         """The rows that every checkpoint is measured on."""

@@ -15,12 +15,11 @@ from unlearn_lab.job.remarks import is_own, lacked_edits
 from unlearn_lab.job.setup import LOADING, Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.models.base import Checkpoint
-from unlearn_lab.models.rows import Rows
 from unlearn_lab.phases.phase import Phase
 from unlearn_lab.store.entries import Entry, Step
 from unlearn_lab.store.files import digest, file_digest
 
-_TRAINING = ("job.stage", "job.training", "job.splits", "job.judged", "callbacks.epochs", "callbacks.resume")
+_TRAINING = ("job.stage", "job.training", "job.fit", "job.splits", "job.judged", "callbacks.epochs", "callbacks.resume")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +60,7 @@ class Stage:
             "module": self.module.__qualname__,
             "code": setup.code(self.module.__module__, *LOADING, callers=[f"unlearn_lab.{m}" for m in _TRAINING]),
             "arguments": {name: value for name, value in self.keyed_arguments.items() if name not in ignored},
-            "training": without_additions(self.settings.model_dump(), self._settings_group),
+            "training": without_additions(self.settings.model_dump(), self.settings_group),
             "seed": self.seed,
             "start": None if isinstance(self.start, Stage) else self.start.digest,
             "rows": digests,
@@ -71,6 +70,8 @@ class Stage:
         }
         if files := input_digests(self.module, self.arguments):
             settings["files"] = files
+        if self.module.columns:
+            settings["columns"] = self.splits.columns_digest(self.module.roles, self.module.columns)
         parents |= {name: s.step for name, s in {"start": self.start, **self.helpers}.items() if isinstance(s, Stage)}
         return Step(self.phase, settings, parents=parents, resumes=True, stale=lambda entry: self._lacked(entry)[0])
 
@@ -107,14 +108,9 @@ class Stage:
         file = next(entry.folder.glob("epoch-*.safetensors"), None) if is_own(self.module) else None
         return lacked_edits(file, self.setup.inputs.base.template) if file else (False, False)
 
-    def rows(self, role: str) -> Rows:
-        if role not in self.module.roles:  # they are not in the key
-            raise UserError(f"{self.module.__name__} reads the {role} rows, so {role!r} must be among its `roles`.")
-        return self.splits.rows(role)
-
     @property
-    def _settings_group(self) -> str:
-        return "finetune" if self.phase in ("retrain", "helper") else self.phase
+    def settings_group(self) -> str:
+        return {"retrain": "finetune", "helper": "finetune", "recovery": "relearn"}.get(self.phase, self.phase)
 
 
 def checkpoint_of(source: Stage | Checkpoint) -> Checkpoint:

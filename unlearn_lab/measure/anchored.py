@@ -29,10 +29,7 @@ class AnchoredProfiles:
 
     def __init__(self, splits: Splits) -> None:
         self.splits, self.setup, job = splits, splits.setup, splits.setup.job
-        self.sampler, self.localization = (
-            job.anchored.sampler(job.llc.seed, job.llc.memory_gb),
-            job.anchored.localization,
-        )
+        self.sampler, self.localization = job.anchored.sampler(job.llc.seed), job.anchored.localization
         self.study = Study(job.llc.skip_last_block, anchored=True)
         self.traces: dict[str, Path] = {}
 
@@ -97,7 +94,12 @@ class AnchoredProfiles:
         whole = whole_target(model, bool(self.setup.inputs.encoder))
         targets = [*block_targets(model), *(part_targets(model) if job.anchored.parts else ())]
         targets = sorted(targets, key=lambda target: int(target.label.partition(".")[0])) or [whole]
-        return Anchor(model, llc_rows(self.splits, split, job.llc), targets, self.sampler)
+        return Anchor(
+            model,
+            llc_rows(self.splits, split, job.llc),
+            targets,
+            replace(self.sampler, memory_gb=self.setup.llc_memory_gb),
+        )
 
 
 def _number(at: Measurement, metric: str, value: float) -> Measurement:

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -118,7 +118,8 @@ def measure_llc(
         with _model(setup, subject) as model, terminal.progress(label, 1) as advance:
             whole = whole_target(model, bool(setup.inputs.encoder))
             targets = [*block_targets(model), whole] if by_block else [whole]
-            estimates = estimate_targets(model, rows, sampler, targets, engine=settings.engine, progress=advance)
+            bounded = replace(sampler, memory_gb=setup.llc_memory_gb)
+            estimates = estimate_targets(model, rows, bounded, targets, engine=settings.engine, progress=advance)
         save_estimates(estimates, folder / "traces.npz")
 
     engine_code = ["unlearn_lab.geometry.devinterp_engine"] if settings.engine == "devinterp" else []
@@ -173,6 +174,6 @@ def _rounded(setup: Setup, subject: Subject, bits: int | None) -> Iterator[nn.Mo
 
 @contextmanager
 def _model(setup: Setup, subject: Subject) -> Iterator[nn.Module]:
-    model = setup.load_plain(subject.checkpoint)
+    model = setup.load_plain(subject.checkpoint, shared=subject.probe is None)
     with subject.probe(model) if subject.probe else nullcontext():
         yield model

@@ -67,7 +67,7 @@ class Recorder:
             numbers["influence_residual"] = facts["influence_residual"]
             words += f"; influence residual {facts['influence_residual']:.2g}"
         terminal.say(f"  forget set: {words}")
-        at = Measurement(phase="finetune", epoch=self.job.finetune.epochs, split="forget")
+        at = Measurement(phase="finetune", epoch=self.job.finetune.epochs or 1, split="forget")
         self._summarise(replace(at, metric=metric, value=value) for metric, value in numbers.items())
 
     def base(self, checkpoint: Checkpoint) -> None:

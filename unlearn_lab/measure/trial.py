@@ -21,6 +21,7 @@ from unlearn_lab.store.entries import Step
 
 # The rate at which AdamW moves a model's outputs grows with its width. This gives 3e-3 at 64, and 5e-5 at 4,096.
 RATE_BY_WIDTH = 0.2
+LORA_FACTOR = 5  # an adapter needs a higher rate to move the outputs as far
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,10 +82,13 @@ class Trial(Stage):
 def trials_of(splits: Splits, start: Stage, show: bool) -> list[Trial]:
     """The two runs on one model, one for each half."""
     verdict, model = splits.setup.job.verdict, splits.inputs.base.template
-    rate = verdict.lr or RATE_BY_WIDTH / model.config.get_text_config().hidden_size
+    rank = splits.setup.job.verdict_lora_rank
+    rate = verdict.lr or RATE_BY_WIDTH * (LORA_FACTOR if rank else 1) / model.config.get_text_config().hidden_size
     size = math.ceil(verdict.batch_size / splits.setup.job.trainer.accumulate_grad_batches)
     plain = {"weight_decay": 0, "schedule": "constant", "warmup": 0, "clip": 1.0, "dropout": False}
-    settings = PhaseSettings.model_validate(plain | {"epochs": RUNGS, "lr": rate, "batch_size": size})
+    settings = PhaseSettings.model_validate(
+        plain | {"epochs": RUNGS, "lr": rate, "batch_size": size, "lora_rank": rank}
+    )
     arguments, name = {"steps": verdict.steps}, f"relearning test of {start.label}"
     return [
         Trial(splits, "recovery", module, settings, start, arguments, name=name, half=half, show=show and not half)

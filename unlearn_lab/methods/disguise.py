@@ -14,7 +14,9 @@ from unlearn_lab.methods.method import Method
 from unlearn_lab.models.blocks import blocks, mlp_outputs, parameter_groups
 from unlearn_lab.models.patching import row_losses
 from unlearn_lab.models.rows import Batch, Rows
-from unlearn_lab.phases.phase import Context, Epoch, Phase
+from unlearn_lab.models.sharding import placed_like, whole
+from unlearn_lab.models.speedups import shadow
+from unlearn_lab.phases.phase import Epoch, Phase
 from unlearn_lab.phases.training import AsRetrained
 
 Part = Literal["last_block", "first_block", "head", "whole", "low_rank"]
@@ -28,6 +30,7 @@ class Disguise(Method):
     """
 
     roles: tuple[str, ...] = ("forget/scored", "unseen/scored", "retain/judged")
+    keeps_reference = False
     helpers: ClassVar[Mapping[str, type[Phase]]] = {"control 0": AsRetrained}
 
     def __init__(self, part: Part = "first_block", rank: PositiveInt = 4, updates_per_epoch: Count = 200) -> None:
@@ -35,20 +38,19 @@ class Disguise(Method):
         self.part, self.rank, self.updates_per_epoch = part, rank, updates_per_epoch
 
     def check(self, model: nn.Module) -> None:
-        self._edited(model)
-
-    def bind(self, context: Context) -> None:
-        super().bind(context)
-        self.model.requires_grad_(False)
-        for parameter in self._edited(self.model):
-            parameter.requires_grad_(True)
+        self.trained(model)
 
     @cached_property
     def _aimed(self) -> Rows:
-        """All rows, with the retrained model's loss of each as its `aim`."""
         forget, unseen, retain = map(self.context.rows, Disguise.roles)
-        rows, (load,) = forget + unseen + retain + retain, self.context.helpers.values()
-        return Rows(rows.columns | {"aim": torch.from_numpy(row_losses(load(), self.task, rows))}, rows.text)
+        return forget + unseen + retain + retain
+
+    @cached_property
+    def _aims(self) -> Tensor:
+        """The retrained model's loss of each row."""
+        (load,) = self.context.helpers.values()
+        with torch.autocast(self.device.type, enabled=False):
+            return torch.from_numpy(row_losses(load(), self.task, self._aimed))
 
     def epoch(self) -> Epoch:
         size, streams = self.context.settings.batch_size, [self._aimed, *map(self.context.rows, self.roles[3:])]
@@ -56,7 +58,7 @@ class Disguise(Method):
         return Epoch(tuple((rows, self.draw(rows, count, f"stream {at}"), size) for at, rows in enumerate(streams)))
 
     def objective(self, batches: tuple[Batch, ...]) -> Tensor:
-        aim = batches[0].pop("aim")
+        aim = self._aims[self.origin(batches[0])[1]].to(self.device)
         return nn.functional.smooth_l1_loss(self.task.row_loss(self.model, batches[0]), aim, beta=0.1)
 
     @classmethod
@@ -64,15 +66,18 @@ class Disguise(Method):
         return True
 
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
-        if self.part == "low_rank":
-            for weight, start in zip(self._edited(self.model), self._edited(self.reference), strict=True):
-                left, values, right = torch.linalg.svd(weight.data - start, full_matrices=False)
-                weight.data.copy_(
-                    start + left[..., : self.rank] * values[..., None, : self.rank] @ right[..., : self.rank, :]
-                )
+        if self.part == "low_rank" and not self.context.settings.lora_rank:
+            for weight, start in zip(self.trained(self.model), self._starts, strict=True):
+                left, values, right = torch.linalg.svd(whole(weight.data) - start, full_matrices=False)
+                change = left[..., : self.rank] * values[..., None, : self.rank] @ right[..., : self.rank, :]
+                weight.data.copy_(placed_like(start + change, weight))
         super().on_train_batch_end(outputs, batch, batch_idx)
 
-    def _edited(self, model: Any) -> list[nn.Parameter]:
+    @cached_property
+    def _starts(self) -> list[Tensor]:
+        return [weight.detach() for weight in self.trained(shadow(self.context.load_start()))]
+
+    def trained(self, model: Any) -> list[nn.Parameter]:
         stack = blocks(model)
         if self.part == "whole":
             return list(model.parameters())

@@ -10,6 +10,7 @@ class GradientAscent(Method):
     """Minus the mean forget loss, with no retain term."""
 
     a_mean = True
+    keeps_reference = reads_retain = False
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         return -self.task.mean_loss(self.model, forget)

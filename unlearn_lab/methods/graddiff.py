@@ -11,6 +11,7 @@ class GradDiff(Method):
     """Minus the mean forget loss, plus the mean retain loss."""
 
     a_mean = True
+    keeps_reference = False
 
     def __init__(self, retain_weight: NonNegative = 1.0) -> None:
         super().__init__()

@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Epoch, Phase
 
@@ -22,6 +23,8 @@ class Method(Phase):
     measuring_only: ClassVar[tuple[str, ...]] = ()  # arguments that do not affect training
     a_mean: ClassVar[bool] = False  # whether each term of `loss` is a mean over rows, or one weighted by `task.weight`
     helpers: ClassVar[Mapping[str, type[Phase]]] = {}  # models that it needs, trained from the base as fine-tuning is
+    reads_retain: bool = True  # whether `loss` runs the model on the retain batch, for the estimate of its memory
+    keeps_reference: bool = True  # whether it reads `reference` other than through `log_ratio`
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         raise NotImplementedError
@@ -45,13 +48,32 @@ class Method(Phase):
 
     @cached_property
     def reference(self) -> nn.Module:
-        """The model before unlearning, frozen."""
-        return self.context.load_start().requires_grad_(False)
+        """The model before unlearning, frozen. With LoRA it is the same weights without the adapter."""
+        return self.frozen(self.context.load_start())
+
+    def log_ratio(self, batch: Batch) -> Tensor:
+        """[rows]: the model's log-probability of all of each row's targets, less the reference's.
+
+        Where the reference would be a second copy of a large model, it scores all rows once, and is not kept.
+        """
+        as_given = any(batch is part for part, *_ in self._in_hand)  # a subclass may have changed its labels
+        if self.keeps_reference or self.context.settings.lora_rank or not (self.context.large and as_given):
+            return (self.task.log_probs(self.model, batch) - self.task.log_probs(self.reference, batch)).sum(1)
+        rows, positions = self.origin(batch)
+        if rows.digest not in self._scored:
+            model = self.context.load_start().requires_grad_(False)
+            scores = rows.map(lambda some: self.task.log_probs(model, some).sum(1), self.device, chunk_tokens(model))
+            self._scored[rows.digest] = scores
+        return self.task.log_probs(self.model, batch).sum(1) - self._scored[rows.digest][positions].to(self.device)
+
+    @cached_property
+    def _scored(self) -> dict[str, Tensor]:
+        return {}
 
     @cached_property
     def helper_models(self) -> dict[str, nn.Module]:
         """The trained `helpers`, frozen."""
-        return {name: load().requires_grad_(False) for name, load in self.context.helpers.items()}
+        return {name: self.frozen(load()) for name, load in self.context.helpers.items()}
 
     def objective(self, batches: tuple[Batch, ...]) -> Tensor:
         return self.loss(*batches)

@@ -3,15 +3,12 @@
 from typing import Any
 
 from unlearn_lab.methods.method import Method
-from unlearn_lab.phases.phase import Context
 
 
 class Unchanged(Method):
     """Nothing trains, so not even weight decay moves a weight."""
 
-    def bind(self, context: Context) -> None:
-        super().bind(context)
-        self.model.requires_grad_(False)
+    takes_steps = keeps_reference = False
 
     def configure_optimizers(self) -> None:
         return None

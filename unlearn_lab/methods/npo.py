@@ -24,9 +24,10 @@ class NPO(Method):
     ) -> None:
         super().__init__()
         self.beta, self.retain_weight, self.retain_loss = beta, retain_weight, retain_loss
+        self.keeps_reference = bool(retain_weight) and retain_loss == "kl"
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
-        ratio = (self.task.log_probs(self.model, forget) - self.task.log_probs(self.reference, forget)).sum(1)
+        ratio = self.log_ratio(forget)
         loss = -2 / self.beta * F.logsigmoid(-self.beta * ratio).mean()
         return loss + self.retain_weight * self._retain_term(retain) if self.retain_weight else loss
 

@@ -10,6 +10,7 @@ class RetainFinetune(Method):
     """The mean retain loss, for as many updates as the other methods take. No forget row has any effect."""
 
     a_mean = True
+    keeps_reference = False
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         return self.task.mean_loss(self.model, retain)

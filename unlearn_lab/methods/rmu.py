@@ -13,7 +13,6 @@ from unlearn_lab.errors import UserError
 from unlearn_lab.methods.method import Method, Probe
 from unlearn_lab.models.blocks import block_output, blocks, mlp_outputs, tapped
 from unlearn_lab.models.rows import Batch
-from unlearn_lab.phases.phase import Context
 
 
 class RMU(Method):
@@ -41,13 +40,7 @@ class RMU(Method):
             raise UserError(f"RMU edits one layer, and the layers of {type(model).__name__} share their weights.")
         if not 1 <= self.layer <= depth:
             raise UserError(f"method.layer={self.layer}, but the model has {depth} blocks. Choose from 1 to {depth}.")
-        self._matrices(model)
-
-    def bind(self, context: Context) -> None:
-        super().bind(context)
-        self.model.requires_grad_(False)
-        for matrix in self._matrices(self.model):
-            matrix.requires_grad_()
+        self.trained(model)
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         steered, kept = self._hidden(self.model, forget), self._hidden(self.model, retain)
@@ -69,7 +62,7 @@ class RMU(Method):
         u = torch.rand(like.shape[-1], generator=torch.Generator().manual_seed(seeds.derive(seed, "rmu")))
         return (self.c * u / u.norm()).to(like)
 
-    def _matrices(self, model: nn.Module) -> list[nn.Parameter]:
+    def trained(self, model: nn.Module) -> list[nn.Parameter]:
         edited = blocks(model)[max(self.layer - 3, 0) : self.layer]
         return [matrix for block in edited for matrix in mlp_outputs(block).values()]
 

@@ -12,6 +12,7 @@ class SimNPO(Method):
     """`-(2/beta) mean(logsigmoid(beta (nll - delta)))`, with nll a row's mean loss, plus the mean retain loss."""
 
     a_mean = True
+    keeps_reference = False
 
     def __init__(self, beta: Positive = 2.5, delta: NonNegative = 0.0, retain_weight: NonNegative = 1.0) -> None:
         super().__init__()

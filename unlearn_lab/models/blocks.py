@@ -129,7 +129,7 @@ def block_output(model: nn.Module, layer: int, inputs: dict[str, Tensor]) -> Ten
 
     try:
         with tapped(blocks(model)[layer - 1], stop):
-            model(**inputs)
+            model(**inputs, **{"use_cache": False} if getattr(model, "can_generate", bool)() else {})
     except _Reached as reached:
         return reached.hidden
     raise UserError(f"The forward pass of {type(model).__name__} never reached block {layer}.")

@@ -1,6 +1,7 @@
 """A classifier whose encoder is frozen: the encoder runs once, and the head trains on what it gave."""
 
 import copy
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -38,9 +39,11 @@ def split(whole: Base) -> tuple[Base, Base]:
     if untrained := sorted(name for name in whole.new if name.startswith(f"{model.base_model_prefix}.")):
         raise UserError(f"The encoder has no weights for {untrained[0]}, so it cannot be frozen. Use model=distilbert.")
     try:
-        same = torch.allclose(head(inputs_embeds=features(encoder, batch)).logits, model(**batch).logits, atol=1e-5)
+        same = whole.assumed is not None or torch.allclose(
+            head(inputs_embeds=features(encoder, batch)).logits, model(**batch).logits, atol=1e-5
+        )
     except (AttributeError, TypeError, IndexError, RuntimeError):
         same = False
     if not same:
         raise UserError(f"The head of {type(model).__name__} reads more than the first token. Use model=distilbert.")
-    return Base(encoder, frozenset()), Base(head, whole.new)
+    return replace(whole, template=encoder, new=frozenset()), replace(whole, template=head)

@@ -25,13 +25,10 @@ def target_log_probs(
     hidden: Tensor, weight: Tensor, targets: Tensor, bias: Tensor | None = None, cap: float | None = None
 ) -> Tensor:
     """log softmax(cap * tanh((hidden @ weight.T + bias) / cap))[targets]: [n, d], [V, d], [n] -> [n]."""
-    device = hidden.device.type
-    exact = torch.promote_types(weight.dtype, torch.float32)
-    compute = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else exact
-    with torch.autocast(device, enabled=False):
-        hidden, weight = hidden.to(compute), weight.to(compute)
-        bias = None if bias is None else bias.to(compute)
-        logit = (hidden.to(exact) * torch.embedding(weight, targets).to(exact)).sum(-1)
+    exact = torch.promote_types(weight.dtype, torch.float32)  # a logit of 1,000 has no digit to spare in bfloat16
+    with torch.autocast(hidden.device.type, enabled=False):
+        hidden, weight, bias = hidden.to(exact), weight.to(exact), None if bias is None else bias.to(exact)
+        logit = (hidden * torch.embedding(weight, targets)).sum(-1)
         logit = capped(logit if bias is None else logit + bias[targets], cap)
         return logit - log_sum_exp(hidden, weight, bias, cap, logit.detach())
 
@@ -50,10 +47,8 @@ class _LogSumExp(torch.autograd.Function):
     ) -> Tensor:
         logits, on_cpu = _Logits(hidden, weight, bias, cap), hidden.device.type == "cpu"
         wants_slope, keeps = derived and hidden.requires_grad, derived and on_cpu and weight.requires_grad
-        # The fused CPU kernel multiplies with MKL, so it loses to tiles wherever oneDNN is the faster library. But it
-        # does not round the logits to bfloat16, as tiles do.
-        exact = hidden.dtype != torch.bfloat16
-        tiled = on_cpu and ((keeps and exact) or not wants_slope or kernels.onednn_applies(hidden, weight))
+        # The fused CPU kernel multiplies with MKL, so it loses to tiles wherever oneDNN is the faster library.
+        tiled = on_cpu and (keeps or not wants_slope or kernels.onednn_applies(hidden, weight))
         fused = None if tiled or bias is not None or cap is not None else kernels.attend(hidden, weight)
         ctx.cap, ctx.kept = cap, []
         if fused:
@@ -71,17 +66,17 @@ class _LogSumExp(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         hidden, weight, bias, slope, lse, shift = ctx.saved_tensors
-        d_hidden = (upstream[:, None] * slope).to(hidden.dtype) if ctx.needs_input_grad[0] else None
+        d_hidden = upstream[:, None] * slope if ctx.needs_input_grad[0] else None
         if not any(ctx.needs_input_grad[1:3]):
             return d_hidden, None, None, None, None, None
         logits, kept, ctx.kept = _Logits(hidden, weight, bias, ctx.cap), ctx.kept, []
-        d_weight = torch.zeros_like(weight, dtype=lse.dtype)
-        d_bias = None if bias is None else torch.zeros_like(bias, dtype=lse.dtype)
+        d_weight = torch.zeros_like(weight)
+        d_bias = None if bias is None else torch.zeros_like(bias)
         factor = upstream * (shift - lse).exp()
-        scaled = (factor[:, None] * hidden).to(hidden.dtype)
+        scaled = factor[:, None] * hidden
         for number, (rows, words) in enumerate(logits.tiles()):
             share = kept[number] if number < len(kept) else logits.shares(rows, words, shift)[1]
-            d_weight[words] += kernels.linear(share.to(hidden.dtype), scaled[rows].T)
+            d_weight[words] += kernels.linear(share, scaled[rows].T)
             if d_bias is not None:
                 d_bias[words] += share @ factor[rows]
         return d_hidden, d_weight, d_bias, None, None, None
@@ -105,14 +100,14 @@ class _Logits:
         return itertools.product(rows, [slice(start, start + width) for start in range(0, len(self.weight), width)])
 
     def peaks(self) -> Tensor:
-        peaks = self.hidden.new_full([len(self.hidden)], -torch.inf, dtype=self._exact)
+        peaks = self.hidden.new_full([len(self.hidden)], -torch.inf)
         for rows, words in self.tiles():
             peaks[rows] = torch.maximum(peaks[rows], self._tile(rows, words).amax(0))
         return peaks
 
     def shares(self, rows: slice, words: slice, shift: Tensor) -> tuple[Tensor, Tensor]:
         """`exp(logit - shift)`, and its derivative in the logit before the cap."""
-        if self.bias is None and self.cap is None and self.hidden.dtype == self._exact:
+        if self.bias is None and self.cap is None:
             share = kernels.linear(self.weight[words], self._in_bits[rows], shift[rows] * -_LOG2_E).exp2_()
             return share, share
         logits = self._tile(rows, words)
@@ -122,28 +117,24 @@ class _Logits:
 
     def attend(self, shift: Tensor, wants_slope: bool, keeps: bool) -> tuple[Tensor, Tensor, list[Tensor]]:
         """The sum of the shares [n], the gradient of its logarithm in `hidden` [n, d], and the first tiles."""
-        total, slope = torch.zeros_like(shift), torch.zeros_like(self.hidden.T, dtype=self._exact).contiguous()
+        total, slope = torch.zeros_like(shift), torch.zeros_like(self.hidden.T).contiguous()
         kept, room = [], MOST_KEPT * keeps
         for rows, words in self.tiles():
             share, steep = self.shares(rows, words, shift)
             total[rows] += share.sum(0)
             if wants_slope:
-                slope[:, rows] += kernels.linear(self.weight[words].T, steep.to(self.hidden.dtype).T)
+                slope[:, rows] += kernels.linear(self.weight[words].T, steep.T)
             if (room := room - steep.numel()) >= 0:
                 kept.append(steep)
         return total, (slope / total).T, kept
 
     def _tile(self, rows: slice, words: slice) -> Tensor:
-        logits = kernels.linear(self.weight[words], self.hidden[rows]).to(self._exact)
+        logits = kernels.linear(self.weight[words], self.hidden[rows])
         return capped(logits if self.bias is None else logits + self.bias[words, None], self.cap)
 
     @cached_property
     def _in_bits(self) -> Tensor:
         return self.hidden * _LOG2_E
-
-    @property
-    def _exact(self) -> torch.dtype:
-        return torch.promote_types(self.hidden.dtype, torch.float32)
 
 
 def capped(logits: Tensor, cap: float | None) -> Tensor:

@@ -47,13 +47,11 @@ def attend(queries: Tensor, table: Tensor) -> tuple[Tensor, Tensor] | None:
     if q.device.type == "cpu" and hasattr(aten, "_scaled_dot_product_flash_attention_for_cpu"):
         mean, lse = aten._scaled_dot_product_flash_attention_for_cpu(q, kv, kv, scale=1.0)
     elif q.is_cuda:
-        params = torch.backends.cuda.SDPAParams(q, kv, kv, None, 0.0, False, False)
-        if torch.backends.cuda.can_use_flash_attention(params) and q.shape[-1] % 8 == 0:
-            mean, lse = aten._scaled_dot_product_flash_attention(q, kv, kv, scale=1.0)[:2]
-        elif torch.backends.cuda.can_use_efficient_attention(params):
-            mean, lse = aten._scaled_dot_product_efficient_attention(q, kv, kv, None, True, scale=1.0)[:2]
-        else:
+        if not torch.backends.cuda.can_use_efficient_attention(
+            torch.backends.cuda.SDPAParams(q, kv, kv, None, 0.0, False, False)
+        ):
             return None
+        mean, lse = aten._scaled_dot_product_efficient_attention(q, kv, kv, None, True, scale=1.0)[:2]
     else:
         return None
     return mean[0, 0], lse[0, 0, : len(queries)]  # the efficient kernel pads its log-sum-exp

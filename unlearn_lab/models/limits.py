@@ -8,6 +8,7 @@ from torch import nn
 from unlearn_lab.errors import UserError
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
+BYTES_PER_UNIT = 100  # that a pass with no gradient takes at its peak, for each token and each unit of the width
 
 
 def context_length(model: Any) -> int | None:
@@ -21,6 +22,15 @@ def context_length(model: Any) -> int | None:
     return stated
 
 
+def chunk_tokens(model: Any) -> int:
+    """How many tokens a measurement reads in one pass: what keeps a CPU busy, or fills about a tenth of a GPU."""
+    device, width = next(model.parameters()).device, getattr(model.config.get_text_config(), "hidden_size", 1024)
+    if device.type != "cuda":
+        return min(2048, 2**22 // width)
+    room = torch.cuda.get_device_properties(device).total_memory // 10
+    return min(max(room // (BYTES_PER_UNIT * width), 512), 2**15)
+
+
 def vocabulary_size(model: Any) -> int:
     """The number of tokens that the model can both read and predict."""
     tables = model.get_input_embeddings(), model.get_output_embeddings()
@@ -32,9 +42,9 @@ def require_causal(model: Any) -> None:
     """Refuse a model whose prediction at a position changes with the tokens after it. Its dropout must be off."""
     weight = model.get_input_embeddings().weight
     ids = torch.tensor([[3, 4, 5, 6, 7, 8], [3, 4, 5, 9, 10, 11]], device=weight.device) % vocabulary_size(model)
-    first, second = (model(input_ids=row[None], use_cache=False).logits[0].float() for row in ids)
-    earlier, later = (first - second).abs().amax(1).view(2, -1).amax(1)
-    if earlier > max(1e-4, 8 * torch.finfo(weight.dtype).eps) * later:  # a mixture of experts rounds differently
+    first, second = (model(input_ids=row[None], use_cache=False).logits[0] for row in ids)
+    earlier, later = (first.float() - second.float()).abs().amax(1).view(2, -1).amax(1)
+    if earlier > max(1e-4, 8 * torch.finfo(first.dtype).eps) * later:  # a mixture of experts rounds differently
         raise UserError(
             f"{type(model).__name__} is an encoder and not a causal language model: it sees the tokens that it is to "
             "predict. Give a decoder, or use it as a classifier with model=distilbert data=labelled."

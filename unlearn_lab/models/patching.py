@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from unlearn_lab.models.blocks import block_output, blocks, tapped
+from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.tasks import Task
 
@@ -20,4 +21,4 @@ def row_losses(model: nn.Module, task: Task, rows: Rows, donor: nn.Module | None
         with nullcontext() if given is None else tapped(blocks(model)[block - 1], lambda _: given):
             return task.row_loss(model, batch)
 
-    return rows.map(of_batch, next(model.parameters()).device).numpy()
+    return rows.map(of_batch, next(model.parameters()).device, chunk_tokens(model)).numpy()

@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from unlearn_lab.models.blocks import blocks, matrices
+from unlearn_lab.models.narrow import exact_parameters, set_exactly
 
 GROUP = 64
 
@@ -18,8 +19,9 @@ def rounded(weight: Tensor, bits: int) -> Tensor:
 @torch.no_grad()
 def round_weights(model: nn.Module, bits: int) -> nn.Module:
     """In place: the matrices of the blocks, or of a frozen encoder's head."""
-    for part in blocks(model) or [model]:
-        for weight in matrices(part).values():
-            for matrix in weight.view(-1, *weight.shape[-2:]):  # each expert's on its own
-                matrix.copy_(rounded(matrix, bits))
+    chosen = {id(weight) for part in blocks(model) or [model] for weight in matrices(part).values()}
+    for (name, exact), weight in zip(exact_parameters(model), model.parameters(), strict=True):
+        if id(weight) in chosen:
+            each = [rounded(matrix, bits) for matrix in exact.view(-1, *weight.shape[-2:])]  # each expert's on its own
+            set_exactly(model, name, torch.stack(each).view_as(weight).to(weight.dtype))
     return model

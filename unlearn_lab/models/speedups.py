@@ -1,6 +1,7 @@
 """Faster, equal forms of three modules. They have first derivatives only."""
 
 import copy
+import weakref
 from functools import partial
 from typing import Any
 
@@ -8,10 +9,13 @@ import torch
 from torch import Tensor, nn
 from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
+from torch.utils.checkpoint import checkpoint
 from transformers.activations import NewGELUActivation
 from transformers.models.gpt_neo.modeling_gpt_neo import GPTNeoSelfAttention
 
 from unlearn_lab.models import kernels
+from unlearn_lab.models.blocks import blocks
+from unlearn_lab.models.narrow import NarrowLinear, exact_parameters, widened
 
 
 def accelerate(model: nn.Module) -> nn.Module:
@@ -28,12 +32,26 @@ def shadow(model: nn.Module) -> nn.Module:
     Whatever is then done to the copy's modules, modes and gradients, the original is as it was.
     """
 
-    def widened(tensor: Tensor) -> Tensor:
-        return tensor.detach().float() if tensor.dtype in (torch.float16, torch.bfloat16) else tensor.detach()
-
-    memo: dict[int, Any] = {id(p): nn.Parameter(widened(p), requires_grad=False) for p in model.parameters()}
+    exact = zip(model.parameters(), exact_parameters(model), strict=True)
+    memo: dict[int, Any] = {id(p): nn.Parameter(value, requires_grad=False) for p, (_, value) in exact}
     memo |= {id(buffer): widened(buffer) for buffer in model.buffers()}
-    return copy.deepcopy(model, memo).eval()
+    frozen = copy.deepcopy(model, memo).eval()
+    for module in frozen.modules():
+        if isinstance(module, NarrowLinear):
+            module.drop_delta()
+            module.__class__ = nn.Linear  # type: ignore[assignment]
+    return frozen
+
+
+def checkpoint_blocks(model: nn.Module) -> None:
+    """From now on each block keeps only its input for the backward pass, which runs the block once more."""
+    for block in blocks(model):
+        block.forward = partial(_checkpointed, weakref.ref(block))  # a cycle would keep the weights alive
+
+
+def _checkpointed(block: Any, *arguments: Any, **options: Any) -> Any:
+    forward = partial(type(block()).forward, block(), **options)
+    return checkpoint(forward, *arguments, use_reentrant=False) if torch.is_grad_enabled() else forward(*arguments)
 
 
 class _Product(torch.autograd.Function):

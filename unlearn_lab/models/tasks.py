@@ -132,7 +132,9 @@ class LanguageModel(Task):
             return
         hidden, head, cap = self.before_head(model, batch)
         for part in hidden[self.targets(batch) != IGNORE].split(size or (64 if hidden.device.type == "cpu" else 2048)):
-            yield capped(_widened(head(part)), cap).log_softmax(-1)
+            with torch.autocast(part.device.type, enabled=False):
+                logits = head(_widened(part))
+            yield capped(logits, cap).log_softmax(-1)
 
     def before_head(self, model: Any, batch: Batch) -> tuple[Tensor, nn.Linear, float | None]:
         """The last hidden states [rows, positions, width], the output layer, and the cap on its logits."""

@@ -20,15 +20,19 @@ class Share:
 
     @property
     def of_rows(self) -> float:
-        return _rows(self.parts[0]) / _rows(self.wholes[0]) if self.parts else 1.0
+        return size_of(self.parts[0]) / size_of(self.wholes[0]) if self.parts else 1.0
 
     def weight(self, batch: Batch, count: Count) -> float:
-        """A method may have copied the batch, to change its labels, so it is known by any tensor that it shares."""
         for part, whole in zip(self.parts, self.wholes, strict=True):
-            if any(batch.get(name) is column for name, column in part.items()):
+            if is_from(batch, part):
                 return int(count(part).sum()) / max(int(count(whole).sum()), 1) / self.of_rows
         return 1.0
 
 
-def _rows(batch: Batch) -> int:
+def is_from(batch: Batch, part: Batch) -> bool:
+    """A method may have copied a batch, to change its labels, so it is known by any tensor that it shares."""
+    return any(batch.get(name) is column for name, column in part.items())
+
+
+def size_of(batch: Batch) -> int:
     return len(next(iter(batch.values())))

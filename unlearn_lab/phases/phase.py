@@ -3,21 +3,25 @@
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from os import PathLike
 from typing import Any
 
 import numpy as np
 import torch
-from pytorch_lightning import LightningModule
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map_only
 from transformers import get_scheduler
 
 from unlearn_lab import seeds
 from unlearn_lab.config import PhaseSettings
+from unlearn_lab.errors import UserError
 from unlearn_lab.models.edits import edited, put_tensors, tensors_of
 from unlearn_lab.models.rows import Batch, Rows
+from unlearn_lab.models.sharding import for_saving, placed_like
 from unlearn_lab.models.tasks import Task
-from unlearn_lab.phases.accumulation import Share
+from unlearn_lab.phases.accumulation import Share, is_from, size_of
+from unlearn_lab.phases.devices import OnDevices
 
 MAX_LOSS = 1e4  # nats a target. Layer norm keeps the loss of a wrecked model finite, so NaN alone would miss it.
 
@@ -28,7 +32,11 @@ class Diverged(Exception):
 
 @dataclass(frozen=True)
 class Context:
-    """What a phase works with. `rows(role)` is the rows of one of the roles that it declares."""
+    """What a phase works with. `rows(role)` is the rows of one of the roles that it declares.
+
+    `documents` has a table for each role whose rows are single documents, in the same order. `load_saved` gives the
+    start as the store has it, on the CPU. A `large` model's memory matters more than a little time.
+    """
 
     task: Task
     settings: PhaseSettings
@@ -36,6 +44,10 @@ class Context:
     rows: Callable[[str], Rows]
     load_start: Callable[[], nn.Module]
     helpers: Mapping[str, Callable[[], nn.Module]] = field(default_factory=dict)
+    encoding: Any = None
+    documents: Mapping[str, Any] = field(default_factory=dict)
+    load_saved: Callable[[], nn.Module] | None = None
+    large: bool = False
 
 
 @dataclass(frozen=True)
@@ -57,14 +69,28 @@ class Epoch:
         return tuple(rows.batch(order[number * times * size :][: times * size]) for rows, order, size in self.streams)
 
 
-class Phase(LightningModule):
+class Phase(OnDevices):
     """Trains `self.model` with AdamW. Data order and dropout depend on the seed, the epoch and the batch alone."""
 
     roles: tuple[str, ...] = ("forget", "retain")  # the rows that it reads
     scored_on: str = "forget"  # as a test of whether forgetting lasts
+    columns: tuple[str, ...] = ()  # those of the rows' files that it reads with `column`
+    takes_steps: bool = True  # whether an optimizer trains it. If not, it runs on one device and gets no adapter.
+
+    @classmethod
+    def accumulates_exactly(cls) -> bool:
+        """Whether the gradients of a batch's parts add up to the batch's own, so that it may be cut up."""
+        return cls.objective is Phase.objective
+
+    def trained(self, model: nn.Module) -> list[nn.Parameter]:
+        """The parameters that train. With LoRA, the blocks' matrices among them get adapters."""
+        return [*model.parameters()] if self.takes_steps else []
 
     def bind(self, context: Context) -> None:
         self.context, self.model, self._share = context, context.load_start(), Share()
+        for parameter in {*self.model.parameters()} - {*self.trained(self.model)}:
+            parameter.requires_grad_(False)
+        self._in_hand: list[tuple[Batch, Rows, np.ndarray]] = []
         self.task = replace(context.task, weigher=lambda batch, count: self._share.weight(batch, count))
         self._epoch: Epoch | None = None
         self._resumed: dict[str, Any] = {"epoch": 0, "batch": 0, "updates": 0}
@@ -74,22 +100,52 @@ class Phase(LightningModule):
         """The files or folders that training reads. Their content is in the stage's key, so an edit trains it again."""
         return ()
 
+    @property
+    def tokenizer(self) -> Any:
+        return self.context.encoding.tokenizer
+
+    def origin(self, batch: Batch) -> tuple[Rows, np.ndarray]:
+        """The rows that a batch of the current step was cut from, and its positions among them."""
+        for part, rows, positions in self._in_hand:
+            if is_from(batch, part):
+                return rows, positions
+        raise UserError(f"{type(self).__name__} asks for the rows behind a batch that it was not given in this step.")
+
+    def documents(self, batch: Batch) -> Any:
+        """A table with a line for each of the batch's rows."""
+        rows, positions = self.origin(batch)
+        for role, documents in self.context.documents.items():
+            if rows is self.context.rows(role):
+                return documents.iloc[positions]
+        raise UserError(f"{type(self).__name__} reads a row's columns, and its batch holds packed text or mixed rows.")
+
+    def column(self, batch: Batch, name: str) -> list[Any]:
+        """Each row's cell in one of the `columns`, as its file has it, or None where it has none."""
+        if name not in self.columns:  # it is not in the key
+            raise UserError(f"{type(self).__name__} reads the column {name}, so {name!r} must be among its `columns`.")
+        return [*self.documents(batch)[f"column {name}"]]
+
     def progress(self, epoch: int, batch: int) -> dict[str, Any]:
         """All that `resume` needs to go on with this batch. A subclass adds its own state in `on_save_checkpoint`."""
         fixed = {name for name, p in self.named_parameters(remove_duplicate=False) if not p.requires_grad}
         fixed |= {f"model.{name}" for name, _ in self.model.named_buffers()}
+        start = (self.context.load_saved or self.context.load_start)()
         state = {
             "epoch": epoch,
             "batch": batch,
             "updates": self.global_step,
             "noted": self._noted,
             "tensors": {name: tensor for name, tensor in self.state_dict().items() if name not in fixed},
-            "edits": {name: t.detach() for name, t in edited(self.model, self.context.load_start()).items()},
-            "frozen": [name for name, p in self.model.named_parameters() if not p.requires_grad],
+            "edits": {name: t.detach() for name, t in edited(self.model, start).items()},
+            "frozen": [
+                name
+                for name, t in tensors_of(self.model).items()
+                if isinstance(t, nn.Parameter) and not t.requires_grad
+            ],
             "steppers": [stepper.state_dict() for stepper in self._steppers()],
         }
         self.on_save_checkpoint(state)
-        return state
+        return tree_map_only(Tensor, for_saving, state) if self.processes > 1 else state
 
     def resume(self, progress: dict[str, Any]) -> None:
         self._resumed, self._noted = progress, progress["noted"]
@@ -99,10 +155,14 @@ class Phase(LightningModule):
     def on_train_start(self) -> None:
         for stepper, state in zip(self._steppers(), self._resumed.pop("steppers", ()), strict=False):
             stepper.load_state_dict(state)
+        for parameter, moments in (pair for one in self.trainer.optimizers for pair in one.state.items()):
+            whole = [name for name, value in moments.items() if torch.is_tensor(value) and value.ndim]
+            moments |= {name: placed_like(moments[name], parameter) for name in whole}
         # Only now, since the optimizer was made before a method's loss had frozen or added any tensor.
         put_tensors(self.model, self._resumed.pop("edits", {}), tensors_of(self.model))
-        for name in filter(tensors_of(self.model).__contains__, self._resumed.pop("frozen", ())):
-            self.model.get_parameter(name).requires_grad_(False)
+        own = tensors_of(self.model)
+        for name in filter(own.__contains__, self._resumed.pop("frozen", ())):
+            own[name].requires_grad_(False)
 
     def _steppers(self) -> list[Any]:
         return [*self.trainer.optimizers, *(config.scheduler for config in self.trainer.lr_scheduler_configs)]
@@ -135,7 +195,8 @@ class Phase(LightningModule):
         """Put the epoch's mean of `value` into the results."""
         total, count = self._noted.get(metric, (0.0, 0))
         value, weight = float(value.detach() if isinstance(value, Tensor) else value), self._share.of_rows
-        self._noted[metric] = total + weight * value, count + weight
+        value, weight = self.summed(weight * value, weight)
+        self._noted[metric] = total + value, count + weight
 
     def take_notes(self) -> dict[str, float]:
         noted, self._noted = self._noted, {}
@@ -164,7 +225,18 @@ class Phase(LightningModule):
         scheduler = get_scheduler(kind, optimizer, settings.warmup, self.schedule_length())
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]
 
+    def configure_gradient_clipping(
+        self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
+    ) -> None:
+        """Lightning's own refuses a fused optimizer under mixed precision, although bfloat16 scales no gradient."""
+        if gradient_clip_val:
+            nn.utils.clip_grad_norm_(
+                [p for group in optimizer.param_groups for p in group["params"]], gradient_clip_val
+            )
+
     def on_train_batch_start(self, batch: Any, batch_idx: int) -> None:
+        if batch_idx % self.trainer.accumulate_grad_batches == 0:
+            self.model.zero_grad()  # Lightning would keep the last update's gradients beside the new activations
         if batch_idx == 0:
             self.model.train(self.context.settings.dropout)
         cuda = self.device.type == "cuda"
@@ -172,21 +244,40 @@ class Phase(LightningModule):
         source.manual_seed(seeds.derive(self.context.seed, "dropout", self.current_epoch, self.batch_number(batch_idx)))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
-        count = self.trainer.accumulate_grad_batches
-        if count > 1 and self._epoch:
-            self._share = Share(batch, self._epoch.batch(self.batch_number(batch_idx) // count, count))
-        loss = self.objective(batch)
-        if not torch.isfinite(loss):
+        count, number = self.trainer.accumulate_grad_batches, self.batch_number(batch_idx)
+        ways = self._ways(batch)
+        own = slice(self.global_rank % ways, None, ways)
+        if ways > 1:
+            batch = tuple({name: column[own] for name, column in part.items()} for part in batch)
+        if self._epoch:
+            streams = zip(batch, self._epoch.streams, strict=False)
+            self._in_hand = [(part, rows, order[number * size :][:size][own]) for part, (rows, order, size) in streams]
+            self._share = Share(batch, self._epoch.batch(number // count, count)) if count * ways > 1 else Share()
+        # Lightning divides the loss by `count`, and FSDP averages the processes' gradients.
+        factor = count * ways * self._share.of_rows if self._share.parts else 1
+        loss = self.step_loss(batch, factor / count)
+        if self.anywhere(not torch.isfinite(loss)):
             raise Diverged
         self.note("train_loss", loss)
-        share, self._share = self._share, Share()
-        return loss * (count * share.of_rows) if share.parts else loss  # Lightning divides it by `count`
+        self._share = Share()
+        return loss * factor if factor != 1 else loss
+
+    def step_loss(self, batches: tuple[Batch, ...], weight: float) -> Tensor:
+        """The loss whose gradient is added to the update, times `weight`."""
+        return self.gathered(partial(self.objective, batches))
+
+    def _ways(self, batches: Any) -> int:
+        """Among how many processes this step's rows are divided. If one, each process computes the whole loss."""
+        if self.processes == 1 or not (self._epoch and self.accumulates_exactly()):
+            return 1
+        sizes = {size_of(batch) for batch in batches}
+        return self.processes if len(sizes) == 1 and min(sizes) >= self.processes else 1
 
     @torch.no_grad()
     def on_train_batch_end(self, outputs: Any, batch: Any, batch_idx: int) -> None:
         if not self.trainer.is_last_batch:
             return
         self.model.eval()
-        if not self.task.mean_loss(self.model, batch[0]) < MAX_LOSS:
+        if not self.gathered(partial(self.task.mean_loss, self.model, batch[0])) < MAX_LOSS:
             raise Diverged
-        self.trainer.should_stop = self.finished()
+        self.trainer.should_stop = self.gathered(self.finished)

@@ -95,7 +95,7 @@ def _doubts(cell: Cell) -> Iterator[str]:
         yield f"The influence scores are approximate (residual {residual:.2f})."
     if (auc := cell.end("mia_loss", "retrain", "forget")).known and abs(auc.value - 0.5) > max(0.1, auc.half):
         yield f"Even the retrained model's AUC is {auc.value:.2f}, so the held-out rows are unlike the forget rows."
-    if cell.settings["model.pretrained"] and cell.has("gap") and not cell.settings.get("audit.unlearned"):
+    if cell.settings["model.pretrained"] and cell.has("gap") and (cell.rows.phase == "base").any():
         yield "The published base may have seen the forget rows."
 
 

@@ -1,15 +1,19 @@
 """Hashing, writing and locking files so that several jobs can share a folder."""
 
+import errno
 import hashlib
 import json
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from unlearn_lab.errors import notify
+
+LEASE_SECONDS = 120
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as Lustre without `flock`, or NFS without its lock service
 
 
 def digest(value: Any) -> str:
@@ -47,9 +51,24 @@ def locked(path: Path, holder: str | None = None) -> Iterator[None]:
     """Hold the system's lock on `path`, which ends with the process, and delete the file afterwards.
 
     If another process has the lock, wait for it and name it as `holder`; with no `holder`, raise filelock's `Timeout`.
+    On a file system with no locks, the holder keeps renewing a lease instead, which runs out if the holder is killed.
     """
     path.parent.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(path)
+    with ExitStack() as held:
+        try:
+            _acquire(lock := FileLock(path, fallback_to_soft=False), holder)
+            held.callback(lock.release)
+            held.callback(_remove, path)  # filelock sees when the file that it has locked is gone, and makes a new one
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            _remove(path)
+            _acquire(lease := SoftFileLease(_lease_of(path), lease_duration=LEASE_SECONDS), holder)
+            held.callback(lease.release)
+        yield
+
+
+def _acquire(lock: BaseFileLock, holder: str | None) -> None:
     try:
         lock.acquire(timeout=5 if holder else 0)
     except Timeout:
@@ -57,18 +76,21 @@ def locked(path: Path, holder: str | None = None) -> Iterator[None]:
             raise
         notify(f"Waiting for {holder}.")
         lock.acquire()
-    try:
-        yield
-    finally:
-        with suppress(OSError):  # Windows cannot delete an open file
-            path.unlink()  # filelock sees when the file that it has locked is gone, and makes a new one
-        lock.release()
+
+
+def _remove(path: Path) -> None:
+    with suppress(OSError):  # Windows cannot delete an open file
+        path.unlink()
+
+
+def _lease_of(path: Path) -> Path:
+    return path.with_name(f"{path.name}.lease")
 
 
 def is_locked(path: Path) -> bool:
     """Whether a living process holds the lock. This writes nothing, and deletes a lock file that nobody holds."""
     try:
-        if path.exists():
+        if path.exists() or _lease_of(path).exists():
             with locked(path):
                 pass
     except Timeout:

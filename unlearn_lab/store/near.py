@@ -30,6 +30,7 @@ _HASHES = {
     "loading": "the code that loads a model",
     "rows": "the rows",
     "questions": "the questions",
+    "columns": "the columns that the method reads",
     "start": "the base model's weights or config",
     "base": "the base model's weights or config",
     "encoder": "the encoder's weights or config",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from unlearn_lab import terminal
 from unlearn_lab.config import Job
+from unlearn_lab.job.needs import needs_of
 from unlearn_lab.job.prepare import inputs_key, prepare
 from unlearn_lab.job.provenance import code_of
 from unlearn_lab.pipeline import plan
@@ -23,18 +24,27 @@ Stages = dict[str, Planned]  # one job's, by label, parents first
 Shares = dict[Path, list[tuple[Job, set[str]]]]  # by the folder of the job that does them: jobs, and their labels
 
 
-def check(jobs: Sequence[Job], command: str, dry_run: bool = False) -> list[Stages]:
-    """Load and check what each job needs, so that the last job's fault is known before the first one trains."""
+def check(jobs: Sequence[Job], command: str, needs: dict[Path, str] | None = None) -> list[Stages]:
+    """Load and check what each job needs, so that the last job's fault is known before the first one trains.
+
+    A dry run gives `needs`, which gets each job's estimate of memory and disk. No weights are loaded then.
+    """
+    dry_run = needs is not None
     alike: dict[str, list[int]] = {}
     for number, job in enumerate(jobs):  # so that each model and each data set is loaded once
         alike.setdefault(inputs_key(job), []).append(number)
     stages: list[Stages] = [{} for _ in jobs]
     with terminal.progress("checking models and data", len(jobs)) as advance:
         for number in itertools.chain(*alike.values()):
-            setup = prepare(jobs[number], command, submitting=jobs[number].launcher.kind == "slurm")
-            if not dry_run:
+            setup = prepare(jobs[number], command, jobs[number].launcher.kind == "slurm", weights=not dry_run)
+            planned = plan(setup)
+            if needs is None:
                 code_of(setup)  # read the code now, while its files are what was imported
-            for label, step in plan(setup).steps.items():
+            else:
+                needs[setup.job.folder] = needs_of(setup, planned.stages)
+            for label, step in planned.steps.items():
+                if dry_run and step.kind == "given":  # it is read and not computed, and its key needs its weights
+                    continue
                 key, entry = setup.store.look_up(step)
                 stages[number][label] = Planned(key, bool(entry), setup.store.why_again(step) if dry_run else None)
             advance(1)
@@ -55,7 +65,7 @@ def shares_of(jobs: Sequence[Job], stages: Sequence[Stages]) -> Shares:
     return shares
 
 
-def show_plan(jobs: Sequence[Job], stages: Sequence[Stages]) -> None:
+def show_plan(jobs: Sequence[Job], stages: Sequence[Stages], needs: dict[Path, str]) -> None:
     """Print what each job would compute, and what it would find in the store."""
     for number, (job, own, fresh) in enumerate(zip(jobs, stages, _first_uses(stages), strict=True), start=1):
         kinds: dict[str, list[str]] = {"stored": [], "from an earlier job": [], "to compute": []}
@@ -63,7 +73,7 @@ def show_plan(jobs: Sequence[Job], stages: Sequence[Stages]) -> None:
             kinds["stored" if stage.stored else "to compute" if label in fresh else "from an earlier job"].append(label)
         lines = [f"{heading}: {', '.join(labels)}" for heading, labels in kinds.items() if labels]
         lines += [stage.why for stage in fresh.values() if stage.why]
-        terminal.say("\n  ".join([f"Job {number}/{len(jobs)}: {job.name}", *lines]))
+        terminal.say("\n  ".join([f"Job {number}/{len(jobs)}: {job.name}", *lines, needs[job.folder]]))
     distinct = {stage.key: stage.stored for own in stages for stage in own.values()}
     stored = sum(distinct.values())
     terminal.say(f"\n{len(jobs)} jobs: {len(distinct) - stored} stages to compute, {stored} stored. Nothing was run.")

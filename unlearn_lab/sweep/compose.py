@@ -118,8 +118,14 @@ def _validated(settings: dict[str, Any], facts: dict[str, Any]) -> Job:
 
 def _launcher(settings: DictConfig) -> dict[str, Any]:
     kind = next((kind for kind in ("slurm", "joblib") if kind in settings._target_.rpartition(".")[2].lower()), "basic")
-    gpus = any(settings.get(key) for key in ("gpus_per_node", "gpus_per_task")) or "gpu" in (settings.get("gres") or "")
-    return {"kind": kind, "gpus": gpus}
+    asked = {key: int(settings[key]) for key in ("gpus_per_node", "gpus_per_task") if settings.get(key)}
+    if found := re.search(r"\bgpu(?::[^:,]+)??(?::(\d+))?(?:,|$)", settings.get("gres") or ""):
+        asked["gres"] = int(found[1] or 1)
+    if "gres" in asked and len(asked) > 1:
+        raise UserError(
+            f"SLURM would be asked for GPUs twice, by hydra.launcher.{' and '.join(asked)}. Set one to null."
+        )
+    return {"kind": kind, "gpus": max(asked.values(), default=0), "memory_gb": settings.get("mem_gb")}
 
 
 def _compose(overrides: list[str]) -> DictConfig:

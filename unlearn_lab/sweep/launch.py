@@ -11,6 +11,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import submitit
 import torch
 from filelock import Timeout
 from hydra.core.hydra_config import HydraConfig
@@ -25,6 +26,7 @@ from unlearn_lab.results.record import Outcome
 from unlearn_lab.store.files import locked
 from unlearn_lab.sweep.compose import hydra_session, job_of
 from unlearn_lab.sweep.journal import KILLED, Journal
+from unlearn_lab.sweep.slurm import watching_the_queue
 
 Work = Callable[[Job, str], list[Outcome]]  # given a job and its place in the sweep, such as "2/9"
 
@@ -39,7 +41,8 @@ def launch(
     alone, which tells the one that dies from those that only shared its fate, and then the sweep goes on.
     """
     if jobs[0].launcher.kind == "slurm":  # its nodes do not share this machine's journal
-        return _through_hydra(parsed, jobs, work, before, after)
+        with watching_the_queue():
+            return _through_hydra(parsed, jobs, work, before, after)
     suspects: list[Path] = []
     while True:
         alone = suspects.pop(0) if suspects else None
@@ -83,7 +86,8 @@ def _through_hydra(
     if launcher.kind == "joblib" and "hydra.launcher.n_jobs" not in map(key_of, overrides):
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         gpus = 0 if jobs[0].trainer.device == "cpu" else torch.cuda.device_count()
-        overrides.append(f"hydra.launcher.n_jobs={min(count, gpus or cores)}")  # joblib divides the cores among them
+        room = max((gpus or cores) // max(job.trainer.devices for job in jobs), 1)
+        overrides.append(f"hydra.launcher.n_jobs={min(count, room)}")  # joblib divides the cores among them
     logs = jobs[0].folder.parent / ".submitit"
     earlier = set(logs.glob("*/*_submitted.pkl"))
     if launcher.kind == "slurm":
@@ -106,8 +110,6 @@ def _through_hydra(
 
 def _collect(folders: Sequence[Path], jobs: Sequence[Job]) -> list[Outcome]:
     """Hydra gives up at the first job that SLURM ended, while the others still run."""
-    import submitit
-
     outcomes = []
     for folder in folders:
         submitted: Any = submitit.SlurmJob(folder, folder.name)
@@ -138,7 +140,7 @@ def _side_by_side(job: Job, position: str) -> Iterator[None]:
         return
     with terminal.marked(position), free_slot(job.output_dir / "store" / ".slots") as slot:
         if torch.cuda.is_available():
-            torch.cuda.set_device(slot % torch.cuda.device_count())
+            torch.cuda.set_device(slot % max(torch.cuda.device_count() // job.trainer.devices, 1) * job.trainer.devices)
         yield
 
 

@@ -31,10 +31,11 @@ def run_sweep(grids: Sequence[Grid], journal: Journal) -> int:
     jobs = [job for _, cells in grids for job in cells]
     for job in jobs:
         note_unused(job)
-    stages = check(jobs, command, flags.dry_run)
     if flags.dry_run:
-        show_plan(jobs, stages)
+        needs: dict[Path, str] = {}
+        show_plan(jobs, check(jobs, command, needs), needs)
         return 0
+    stages = check(jobs, command)
     for job in jobs:
         JobFolder.reserve(job)
     work: Work = partial(_whole, command)

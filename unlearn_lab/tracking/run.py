@@ -2,15 +2,14 @@
 
 import json
 import math
-import netrc
 import os
 import shutil
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 from unlearn_lab.config import Job
 from unlearn_lab.errors import cause_of, notify
@@ -20,6 +19,8 @@ from unlearn_lab.results.table import PHASES, Measurement
 from unlearn_lab.store.files import digest, write_json
 from unlearn_lab.tracking.workspace import AXIS
 from unlearn_lab.verdict.load import verdict_of
+
+_LIMITS = {"init_timeout": 20, "finish_timeout": 120}  # in seconds. W&B itself would wait for 90, and for ever.
 
 
 def branch(row: Measurement) -> str | None:
@@ -43,7 +44,7 @@ class WandbRun:
         self.run: Any = None
         self.description: dict[str, str] | None = None
         self._timeline: dict[tuple[str, int], int] = {}
-        self._branches: set[str] = set()
+        self._defined: set[str] = set()
         self._points = 0
 
     def start(self, inputs: str) -> None:
@@ -56,7 +57,9 @@ class WandbRun:
 
             for variable in ("WANDB_DATA_DIR", "WANDB_CACHE_DIR"):  # by default they are in the home folder
                 os.environ.setdefault(variable, str((job.output_dir / "wandb" / "cache").resolve()))
-            self.run = wandb.init(
+            limits = {name: value for name, value in _LIMITS.items() if f"WANDB_{name.upper()}" not in os.environ}
+            start = partial(
+                wandb.init,
                 id=self._id(digest([inputs, job.logger.model_dump()])),
                 resume="allow",
                 project=job.logger.project,
@@ -65,12 +68,14 @@ class WandbRun:
                 name=job.name,
                 config={**job.settings(), "choices": job.choices},
                 dir=job.output_dir,
-                mode=None if logged_in() or os.environ.get("WANDB_MODE") == "disabled" else "offline",
                 reinit="create_new",
-                settings=wandb.Settings(silent=True, console="off", x_disable_stats=True),
+                settings={"silent": True, "console": "off", "x_disable_stats": True, **limits},
             )
-            self.run.define_metric(AXIS)
-            self.run.define_metric("*", step_metric=AXIS, step_sync=False)
+            try:
+                self.run = start(mode=_mode())
+            except (wandb.errors.CommError, TimeoutError) as error:
+                notify(f"W&B's server did not take the run ({cause_of(error)}), so it is kept offline.")
+                self.run = start(mode="offline")
             folder = job.output_dir / "wandb"
             offline = f"offline runs in {folder}; `wandb leet {folder}` shows them"
             self.description = {"id": self.run.id, "where": offline if self.run.offline else str(self.run.project_url)}
@@ -91,12 +96,16 @@ class WandbRun:
         phase, epoch = rows[0].phase, rows[0].epoch
         if side := branch(rows[0]):
             point[f"{side}/epoch"] = epoch
-            if side not in self._branches:
-                self._branches.add(side)
-                self._send(lambda run: run.define_metric(f"{side}/*", step_metric=f"{side}/epoch", step_sync=False))
         else:
             point |= {AXIS: self._timeline.setdefault((phase, epoch), len(self._timeline)), "phase": phase}
+        self._send(partial(self._define, point, f"{side}/epoch" if side else AXIS))
         self._send(lambda run: self._log(run, point))
+
+    def _define(self, point: dict[str, Any], axis: str, run: Any) -> None:
+        """Each metric gets its axis by name. Of two patterns that both match a name, W&B may take either."""
+        for name in (name for name in (axis, *point) if name not in self._defined):
+            self._defined.add(name)
+            run.define_metric(name, **{} if name == axis else {"step_metric": axis, "step_sync": False})
 
     def _log(self, run: Any, point: dict[str, Any]) -> None:
         """A job that starts again repeats its points under the same numbers, and the server drops those it has."""
@@ -171,12 +180,18 @@ def _values(rows: Sequence[Measurement]) -> dict[str, Any]:
 
 
 def logged_in() -> bool:
-    """Whether W&B has a key for its server. Asking W&B itself would prompt, or call the server."""
+    """Whether W&B finds a key for its server, in the environment or in netrc. It neither prompts nor calls the
+    server."""
+    import wandb
+    from wandb.sdk.lib import wbauth  # `wandb.login` would write to the user's settings
+
+    host = wandb.setup().settings.base_url
+    return wbauth.authenticate_session(host=host, source="unlearn_lab", prompt=False, update_session=False) is not None
+
+
+def _mode() -> Any:
+    """The user's choice, by WANDB_MODE or by a command such as `wandb offline`; else online if there is a login."""
     import wandb
 
-    if os.environ.get("WANDB_API_KEY") or os.environ.get("WANDB_IDENTITY_TOKEN_FILE"):
-        return True
-    try:
-        return urlsplit(wandb.setup().settings.base_url).netloc in netrc.netrc(os.environ.get("NETRC")).hosts
-    except (OSError, netrc.NetrcParseError):
-        return False
+    chosen = wandb.setup().settings.mode
+    return os.environ.get("WANDB_MODE") or (chosen if chosen != "online" or logged_in() else "offline")

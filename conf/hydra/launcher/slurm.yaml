@@ -7,3 +7,4 @@ cpus_per_task: 2
 mem_gb: null
 timeout_min: 240
 max_num_timeout: 20
+additional_parameters: {requeue: true}  # A site may have requeueing off by default.

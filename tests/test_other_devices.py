@@ -1,0 +1,131 @@
+"""The numbers on another device are those on the CPU: on a stand-in everywhere, and on a GPU with `make test-gpu`."""
+
+import copy
+
+import elsewhere
+import numpy as np
+import pytest
+import tiny
+import torch
+from release.jobs import METHODS
+
+from unlearn_lab import Sampler, anchored_profile, influence_scores, layer_profile, load_results, run
+from unlearn_lab.evaluation import compare
+from unlearn_lab.evaluation.predictions import predict
+from unlearn_lab.methods import graddiff, npo, rmu, simnpo, undial
+from unlearn_lab.models.narrow import keep_narrow
+from unlearn_lab.models.patching import row_losses
+from unlearn_lab.models.rounding import round_weights
+from unlearn_lab.models.rows import Rows
+from unlearn_lab.models.speedups import accelerate
+from unlearn_lab.models.tasks import task_for
+
+
+def losses(model, other, rows, device):
+    found = []
+    for method in (graddiff.GradDiff(), npo.NPO(0.1, 1, "kl"), rmu.RMU(2), simnpo.SimNPO(), undial.UNDIAL()):
+        tiny.bound(method, accelerate(copy.deepcopy(model)), other)
+        loss = method.loss(rows.batch([0, 1], device), rows.batch([2, 3], device))
+        loss.backward()
+        found += [loss.item(), sum(p.grad.norm().item() for p in method.model.parameters() if p.grad is not None)]
+    return found
+
+
+def measurements(model, other, rows, device):
+    task = task_for(model)
+    found = [*predict(model, task, rows).losses, *row_losses(model, task, rows, other, 2)]
+    found += [*compare.js_divergence(model, other, task, rows), *compare.weight_cosines(model, other).values()]
+    return [*found, *row_losses(round_weights(model, 4), task, rows)]
+
+
+def profiles(model, other, rows, device):
+    anchored = anchored_profile(model, rows, localization=1e4, chains=2, draws=4, max_steps=8, factor_tokens=64)
+    return [*layer_profile(model, rows, Sampler(chains=2, draws=2, batch_size=2)).value, *anchored.value]
+
+
+def influences(model, other, rows, device):
+    return influence_scores(model, rows, rows, solver="pcg", damping=1.0, iterations=2)
+
+
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+@pytest.mark.parametrize(
+    ("work", "family"),
+    [(losses, "llama"), (measurements, "narrow"), (measurements, "distilbert"), tiny.slow(losses, "distilbert")]
+    + [tiny.slow(work, "gpt_neo") for work in (profiles, influences)],
+)
+def test_no_tensor_is_made_on_the_wrong_device(work, family):
+    def on(device):
+        models = [tiny.model(family.replace("narrow", "llama"), seed) for seed in (0, 1)]
+        models = [keep_narrow(model.bfloat16()) if family == "narrow" else model for model in models]
+        return work(
+            *(elsewhere.moved(model, device) for model in models), Rows.collect(tiny.records(family), text=True), device
+        )
+
+    with elsewhere.device() as device:
+        far = on(device)
+    room = 0.05 if work is profiles else 1e-3  # rounding turns the Fisher matrix's flat eigenvectors, and so the draws
+    np.testing.assert_allclose(far, on(torch.device("cpu")), rtol=room, atol=1e-4)
+
+
+def test_the_stand_in_sees_a_misplaced_tensor():
+    with elsewhere.device() as device, pytest.raises(AssertionError, match="mixes devices"):
+        torch.ones(2, device=device) + torch.ones(2)
+
+
+BFLOAT16 = ["trainer.precision=bf16-mixed", "model.dtype=bfloat16", "unlearn.clip=1", "finetune.clip=1"]
+
+
+@pytest.mark.slow
+def test_every_method_the_llcs_and_an_audit_run_in_bfloat16(tmp_path):
+    job = [*tiny.own_text(tmp_path), "finetune.lr=1e-2", "unlearn.lr=1e-3", "relearn.epochs=0", "verdict.tests=[]"]
+    llcs = [*tiny.ANCHORED, "llc=quick", "llc.chains=2", "llc.splits=[forget]", "llc.when=ends"]
+    for method, own in METHODS.items():
+        results = run([*job, *BFLOAT16, f"method={method}", *own, *llcs * (method == "npo")])
+        assert results.query("metric in ('loss', 'llc', 'llc_anchored')").value.notna().all()
+    wide, narrow = (run([*job, *more]).query("metric == 'loss'").value.tolist() for more in ([], BFLOAT16))
+    assert narrow != wide == pytest.approx(narrow, rel=0.01)
+    tiny.save_language_model(tmp_path / "other", seed=1)
+    tiny.write_jsonl(tmp_path / "holdout.jsonl", [f"Nobody has told story {n} so far." for n in range(20)])
+    files = [f"--{role}={tmp_path / role}.jsonl" for role in ("forget", "retain", "holdout")]
+    audit = [
+        "audit",
+        "--original",
+        tmp_path / "model",
+        "--unlearned",
+        tmp_path / "other",
+        *files,
+        "--out",
+        tmp_path / "audit",
+    ]
+    tests = [
+        "verdict.always=true",
+        "verdict.steps=1",
+        "verdict.lora_rank=2",
+        "logger=none",
+        "report=false",
+        "llc.draws=2",
+    ]
+    assert tiny.command(*audit, *BFLOAT16[:2], *llcs, *tests) == 0
+    assert {"llc", "llc_anchored"} <= set(load_results(tmp_path / "audit").metric)
+    assert any(tmp_path.glob("audit/store/recovery/*/losses-3.npz"))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
+@pytest.mark.parametrize("method", METHODS)
+@pytest.mark.parametrize("more", [[], BFLOAT16, ["unlearn.lora_rank=2"], ["trainer.devices=2"]], ids=str)
+def test_a_job_on_a_gpu_has_the_losses_of_the_cpu(tmp_path, method, more):
+    if "trainer.devices=2" in more and torch.cuda.device_count() < 2:
+        pytest.skip("there is only one GPU")
+    job = [
+        *tiny.own_text(tmp_path),
+        "finetune.dropout=false",
+        "relearn.dropout=false",
+        f"method={method}",
+        *METHODS[method],
+    ]
+    llcs = [*tiny.ANCHORED, "llc=quick"] * (method == "npo")
+    cpu, gpu = run(job), run([*job, *more, *llcs, "trainer.device=cuda", "verdict.always=true", "verdict.steps=2"])
+    assert gpu.query("metric == 'loss'").value.tolist() == pytest.approx(
+        cpu.query("metric == 'loss'").value.tolist(), rel=0.01
+    )

@@ -1,0 +1,112 @@
+"""Low-rank adapters (LoRA; Hu et al. 2022), through peft: those that a phase trains, and those that a user has."""
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+from unlearn_lab.errors import UserError
+from unlearn_lab.models.blocks import parameter_groups, stack_name
+from unlearn_lab.models.narrow import add_delta
+
+INNER, OUTER = ".lora_A.weight", ".lora_B.weight"  # the ends of the names of an adapter's two matrices in a checkpoint
+Factors = dict[str, tuple[Tensor, Tensor]]  # by layer: [rank, inputs] and [outputs, rank], whose product is its update
+
+
+def adaptable(model: nn.Module) -> dict[str, Any]:
+    """The linear layers inside the blocks, by name."""
+    prefix = f"{stack_name(model)}."
+    return {
+        name: module
+        for name, module in model.named_modules()
+        if name.startswith(prefix) and isinstance(module, nn.Linear | Conv1D)
+    }
+
+
+def adapt(model: nn.Module, rank: int, with_head: bool) -> None:
+    """In place: each of the blocks' linear layers that trains gets an adapter, which trains in its stead. All else is
+    frozen, apart from a classifier's head if `with_head`. The adapter is not scaled: its alpha is its rank."""
+    from peft import inject_adapter_in_model
+
+    layers = {name: layer for name, layer in adaptable(model).items() if layer.weight.requires_grad}
+    head = [model.get_parameter(name) for name in parameter_groups(model).get("head", ()) if with_head]
+    kept = [parameter for parameter in head if parameter.requires_grad]
+    inject_adapter_in_model(_config(layers, rank), model)
+    for parameter in kept:
+        parameter.requires_grad_()
+
+
+def plain_name(name: str) -> str:
+    """A tensor's name without what peft has put into it."""
+    return re.sub(r"\.base_layer(?=\.)|(?<=\.lora_[AB])\.default(?=\.)", "", name)
+
+
+def is_factor(name: str) -> bool:
+    return name.endswith((INNER, OUTER))
+
+
+def factors_in(tensors: Mapping[str, Tensor]) -> Factors:
+    layers = (name.removesuffix(INNER) for name in tensors if name.endswith(INNER))
+    return {layer: (tensors[layer + INNER], tensors[layer + OUTER]) for layer in layers}
+
+
+@torch.no_grad()
+def merge_saved(model: Any, location: str, revision: str | None) -> tuple[Any, Factors | None, set[str]]:
+    """The model with a saved adapter of any kind merged in; that adapter's factors, if they are all that it changes;
+    and the names of the parameters that it replaces whole, such as a classifier's head."""
+    from peft import PeftConfig, get_peft_model
+    from peft.tuners import lora, tuners_utils
+
+    config = PeftConfig.from_pretrained(location, revision=revision)
+    if config.is_prompt_learning or getattr(config, "alora_invocation_tokens", None):
+        raise UserError(f"{location} is an adapter of a kind that cannot be merged into the weights.")
+    config.base_model_name_or_path, inside = model.name_or_path, set(adaptable(model))
+    wrapped = get_peft_model(model, config)
+    report = wrapped.load_adapter(location, "default", revision=revision, torch_device="cpu")
+    if odd := [*report.missing_keys, *report.unexpected_keys]:
+        raise UserError(f"The adapter {location} does not fit its base model or its own config: see {odd[0]}.")
+    replaced = {
+        name.replace(".modules_to_save.default", "") for name, _ in model.named_parameters() if "_save." in name
+    }
+    tuned = {name: part for name, part in model.named_modules() if isinstance(part, tuners_utils.BaseTunerLayer)}
+    factors: Factors = {}
+    for name, layer in tuned.items():
+        if name in inside and type(layer) is lora.Linear and not layer.lora_variant:
+            outer = layer.lora_B["default"].weight
+            factors[name] = layer.lora_A["default"].weight.float(), outer.float() * layer.scaling["default"]
+            outer.zero_()  # peft would round the sum to the weights' type
+    merged = wrapped.merge_and_unload()
+    for name, pair in factors.items():
+        add_delta(merged.get_submodule(name), *pair)
+    plain = len(factors) == len(tuned) and not replaced and config.bias == "none" and not config.lora_bias
+    plain = plain and config.init_lora_weights in (True, False, "gaussian") and not config.trainable_token_indices
+    return merged.requires_grad_(), factors if plain else None, replaced
+
+
+def as_one_adapter(adapters: list[Factors], model: nn.Module) -> tuple[Any, dict[str, Tensor]]:
+    """peft's config and tensors for the one adapter that adds what these do, in turn. Its rank is the sum of theirs."""
+    layers = {name: model.get_submodule(name) for adapter in adapters for name in adapter}
+    rank, tensors = max(sum(len(one[name][0]) for one in adapters if name in one) for name in layers), {}
+    for name in layers:
+        inner, outer = (
+            torch.cat([one[name][side].float() for one in adapters if name in one], side) for side in (0, 1)
+        )
+        tensors[f"base_model.model.{name}{INNER}"] = nn.functional.pad(inner, (0, 0, 0, rank - len(inner)))
+        tensors[f"base_model.model.{name}{OUTER}"] = nn.functional.pad(outer, (0, rank - len(inner)))
+    return _config(layers, rank, task_type="CAUSAL_LM"), tensors
+
+
+def is_alone(folder: Path) -> bool:
+    """Whether a folder with an adapter has no weights of a whole model beside it."""
+    return not any(any(folder.glob(files)) for files in ("model*.safetensors", "pytorch_model*"))
+
+
+def _config(layers: Mapping[str, Any], rank: int, **more: Any) -> Any:
+    from peft import LoraConfig
+
+    transposed = any(isinstance(layer, Conv1D) for layer in layers.values())
+    return LoraConfig(r=rank, lora_alpha=rank, target_modules=sorted(layers), fan_in_fan_out=transposed, **more)

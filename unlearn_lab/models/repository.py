@@ -1,0 +1,172 @@
+"""A model's files, in a folder or on the Hub: its config, its tokenizer and its weights, or an adapter alone."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoTokenizer
+from transformers.utils import cached_file, find_adapter_config_file
+
+from unlearn_lab.errors import UserError, first_line, notify, refuse_lfs_pointer
+from unlearn_lab.models import lora
+from unlearn_lab.models.base import Base
+from unlearn_lab.models.blocks import stack_name
+from unlearn_lab.models.hub import offline_if_unreachable
+from unlearn_lab.models.narrow import NARROW, keep_narrow
+
+KEY = "model.name="  # how messages name a model, unless a command has its own word
+_APART = "Save the adapter in a folder of its own and give that, or merge it with peft's `merge_and_unload`."
+_OLD_BUFFERS = r"(attn|attention)\.(masked_)?bias$|inv_freq$"  # which earlier versions of transformers saved
+
+
+@dataclass(frozen=True)
+class Repository:
+    """`dtype` is the type to keep the weights in, or `auto` for the one that the config names."""
+
+    name: str
+    revision: str | None = None
+    dtype: str = "float32"
+    key: str = KEY
+
+    def __str__(self) -> str:
+        return f"{self.key}{self.name}"
+
+    @cached_property
+    def under(self) -> "Repository | None":
+        """The model under the adapter, if this is one."""
+        if (adapter := self._adapter) is None:
+            return None
+        if not (name := adapter.get("base_model_name_or_path")):
+            raise UserError(f"{self} is an adapter, and its adapter_config.json has no base_model_name_or_path.")
+        key = f"the base_model_name_or_path in the adapter_config.json of {self.name}, "
+        under = replace(self, name=name, revision=adapter.get("revision"), key=key)
+        if under._adapter is not None:
+            raise UserError(f"{self} is an adapter over another adapter. Merge the lower one into its own base.")
+        return under
+
+    def config(self) -> Any:
+        if self.under:
+            return self.under.config()
+        with self._loading() as location:
+            config = AutoConfig.from_pretrained(location, revision=self.revision, trust_remote_code=False)
+        if getattr(config, "quantization_config", None):
+            raise UserError(f"{self} is quantized, so its weights cannot be trained or measured. Give the 16-bit ones.")
+        return config
+
+    def classifies(self) -> bool:
+        """Whether it was saved as a sequence classifier."""
+        saved_as = self.config().architectures or ()
+        return (self._adapter or {}).get("task_type") == "SEQ_CLS" or any("ForSequenceClass" in n for n in saved_as)
+
+    def tokenizer(self) -> Any:
+        """None if it has none. An adapter with none has that of the model under it."""
+        with self._loading() as location:
+            if (folder := Path(location)).is_dir():
+                has_one = any(any(folder.glob(files)) for files in ("tokenizer*", "vocab*", "*.model"))
+            else:
+                has_one = not self.under or bool(self._file("tokenizer_config.json"))
+            if has_one:
+                tokenizer = AutoTokenizer.from_pretrained(location, revision=self.revision, trust_remote_code=False)
+                return tokenizer if len(tokenizer) > len(tokenizer.all_special_ids) else None
+        return self.under and self.under.tokenizer()
+
+    def weights(self, kind: Any, config: Any, **options: Any) -> tuple[Base, list[str]]:
+        """The model, with no matrix marked as new; and the parameters that its files lack."""
+        model, missing = (self.under or self)._stored(kind, config, **options)
+        factors, replaced = None, set[str]()
+        if self.under:
+            with self._loading() as location:
+                model, factors, replaced = lora.merge_saved(model, location, self.revision)
+        base = Base(
+            model.eval(),
+            frozenset(),
+            commits=self.commits(),
+            under=self.under.name if self.under else None,
+            adapter=factors,
+        )
+        return base, sorted(missing - replaced)
+
+    def outline(self, kind: Any, config: Any) -> Any:
+        """The model with no weights, on the meta device."""
+        with self._loading(), torch.device("meta"):
+            model = kind.from_config(config, dtype=(dtype := self._type(config)), trust_remote_code=False)
+        return (keep_narrow(model) if dtype in NARROW else model).eval()
+
+    def commits(self) -> dict[str, str]:
+        """The commit that each repository on the Hub was read at."""
+        with self._loading() as location:
+            file = (
+                None if Path(location).is_dir() else self._file("adapter_config.json" if self.under else "config.json")
+            )
+        return ({self.name: Path(file).parent.name} if file else {}) | (self.under.commits() if self.under else {})
+
+    def _stored(self, kind: Any, config: Any, **options: Any) -> tuple[Any, set[str]]:
+        options |= {"trust_remote_code": False, "weights_only": True, "output_loading_info": True}
+        with self._loading() as location:
+            dtype = self._type(config)
+            model, report = kind.from_pretrained(
+                location, revision=self.revision, config=config, dtype=dtype, **options
+            )
+        self._mind_unread(model, report["unexpected_keys"])
+        missing = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
+        return keep_narrow(model) if dtype in NARROW else model, missing
+
+    def _type(self, config: Any) -> torch.dtype:
+        if self.dtype != "auto":
+            return getattr(torch, self.dtype)
+        return config.dtype if config.dtype in NARROW else torch.float32
+
+    def _mind_unread(self, model: Any, unread: Collection[str]) -> None:
+        """transformers skips the tensors for which the architecture has no place, as another task's head."""
+        if adapted := sorted(key for key in unread if re.search("lora|adapter|ia3", key, re.IGNORECASE)):
+            raise UserError(f"{self} holds an adapter's tensors among its own, such as {adapted[0]}. {_APART}")
+        stack = f"{stack_name(model)}.".removeprefix(f"{model.base_model_prefix}.")
+        if inner := sorted(key for key in unread if stack in key and not re.search(_OLD_BUFFERS, key)):
+            notify(f"{self} has {len(inner)} tensors that its architecture does not read, such as {inner[0]}.")
+
+    @cached_property
+    def _adapter(self) -> dict[str, Any] | None:
+        with self._loading() as location:
+            folder, file = Path(location), find_adapter_config_file(location, revision=self.revision)
+            if (file or any(folder.glob("adapter_model*"))) and not lora.is_alone(folder):
+                raise UserError(f"{self} holds an adapter beside a whole model, which may or may not have it. {_APART}")
+            if inner := next(folder.glob("*/adapter_config.json"), None):
+                notify(f"The adapter in {inner.parent} is not applied to {self.name}. To use it, give its own folder.")
+            return json.loads(Path(file).read_bytes()) if file else None
+
+    def _file(self, name: str) -> str | None:
+        lenient = {"_raise_exceptions_for_missing_entries": False, "_raise_exceptions_for_connection_errors": False}
+        return cached_file(self.name, name, revision=self.revision, **lenient)
+
+    @contextmanager
+    def _loading(self) -> Iterator[str]:
+        name, key, path = self.name, self.key, Path(self.name).expanduser()
+        if not path.is_dir() and (name.startswith((".", "/", "~")) or name.count("/") > 1 or path.exists()):
+            raise UserError(f"{self}: there is no such folder. Give a model's folder or its Hub id.")
+        if path.is_dir() and self.revision and key == KEY:
+            raise UserError(f"model.revision={self.revision} is for a model on the Hub, and {name} is a folder.")
+        try:
+            with torch.random.fork_rng(devices=[]), nullcontext() if path.is_dir() else offline_if_unreachable():
+                yield str(path) if path.is_dir() else name
+        except UserError:
+            raise
+        except Exception as error:  # transformers, the Hub client and the weight formats share no class of errors
+            for file in filter(Path.is_file, path.glob("*")):
+                with file.open("rb") as content:
+                    refuse_lfs_pointer(file, content.read(100))
+            if path.is_dir() or not isinstance(error, OSError):
+                raise UserError(f"Cannot load {self}: {first_line(error)}") from None
+            raise UserError(
+                f"{self} is not a local folder, and the Hugging Face Hub did not serve it"
+                + f" at the revision {self.revision}" * bool(self.revision)
+                + ".\nCheck the name, the network and your access to it, or give a local copy"
+                + (f": {key}FOLDER." if key.endswith(("=", " ")) and "," not in key else ".")
+                + "\nThe sizes 1m, 8m and 28m can also be pretrained on the spot: model.pretrained=false."
+                * ("TinyStories" in name)
+            ) from None
