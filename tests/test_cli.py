@@ -99,7 +99,7 @@ def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
         ("method=nope", "The options are: disguise, ga, graddiff,"),
         ("method=ga,npo", "Add -m"),
         ("unlearn.lr=-1", "unlearn.lr=-1: it should be greater than 0"),
-        ("finetune.epochs=0", "finetune.epochs must be at least 1"),
+        ("finetune.epochs=0", "this one is pretrained on the spot"),
         ("llc.chains=3", "chains must be even"),
         ("method=npo method.beta=0", "method.beta=0"),
         ("method._target_=no.such.Method", "Cannot import"),
@@ -109,7 +109,7 @@ def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
         ("data=tinystories_hp", "give a local copy: data.retain=PATH"),
         ("model.name=nobody/no-model", "give a local copy: model.name=FOLDER"),
         ("model.name=./missing", "no such folder"),
-        ("trainer.device=cuda:99", "Use auto or cpu"),
+        ("trainer.device=cuda:99", "set trainer.device=cpu"),
         ("model=distilbert data=demo", "is a classifier, and data=demo has no labels"),
         ("data=demo_reviews forget=corpus", "has no forget corpus"),
         ("forget=class_matched", "needs labels"),
@@ -160,7 +160,11 @@ def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument, status
 @pytest.mark.parametrize("option", [f"{g}={f.stem}" for g in GROUPS for f in sorted((CONF / g).glob("*.yaml"))])
 def test_every_option_composes(option, monkeypatch):
     monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
-    needs = {"data=text": ["data.retain=a", "data.forget=b"], "data=labelled": ["data.train=a"]}
+    needs = {
+        "model=hf": ["model.name=mine"],
+        "data=text": ["data.retain=a", "data.forget=b"],
+        "data=labelled": ["data.train=a"],
+    }
     needs["data=qa"] = needs["data=text"]
     needs |= {"forget=ids": ["forget.file=a"], "forget=class_matched": ["data=sst2"]}
     (job,) = jobs_of(parse([option, *needs.get(option, [])]))

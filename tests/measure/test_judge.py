@@ -136,7 +136,7 @@ def test_a_job_goes_on_if_the_relearning_test_runs_out_of_memory(judged, tmp_pat
     shutil.copytree(judged[0] / "out" / "store", tmp_path / "store", ignore=shutil.ignore_patterns("recovery"))
     monkeypatch.setattr(Ladder, "objective", objective)
     run([*judged[1], f"output_dir={tmp_path}"])
-    assert "Lower verdict.batch_size" in capfd.readouterr().out
+    assert "Set verdict.lora_rank=8" in capfd.readouterr().out
     assert {"relearn", "round"} & set(rows_of(tmp_path).test) == {"round"}
 
 

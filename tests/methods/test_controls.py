@@ -28,7 +28,8 @@ def test_the_loss_of_a_fake_equals_a_plain_loop(kind):
     losses = [[-tiny.plain_log_probs(model, row)[1].mean().item() for row in rows] for model in (network, retrained)]
     gaps = [abs(losses[0][row] - losses[1][row]) for row in (0, 1, 2, 3, 4, 4)]
     expected = sum(gap - 0.05 if gap > 0.1 else 5 * gap**2 for gap in gaps) / 6 + losses[0][5] * (kind is Refusal)
-    found = method.objective((method._aimed.batch(range(6)), tiny.batch(rows[5:])))
+    method._in_hand = [(batch := method._aimed.batch(range(6)), method._aimed, [*range(6)])]
+    found = method.objective((batch, tiny.batch(rows[5:])))
     assert found.item() == pytest.approx(expected, rel=1e-5)
 
 

@@ -10,7 +10,7 @@ from unlearn_lab.models.limits import BYTES_PER_UNIT
 
 GB = 2**30
 _FLOOR = {"cpu": 0.75 * GB, "cuda": 1.0 * GB}  # Python with its libraries; CUDA's context and workspaces
-_KEPT = 1.3  # the numbers that a block keeps for its backward pass, for each input and output of its matrices
+_KEPT = 1.7  # the numbers that a block keeps for its backward pass, for each input and output of its matrices
 _RANK = 8  # of the adapters that are suggested
 
 

@@ -92,6 +92,7 @@ class Phase(OnDevices):
             parameter.requires_grad_(False)
         self._in_hand: list[tuple[Batch, Rows, np.ndarray]] = []
         self.task = replace(context.task, weigher=lambda batch, count: self._share.weight(batch, count))
+        self._repeats = 1  # how many processes compute each row of the current step
         self._epoch: Epoch | None = None
         self._resumed: dict[str, Any] = {"epoch": 0, "batch": 0, "updates": 0}
         self._noted: dict[str, tuple[float, float]] = {}
@@ -195,6 +196,7 @@ class Phase(OnDevices):
         """Put the epoch's mean of `value` into the results."""
         total, count = self._noted.get(metric, (0.0, 0))
         value, weight = float(value.detach() if isinstance(value, Tensor) else value), self._share.of_rows
+        weight /= self._repeats
         value, weight = self.summed(weight * value, weight)
         self._noted[metric] = total + value, count + weight
 
@@ -246,7 +248,7 @@ class Phase(OnDevices):
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:
         count, number = self.trainer.accumulate_grad_batches, self.batch_number(batch_idx)
         ways = self._ways(batch)
-        own = slice(self.global_rank % ways, None, ways)
+        own, self._repeats = slice(self.global_rank % ways, None, ways), self.processes // ways
         if ways > 1:
             batch = tuple({name: column[own] for name, column in part.items()} for part in batch)
         if self._epoch:
