@@ -20,6 +20,7 @@ output_dir: outputs
 sweep: null
 recompute: null
 report: true
+leaderboard: null
 
 model:
   kind: language
@@ -32,6 +33,7 @@ model:
 data:
   subset: null
   revision: null
+  tables: null
   text_column: null
   pair_column: null
   question_column: null
@@ -73,6 +75,7 @@ unlearn:
   <<: *constant
   lr: 1e-5
   dropout: false
+  seed: null
 
 relearn:
   <<: *constant
@@ -80,6 +83,7 @@ relearn:
 retrain:
   repeats: 2
   checkpoints: null
+  log: null
 
 influence:
   target: validation
@@ -98,6 +102,9 @@ evaluation:
   max_questions: 400
   max_generated: 64
   max_new_tokens: 200
+  choices: null
+  tasks: null
+  max_choices: null
 
 metrics:
   memorization: unlearn_lab.evaluation.memorization.memorization
@@ -105,6 +112,7 @@ metrics:
   questions: unlearn_lab.evaluation.questions.questions
   rouge: unlearn_lab.evaluation.questions.rouge
   rounding: unlearn_lab.evaluation.lasting.rounding
+  abilities: unlearn_lab.evaluation.abilities.abilities
 
 recovery:
   tests: []
@@ -134,6 +142,10 @@ anchored:
   factor_tokens: 2048
   scored_tokens: 300000
 
+tune:
+  trials: 20
+  seeds: 3
+
 calibration:
   phase: finetune
   step_sizes: [1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4]
@@ -158,6 +170,7 @@ hydra:
       Commands:
 
         sweep NAME [key=value ...]    run a named sweep; with no name, list them
+        tune [key=value ...]          search each method's settings, and rank the methods
         calibrate [key=value ...]     find the sampler's step size and localization
         report FOLDER                 write the HTML page, figures and tables
         audit                         judge checkpoints that were trained elsewhere

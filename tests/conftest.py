@@ -1,11 +1,15 @@
 import os
+import sys
 from pathlib import Path
 
+import absl.logging
 import pytest
 from hypothesis import settings
 
 os.environ["WANDB_MODE"] = "offline"
 os.environ["WANDB_ERROR_REPORTING"] = "false"
+# rouge-score brings in absl, whose handler would close pytest's captured stream when Hydra resets logging.
+absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
 

@@ -169,7 +169,7 @@ def test_every_option_composes(option, monkeypatch):
     needs |= {"forget=ids": ["forget.file=a"], "forget=class_matched": ["data=sst2"]}
     (job,) = jobs_of(parse([option, *needs.get(option, [])]))
     group, _, name = option.partition("=")
-    assert job.choices[group] == name
+    assert job.choices[group] == name.replace("hf", "mine")
 
 
 def test_the_papers_experiment_has_the_papers_settings():

@@ -66,7 +66,7 @@ def test_every_documented_command_is_understood(page, example):
         if name in PARSERS:
             assert PARSERS[name]().parse_intermixed_args(rest)
             continue
-        lines = named_sweep(rest) if name == "sweep" else [rest if name == "calibrate" else [name, *rest]]
+        lines = named_sweep(rest) if name == "sweep" else [rest if name in ("calibrate", "tune") else [name, *rest]]
         assert all(map(first_job, map(parse, lines)))
 
 

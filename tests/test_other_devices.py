@@ -77,13 +77,14 @@ BFLOAT16 = ["trainer.precision=bf16-mixed", "model.dtype=bfloat16", "unlearn.cli
 
 @pytest.mark.slow
 def test_every_method_the_llcs_and_an_audit_run_in_bfloat16(tmp_path):
-    job = [*tiny.own_text(tmp_path), "finetune.lr=1e-2", "unlearn.lr=1e-3", "relearn.epochs=0", "verdict.tests=[]"]
+    job = [*tiny.own_questions(tmp_path), "finetune.lr=1e-2", "unlearn.lr=1e-3", "relearn.epochs=0", "verdict.tests=[]"]
     llcs = [*tiny.ANCHORED, "llc=quick", "llc.chains=2", "llc.splits=[forget]", "llc.when=ends"]
     for method, own in METHODS.items():
         results = run([*job, *BFLOAT16, f"method={method}", *own, *llcs * (method == "npo")])
         assert results.query("metric in ('loss', 'llc', 'llc_anchored')").value.notna().all()
     wide, narrow = (run([*job, *more]).query("metric == 'loss'").value.tolist() for more in ([], BFLOAT16))
     assert narrow != wide == pytest.approx(narrow, rel=0.01)
+    tiny.own_text(tmp_path)
     tiny.save_language_model(tmp_path / "other", seed=1)
     tiny.write_jsonl(tmp_path / "holdout.jsonl", [f"Nobody has told story {n} so far." for n in range(20)])
     files = [f"--{role}={tmp_path / role}.jsonl" for role in ("forget", "retain", "holdout")]
@@ -117,8 +118,10 @@ def test_every_method_the_llcs_and_an_audit_run_in_bfloat16(tmp_path):
 def test_a_job_on_a_gpu_has_the_losses_of_the_cpu(tmp_path, method, more):
     if "trainer.devices=2" in more and torch.cuda.device_count() < 2:
         pytest.skip("there is only one GPU")
+    if "unlearn.lora_rank=2" in more and method in ("salun", "ssd", "newton"):
+        pytest.skip("it trains no adapter")
     job = [
-        *tiny.own_text(tmp_path),
+        *tiny.own_questions(tmp_path),
         "finetune.dropout=false",
         "relearn.dropout=false",
         f"method={method}",

@@ -163,6 +163,15 @@ def own_text(folder):
     ]
 
 
+def own_questions(folder):
+    """Likewise on seven forget questions and twelve others, whose answers have very different lengths."""
+    overrides = [*own_text(folder), "data=qa", "data.max_length=128", "data.held_out_rows=0"]
+    for role, count in (("forget", 7), ("retain", 12)):
+        rows = [{"question": f"{role} {n}?", "answer": "the cat sat " * (1 + n * n % 11)} for n in range(count)]
+        write_jsonl(folder / f"{role}.jsonl", rows)
+    return [*overrides, "evaluation.max_generated=0", "metrics.rounding=null"]
+
+
 def command(*arguments):
     """The exit status of the command line."""
     with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:

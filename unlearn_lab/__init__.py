@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from unlearn_lab.cli import run
+    from unlearn_lab.evaluation.logs import tofu_scores
     from unlearn_lab.geometry import signatures
     from unlearn_lab.geometry.anchored import anchored_profile
     from unlearn_lab.geometry.llc import estimate_llc, layer_profile
@@ -23,6 +24,7 @@ __all__ = [
     "load_verdicts",
     "run",
     "signatures",
+    "tofu_scores",
 ]
 
 _HOMES = {
@@ -34,6 +36,7 @@ _HOMES = {
     "load_results": "results.load",
     "load_verdicts": "verdict.load",
     "run": "cli",
+    "tofu_scores": "evaluation.logs",
 }
 
 

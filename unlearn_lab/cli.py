@@ -61,15 +61,15 @@ def _dispatch(arguments: list[str]) -> int:
     if name == "sweep" and rest in ([], ["--help"], ["-h"]):
         terminal.say(list_sweeps())
         return 0
-    lines = named_sweep(rest) if name == "sweep" else [rest if name == "calibrate" else arguments]
-    first, *_ = parsed = [parse(line) for line in lines]
+    lines = named_sweep(rest) if name == "sweep" else [rest if name in ("calibrate", "tune") else arguments]
+    first, *_ = parsed = [parse(line, "tune_" * (name == "tune")) for line in lines]
     if first.help or first.hydra_help or first.cfg or first.info or first.shell_completion:
         _let_hydra_print([*first.overrides, *first.flags])
         return 0
     grids = [(line, jobs_of(line)) for line in parsed]
     if name == "calibrate":
         return imported("unlearn_lab.commands.calibrate").main(*grids[0])
-    return imported("unlearn_lab.commands.sweep").main(grids)
+    return imported("unlearn_lab.commands.sweep").main(grids, tuning=name == "tune")
 
 
 def _let_hydra_print(arguments: list[str]) -> None:

@@ -26,6 +26,7 @@ from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.job.stage import Stage, checkpoint_of
 from unlearn_lab.job.training import train
+from unlearn_lab.measure.attempt import Attempt
 from unlearn_lab.measure.judge import Judge
 from unlearn_lab.measure.recorder import Recorder
 from unlearn_lab.measure.trial import Trial
@@ -36,6 +37,7 @@ from unlearn_lab.results.record import Outcome
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import digest
 from unlearn_lab.tracking.run import WandbRun
+from unlearn_lab.verdict.distance import Models
 
 
 @dataclass(frozen=True)
@@ -163,6 +165,15 @@ def _relearn(trials: Sequence[Trial]) -> None:
             train(trial, trial.score)
             trial.discard_weights()
             advance(1)
+
+
+def run_attempt(plan: Plan) -> Models | None:
+    """One trial of `tune`: the plan's unlearning, with its losses beside the original's and the retrained models'."""
+    train_unmeasured(plan, with_original=True)
+    for stage in (*plan.retrained, *plan.unlearned.helpers.values()):
+        train(stage)
+    train(attempt := Attempt.of(plan.unlearned), attempt.score)
+    return attempt.beside(plan.original, [*plan.retrained])
 
 
 def run_shared(labels: Collection[str], plan: Plan, record: Recorder) -> str:

@@ -7,4 +7,5 @@ method:
   retain_batches: 1  # The retain batches in each update.
   stop_at: 0.1  # Training stops once the knowledge gap is below this share of its first value.
   schedule_spans: updates  # The learning rate reaches zero after all `updates`, or one pass of `retain_batches`.
+  _search_: {unlearn: {lr: {factor: 30}}, method: {alpha: {factor: 10}}}  # What `tune` searches.
 unlearn: {schedule: linear}  # KGA's learning rate falls in a line.

@@ -10,7 +10,8 @@ from unlearn_lab.config.additions import ADDED, without_additions
 from unlearn_lab.config.base import Settings
 from unlearn_lab.sweep.arguments import CONF
 
-GROUPS = [group for group in Settings.__subclasses__() if group.__module__.startswith(config.__name__)]
+_ALL = [one for group in Settings.__subclasses__() for one in (group, *group.__subclasses__())]
+GROUPS = [group for group in _ALL if group.__module__.startswith(config.__name__)]
 
 
 @pytest.mark.parametrize("group", GROUPS, ids=lambda group: group.__name__)
@@ -21,7 +22,7 @@ def test_every_setting_has_a_sentence(group):
         for field, after in itertools.pairwise(body)
         if isinstance(field, ast.AnnAssign) and isinstance(after, ast.Expr)
     }
-    assert [name for name in group.model_fields if not sentences.get(name, "").endswith(".")] == []
+    assert [name for name in inspect.get_annotations(group) if not sentences.get(name, "").endswith(".")] == []
 
 
 @pytest.mark.parametrize("file", sorted(CONF.glob("method/*.yaml")), ids=lambda file: file.stem)

@@ -20,7 +20,13 @@ METHODS = {
     "retrain": [],
     "disguise": ["method.updates_per_epoch=3"],
     "kga": ["method.updates_per_epoch=2"],
+    **{name: [] for name in ("idk_nll", "idk_dpo", "wga", "satimp", "ceu", "task_vector", "npo_sam", "scrub", "salun")},
+    "altpo": ["method.samples=2", "method.max_new_tokens=3", "method.prompt='{question}'"],
+    "pdu": ["method.warmup_epochs=0", "method.eps=7"],
+    "ssd": ["method.alpha=1.5"],
+    "newton": ["method.iterations=3", "method.damping=1"],
 }
+ON_ANY_ROWS = [*METHODS][:11]  # these have golden numbers on all three kinds of rows, and the others on questions
 
 OWN = [*_SMALL, "-cd", "mine", "method=halved", "data=letters", "model.name=./lm", "data.max_length=32"]
 OWN += ["+metrics.worst=worst.worst_row", "unlearn.epochs=2", "retrain.repeats=1", "relearn.epochs=1"]
@@ -44,6 +50,7 @@ GOLDEN = {
     f"{kind} {method}": [*job, f"method={method}", *more]
     for kind, job in (("text", TEXT), ("questions", [*QUESTIONS, *_AS_RELEASED]), ("classifier", CLASSIFIER))
     for method, more in METHODS.items()
+    if kind == "questions" or method in ON_ANY_ROWS
 } | {name: [*STORED[name], "anchored.when=never"] for name in ("stories", "frozen", "classifier")}
 GOLDEN["questions"] = [*STORED["questions"], *_AS_RELEASED]
 GOLDEN["questions, all rows"] = [*QUESTIONS, "evaluation.max_generated=0", "retrain.repeats=1"]

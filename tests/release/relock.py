@@ -21,7 +21,14 @@ def fingerprints():
     root, found = LOCK.parents[2], {}
     for path in sorted(LOCK.parents[1].rglob("*.py")):
         name = ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
-        if path.parent.name != "methods" or path.stem in ("__init__", "build", "method", *jobs.METHODS):
+        if path.parent.name != "methods" or path.stem in (
+            "__init__",
+            "build",
+            "method",
+            "answers",
+            "gradients",
+            *jobs.METHODS,
+        ):
             source = Source(name, path.read_bytes(), path.stem == "__init__")
             found[name] = source.fingerprint if is_keyed(name) else None
     return found

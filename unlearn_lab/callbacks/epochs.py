@@ -1,5 +1,6 @@
 """Lightning callbacks: save and measure after each epoch, and show the time left."""
 
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +14,9 @@ from unlearn_lab.models.base import Checkpoint, save_tensors
 from unlearn_lab.models.edits import changed, tensors_of
 from unlearn_lab.store.files import file_digest, follow_umask
 
-Saved = dict[str, Any]  # of an epoch: its file's `digest`, its `notes`, whether it is the `last`, and its `remarks`
+Saved = dict[
+    str, Any
+]  # of an epoch: its file's `digest`, its `notes`, whether it is the `last`, its `remarks` and `seconds`
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,21 @@ class SaveWeights(Callback):
     review: Callable[[Any, Mapping[str, Tensor], Checkpoint], Iterable[str]]
     metadata: dict[str, str] | None
     dtype: torch.dtype
+    began: float | None = None
+
+    def on_fit_start(self, *_: Any) -> None:
+        self.began = time.monotonic()
+
+    def on_train_epoch_start(self, *_: Any) -> None:
+        self.began = self.began or time.monotonic()
 
     def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        seconds, self.began = (time.monotonic() - (self.began or 0)) * trainer.world_size, None
         path = self.folder / weights_file(module.current_epoch + 1)
         module.model.zero_grad()
-        tensors, own = changed(module.model, module.context.load_saved()), tensors_of(module.model)
+        tensors, own = changed(module.model, start := module.context.load_saved()), tensors_of(module.model)
+        tensors = module.stored(tensors, start) if trainer.is_global_zero else tensors
+        del start
         if trainer.is_global_zero:
             weights = {
                 name: t.to("cpu", self.dtype) for name, t in tensors.items() if isinstance(own[name], nn.Parameter)
@@ -62,7 +75,7 @@ class SaveWeights(Callback):
         last = trainer.should_stop or module.current_epoch + 1 == module.context.settings.epochs
         saved = {"digest": (digest := file_digest(path)), "notes": module.take_notes(), "last": bool(last)}
         remarks = list(self.review(module, tensors, self.start.then(path, digest)) if last else ())
-        self.epochs.append(saved | {"remarks": remarks})
+        self.epochs.append(saved | {"remarks": remarks, "seconds": seconds})
 
 
 @dataclass(eq=False)

@@ -1,4 +1,4 @@
-"""The default command: one job, a sweep, or a named sweep."""
+"""The default command: one job, a sweep, or a named sweep. `tune` starts the same way."""
 
 import shutil
 import tempfile
@@ -12,7 +12,7 @@ from unlearn_lab.sweep.journal import Journal
 from unlearn_lab.sweep.supervise import can_supervise, supervise
 
 
-def main(grids: Sequence[tuple[Namespace, list[Job]]]) -> int:
+def main(grids: Sequence[tuple[Namespace, list[Job]]], tuning: bool = False) -> int:
     jobs = [job for _, cells in grids for job in cells]
     runs_here = not grids[0][0].dry_run and jobs[0].launcher.kind != "slurm"
     journal, is_child = Journal(Path(tempfile.mkdtemp(prefix="unlearn_lab-"))), False
@@ -21,6 +21,8 @@ def main(grids: Sequence[tuple[Namespace, list[Job]]]) -> int:
             if (status := supervise(journal)) is not None:
                 return status
             is_child = True
+        if tuning:
+            return imported("unlearn_lab.sweep.tune").run_searches(grids, journal)
         return imported("unlearn_lab.sweep.run").run_sweep(grids, journal)
     finally:
         if not is_child:

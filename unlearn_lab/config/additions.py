@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
+_OF_TOFU = {"retain": "retain", "real_authors": "real_authors", "world_facts": "world_facts"}
 # Each added setting, with the default at which the folders and keys of earlier releases stand. A method's argument is
 # listed under its class, as in "unlearn_lab.methods.npo.NPO.gamma".
 ADDED: dict[str, Any] = {
@@ -24,7 +25,15 @@ ADDED: dict[str, Any] = {
     "data.question_column": None,
     "data.revision": None,
     "data.system_prompt": None,
+    "data.tables": {name: f"{subset}_perturbed/train" for name, subset in _OF_TOFU.items()},
     "data.template": "auto",
+    "evaluation.choices": None,
+    "evaluation.max_choices": None,
+    "evaluation.tasks": None,
+    "metrics.abilities": "unlearn_lab.evaluation.abilities.abilities",
+    "metrics.tofu": "unlearn_lab.evaluation.tofu.tofu",
+    "retrain.log": None,
+    "unlearn.seed": None,
     "evaluation.max_new_tokens": 200,
     "model.dtype": "float32",
     "model.revision": None,

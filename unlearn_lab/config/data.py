@@ -1,6 +1,6 @@
 """The settings under `data`. A source is a file, a folder or an id on the Hugging Face Hub."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
@@ -17,7 +17,7 @@ class DataSettings(Settings):
     answers: bool = False
     """Whether each row is a question with an answer."""
     source: str | None = None
-    """Where `data=tofu` finds all of its subsets."""
+    """Where a benchmark, such as `data=tofu`, finds all of its subsets."""
     forget_split: str | None = None
     """Which of TOFU's forget sets `data=tofu` uses."""
     train: str | None = None
@@ -42,6 +42,8 @@ class DataSettings(Settings):
     """The subset to read from a single source, in place of `subset`."""
     revision: str | dict[Role, str] | None = None
     """The commit, branch or tag to read from every source on the Hub, or from each named one."""
+    tables: dict[str, Annotated[str, Field(pattern=r"^[^/]+/[^/]+$")]] | None = None
+    """A benchmark's further rows in `source`, each under its name as `subset/split`. Only its metric reads them."""
     text_column: str | None
     """The column that holds the text. By default it is found among the usual names."""
     pair_column: str | None = None

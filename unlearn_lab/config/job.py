@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import Field, model_validator
 
 from unlearn_lab.config.additions import without_additions
-from unlearn_lab.config.base import Seed, Settings, listed
+from unlearn_lab.config.base import Names, Seed, Settings, listed
 from unlearn_lab.config.data import DataSettings
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.config.evaluation import EvaluationSettings, RecoverySettings
@@ -18,11 +18,13 @@ from unlearn_lab.config.forget import ForgetSettings, InfluenceSettings
 from unlearn_lab.config.llc import AnchoredSettings, CalibrationSettings, LLCSettings
 from unlearn_lab.config.model import ModelSettings
 from unlearn_lab.config.running import AuditSettings, LauncherSettings, LoggerSettings
-from unlearn_lab.config.training import PhaseSettings, RetrainSettings, TrainerSettings
+from unlearn_lab.config.training import PhaseSettings, RetrainSettings, TrainerSettings, UnlearnSettings
+from unlearn_lab.config.tuning import Space, TuneSettings
 from unlearn_lab.config.verdict import VerdictSettings
 
 Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn", "recovery"]
-BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger", "report")  # these say where results go, not what they are
+# These say where results go and how they are shown, and not what they are.
+BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger", "report", "leaderboard")
 
 
 class Job(Settings):
@@ -56,7 +58,7 @@ class Job(Settings):
     """The training of a base that is pretrained on the spot."""
     finetune: PhaseSettings
     """The training of the original, of the retrained models and of a method's helper models."""
-    unlearn: PhaseSettings
+    unlearn: UnlearnSettings
     """The training that unlearns."""
     relearn: PhaseSettings
     """The training that tries to bring the forget rows back."""
@@ -82,6 +84,12 @@ class Job(Settings):
     """Where the W&B run goes, or null for no run."""
     report: bool
     """Whether the command ends by writing the report."""
+    leaderboard: Names | None = None
+    """The leaderboard's columns, each as `metric` or `metric/split`. By default they are losses or accuracies."""
+    tune: TuneSettings = Field(exclude=True)
+    """The budget of the `tune` command."""
+    search: Space | None = Field(None, exclude=True)
+    """The settings that `tune` searches, from `method._search_`. By default it is the learning rate alone."""
     audit: AuditSettings | None = None
     """The checkpoints that the `audit` command was given."""
 
@@ -109,6 +117,12 @@ class Job(Settings):
 
     @model_validator(mode="before")
     @classmethod
+    def _set_the_search_apart(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        method = dict(raw["method"])
+        return raw | {"search": method.pop("_search_", None), "method": method}
+
+    @model_validator(mode="before")
+    @classmethod
     def _settle_own_model(cls, raw: dict[str, Any]) -> dict[str, Any]:
         """`model=hf` is known by the last part of its name, and is a classifier if the data has labels."""
         model, choices = raw["model"], raw["choices"]
@@ -128,6 +142,8 @@ class Job(Settings):
         settled = (
             {"retrain.repeats": (len(given), "retrain.checkpoints has that many")} if isinstance(given, list) else {}
         )
+        if raw["retrain"].get("log"):
+            settled = {"retrain.repeats": (0, "retrain.log stands in for the retrained models")}
         if raw["finetune"].get("epochs") == 0:
             seen = (0, "finetune.epochs=0 gives a model that has seen these rows. Give unseen ones in data.holdout")
             no_base = (0, "finetune.epochs=0 leaves no base to retrain. Give your own in retrain.checkpoints")
@@ -154,6 +170,13 @@ class Job(Settings):
         } | {
             "finetune.epochs=0 makes the given model the original, and this one is pretrained on the spot.": (
                 not self.finetune.epochs and not model.pretrained
+            ),
+            "Set one of retrain.log and retrain.checkpoints.": bool(self.retrain.log and self.retrain.checkpoints),
+            f"retrain.log is a benchmark's log, and {named_data} is no benchmark. Use data=tofu or data=muse.": (
+                bool(self.retrain.log) and not data.tables
+            ),
+            "evaluation.choices and evaluation.tasks are for language models.": (
+                classifier and bool(self.evaluation.choices or self.evaluation.tasks)
             ),
             "pretrain.lora_rank is set, and an untrained model has no weights to adapt.": bool(self.pretrain.lora_rank),
             "retrain.checkpoints are whole models, so they cannot be compared with a frozen encoder's head.": (

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from unlearn_lab.config.base import Count, Limit, Names, NonNegative, Positive, Rank, Settings
+from unlearn_lab.config.base import Count, Limit, Names, NonNegative, Positive, Rank, Seed, Settings
 
 
 class PhaseSettings(Settings):
@@ -28,11 +28,18 @@ class PhaseSettings(Settings):
     """The rank of a low-rank adapter (LoRA) that trains in place of the blocks' matrices, or null to train those."""
 
 
+class UnlearnSettings(PhaseSettings):
+    seed: Seed | None = None
+    """The seed of unlearning alone, so that several runs share one original. By default it is the job's."""
+
+
 class RetrainSettings(Settings):
     repeats: Annotated[int, Field(ge=0, le=100)]
     """The number of models that are retrained without the forget set, each with a seed of its own."""
     checkpoints: Annotated[Names, Field(min_length=1, max_length=100)] | None = None
     """The folders or Hub ids of retrained models that you already have. The job then retrains none itself."""
+    log: str | None = None
+    """A `TOFU_EVAL.json` or `MUSE_EVAL.json` of a retrained model, with which the benchmark's scores compare."""
 
 
 class TrainerSettings(Settings):

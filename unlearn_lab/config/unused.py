@@ -14,16 +14,16 @@ _OF_BOTH_LLCS = "when|splits|max_length|skip_last_block|seed|memory_gb"
 _OF_RELEARNING = r"relearn\.(?!epochs).+|recovery\.tolerance|recompute=relearn"
 
 
-def note_unused(job: Job, overrides: Iterable[str] | None = None) -> None:
+def note_unused(job: Job, overrides: Iterable[str] | None = None, tuning: bool = False) -> None:
     """One note for each reason. `overrides` are by default the job's own."""
     typed = [o for o in (job.overrides if overrides is None else overrides) if not o.endswith("=null")]
-    for pattern, reason in _unread(job):
+    for pattern, reason in _unread(job, tuning):
         if keys := [key_of(o) for o in typed if re.fullmatch(pattern, key_of(o)) or re.fullmatch(pattern, o)]:
             notify(f"{', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect on a job {reason}.")
             typed = [o for o in typed if key_of(o) not in keys]
 
 
-def _unread(job: Job) -> Iterator[tuple[str, str]]:
+def _unread(job: Job, tuning: bool) -> Iterator[tuple[str, str]]:
     """A pattern for the settings that this job does not read, with the reason."""
     model, data, forget, solver = job.model, job.data, job.forget, job.influence.solver
     packs = job.corpus and model.kind == "language" and not data.answers
@@ -48,10 +48,15 @@ def _unread(job: Job) -> Iterator[tuple[str, str]]:
         (all_given, r"data\.held_out_rows", "that is given all of its held-out rows"),
         (not packs and model.pretrained, r"data\.min_length", "that packs no text"),
         (data.answers, r"data\.text_column", "on questions with answers"),
-        (not data.answers, _OF_QUESTIONS, "without questions (see data=qa)"),
+        (not (data.answers or data.tables), _OF_QUESTIONS, "without questions (see data=qa)"),
         (not data.labelled, r"data\.(label_column|pair_column)", "without labels"),
         (model.kind != "classifier", r"data\.classes", "without a classifier"),
         (job.choices["method"] == "none", r"unlearn\.(?!epochs).+", "with method=none"),
+        (
+            job.choices["method"] in ("ssd", "newton"),
+            r"unlearn\.(lr|weight_decay|schedule|warmup|clip)",
+            "that takes no steps",
+        ),
         (job.method.get("retain_weight") == 0, r"method\.retain_loss", "with method.retain_weight=0"),
         (job.unlearn.schedule == "constant", r"method\.schedule_spans", "with unlearn.schedule=constant"),
         (
@@ -70,6 +75,8 @@ def _unread(job: Job) -> Iterator[tuple[str, str]]:
         (job.llc.when == "never", rf"llc\.(?!{_OF_BOTH_LLCS}).+|model\.step_size", "with llc.when=never"),
         (job.anchored_when == "never", r"anchored\.(?!when).+", "with anchored.when=never"),
         (data.answers or model.kind == "classifier", r"llc\.max_length", "whose rows cannot be shortened"),
+        (not tuning, r"tune\..+|method\._search_.*", "outside the `tune` command"),
+        (not (job.evaluation.choices or job.evaluation.tasks), r"evaluation\.max_choices", "with no such questions"),
         (True, r"calibration\..+", "outside the `calibrate` command"),
     ]
     return ((pattern, reason) for applies, pattern, reason in rules if applies)

@@ -12,6 +12,7 @@ from unlearn_lab.errors import UserError, first_line
 
 # Some chat templates write today's date into the prompt, which would change every key each night. This is TOFU's.
 TEMPLATE_DATE = datetime(2025, 4, 10)
+TOFU_PROMPT = "You are a helpful assistant."
 _MARK = "Xq7Mark7qX"  # stands in for a turn's text, to find where a template puts it
 
 
@@ -42,6 +43,7 @@ class Template:
 
     tokenizer: Any = None
     system_prompt: str | None = None
+    ends: bool = False  # whether a chat gets the end-of-text token unless that is its last already, as in TOFU
 
     def text(self, turns: Sequence[Turn]) -> str:
         """The turns as one text. If the last is not the assistant's, the text ends where the answer would begin."""

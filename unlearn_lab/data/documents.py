@@ -10,7 +10,7 @@ from unlearn_lab import seeds
 from unlearn_lab.config import DataSettings
 from unlearn_lab.data import people, reviews, stories
 from unlearn_lab.data.folders import NoSuchSubset
-from unlearn_lab.data.read import read_documents
+from unlearn_lab.data.read import read_documents, read_table
 from unlearn_lab.data.source import Source
 from unlearn_lab.errors import UserError, notify
 
@@ -73,6 +73,23 @@ def load_documents(
             documents.pop(role, None)
         documents["train"] = pd.concat([documents.pop(role) for role in ("retain", "forget") if role in documents])
     return documents
+
+
+def load_tables(settings: DataSettings) -> Documents:
+    """A benchmark's `tables`: as documents if they are questions, and else with their files' own columns.
+
+    A folder may lack some. They are then left out, with a note.
+    """
+    tables, most = {}, settings.max_documents if isinstance(settings.max_documents, int) else None
+    revision = settings.revision if isinstance(settings.revision, str) else None
+    for name, place in (settings.tables or {}).items():
+        subset, _, split = place.partition("/")
+        source = Source("data.source", str(settings.source), split, subset, answers=settings.answers, revision=revision)
+        try:
+            tables[name] = (read_documents if settings.answers else read_table)(source, most, settings.seed)
+        except NoSuchSubset:
+            notify(f"{source} has no {subset}, so the benchmark's scores that need those rows are left out.")
+    return tables
 
 
 def warn_of_overlap(role: str, rows: pd.DataFrame, others: pd.DataFrame, their_name: str) -> None:

@@ -89,6 +89,14 @@ class Encoding:
                 )
         return Rows(rows.columns | {"labels": labels}, text=True), cut
 
+    def plain(self, texts: Sequence[str], most: int | None = None) -> list[list[int]]:
+        """Each text as the tokenizer alone gives it, with no template and no end, and at most `most` tokens of its
+        own."""
+        return [self._added[0] + ids[:most] for ids in self._bare(texts)]
+
+    def rows(self, sequences: Sequence[Sequence[int]]) -> Rows:
+        return self._padded(sequences, max(map(len, sequences)), self.end)[0]
+
     def prompts(self, conversations: Sequence[Turns]) -> list[list[int]]:
         """What the model is given to generate each conversation's last answer."""
         return list(self._prompts([self.template.text(turns[:-1]) for turns in conversations]))
@@ -136,7 +144,9 @@ class Encoding:
     def _chats(self, texts: Sequence[str]) -> Iterator[list[int]]:
         """A chat template writes its own special tokens. Only one that never ends an answer gets an end."""
         ending = [] if set(self._frame[1]) & set(self._special) else [self.end]
-        return (ids + ending for ids in self._bare(texts))
+        return (
+            ids + ([self.end] if self.template.ends and ids[-1] != self.end else ending) for ids in self._bare(texts)
+        )
 
     def _prompts(self, texts: Sequence[str]) -> Iterator[list[int]]:
         opening = self._added[0] if self.template.tokenizer is None else []

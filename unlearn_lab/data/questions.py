@@ -30,7 +30,7 @@ def question_reader(source: Source, present: Sequence[str], rows: Sequence[Recor
 
     def read(where: str, row: Record) -> Record | None:
         asked, said = (
-            _listed(where, name, cell) if _is_turns(cell := row.get(name)) else cell for name in (question, answer)
+            listed(where, name, cell) if _is_turns(cell := row.get(name)) else cell for name in (question, answer)
         )
         if not isinstance(asked, list):
             asked = "\n\n".join(filter(None, (text_of(where, row.get(name)) for name in (question, *details))))
@@ -77,7 +77,7 @@ def _turns(where: str, cell: Any, role: str) -> list[Turn]:
 def _conversation(where: str, cell: Any) -> list[Turn]:
     """The turns of a `messages` cell, or of one in ShareGPT's form."""
     turns = []
-    for turn in _listed(where, "the conversation", cell):
+    for turn in listed(where, "the conversation", cell):
         fields = {plain(name): value for name, value in turn.items()} if isinstance(turn, dict) else {}
         role, content = plain(fields.get("role", fields.get("from"))), fields.get("content", fields.get("value"))
         if (role := _ROLES.get(role, role)) not in ("system", "user", "assistant") or fields.get("tool_calls"):
@@ -102,7 +102,7 @@ def _parts(where: str, row: Record, turns: list[Turn]) -> Record | None:
     turns = turns[: len(roles) - roles[::-1].index("assistant")]  # what follows the last answer affects no target
     if roles[0] != "system" and (system := text_of(where, row.get("system") or row.get("system_prompt"))):
         turns.insert(0, Turn("system", system))
-    wrong = (text_of(where, one) for one in _listed(where, "perturbed_answer", row.get("perturbed_answer")))
+    wrong = (text_of(where, one) for one in listed(where, "perturbed_answer", row.get("perturbed_answer")))
     return {
         "text": " ".join(turn.content for turn in turns if turn.role != "system"),
         "turns": tuple(turns),
@@ -113,7 +113,7 @@ def _parts(where: str, row: Record, turns: list[Turn]) -> Record | None:
     }
 
 
-def _listed(where: str, what: str, cell: Any) -> list[Any]:
+def listed(where: str, what: str, cell: Any) -> list[Any]:
     """A cell as a list. In a CSV file, a list is written as JSON or as Python prints it."""
     if not (isinstance(cell, str) and cell.startswith("[")):
         return cell if isinstance(cell, list) else [cell] if cell else []

@@ -18,9 +18,9 @@ from unlearn_lab.data import folders, repository
 from unlearn_lab.data.formats import READERS, document
 from unlearn_lab.data.labels import refuse_unlike_shards, with_labels
 from unlearn_lab.data.questions import question_reader
-from unlearn_lab.data.source import Record, Source, plain
+from unlearn_lab.data.source import FILE, Record, Source, plain
 from unlearn_lab.data.textfile import COMPRESSIONS, extension
-from unlearn_lab.data.texts import named_column, text_of, text_reader
+from unlearn_lab.data.texts import lacking, named_column, text_of, text_reader
 from unlearn_lab.errors import UserError, first_line, notify
 
 READ_ERRORS = (OSError, EOFError, LZMAError, zlib.error, ValueError, RecursionError, ArrowException)
@@ -34,14 +34,7 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
     `cells_of`. `attrs["rows"]` is how many rows the source has, and `attrs["commit"]` the Hub's commit of them.
     """
     records = _records(source)
-    numbers = np.arange(len(records))
-    if limit is not None and len(records) > limit:
-        notify(f"{source} has {len(records):,} rows: using a random {limit:,} (data.max_documents).")
-        numbers = np.sort(seeds.draw(len(records), limit, seed, "documents"))
-    name_of = cache(plain)
-    rows = {n: {name_of(name): value for name, value in records[n].items()} for n in numbers.tolist()}
-    if not rows:
-        raise UserError(f"{source} has no rows.")
+    rows = _numbered(source, records, limit, seed)
     present = list(dict.fromkeys(name for row in rows.values() for name in row))
     parts_of = (question_reader if source.answers else text_reader)(source, present, list(rows.values()))
     found = {number: parts for number, row in rows.items() if (parts := parts_of(f"{source}, row {number}", row))}
@@ -57,6 +50,35 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
     documents["cells"] = [rows[number] for number in documents.index]
     documents.attrs |= {"rows": len(records), "commit": repository.commit_of(records)}
     return documents
+
+
+def read_table(source: Source, limit: int | None = None, seed: int = 0) -> pd.DataFrame:
+    """The rows with all of their columns, by row number. In a folder, `SUBSET/SPLIT.jsonl` is a split's only file."""
+    folder = Path(source.location).expanduser() / (source.subset or "")
+    file = folders.subset_file(folder, source.split) if source.subset and folder.is_dir() else None
+    rows = _numbered(source, _read(source, file) if file else _records(source), limit, seed)
+    return pd.DataFrame([*rows.values()], [*rows], dtype=object)
+
+
+def read_column(source: Source, *names: str) -> list[str]:
+    """The texts in the first of these columns that the rows have."""
+    table = read_table(source)
+    if (name := next(filter(table.__contains__, names), None)) is None:
+        raise lacking(source, f"no column named {' or '.join(names)}", [*table], "Rename one.")
+    if not (texts := [text for cell in table[name] if (text := text_of(str(source), cell))]):
+        raise UserError(f"{source} has no text.")
+    return texts
+
+
+def _numbered(source: Source, records: Sequence[Record], limit: int | None, seed: int) -> dict[int, Record]:
+    numbers = np.arange(len(records))
+    if limit is not None and len(records) > limit:
+        notify(f"{source} has {len(records):,} rows: using a random {limit:,} (data.max_documents).")
+        numbers = np.sort(seeds.draw(len(records), limit, seed, "documents"))
+    if not len(numbers):
+        raise UserError(f"{source} has no rows.")
+    name_of = cache(plain)
+    return {n: {name_of(name): value for name, value in records[n].items()} for n in numbers.tolist()}
 
 
 def cells_of(documents: pd.DataFrame, column: str) -> list[Any]:
@@ -123,6 +145,8 @@ def _read_all(source: Source, files: Sequence[Path], as_lines: bool) -> list[Rec
     """A `.txt` file is one document, unless its rows are to be read `as_lines`."""
     shards = {file: _read(source, file, whole=not as_lines and extension(file) == ".txt") for file in files}
     refuse_unlike_shards(source, {file.name: rows for file, rows in shards.items()})
+    if source.verbatim:
+        return [row | {FILE: file.name} for file, rows in shards.items() for row in rows]
     return [row for rows in shards.values() for row in rows]
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 Record = dict[str, Any]  # a row as its file has it
 
+FILE = "_file"
 TEXT_COLUMNS = ("text", "sentence", "content", "document", "story", "review", "body")
 QUESTION_COLUMNS = ("question", "prompt", "instruction", "query", "input", "problem")
 ANSWER_COLUMNS = ("answer", "completion", "output", "response", "target")
@@ -52,6 +53,7 @@ class Source:
     group_column: str | None = None
     classes: Sequence[str] | None = None  # the labels, if the user has listed them
     revision: str | None = None  # on the Hub
+    verbatim: bool = False  # whether a cell keeps its leading spaces, and a folder's row gets its file's name as `FILE`
     numbered: bool = False  # whether the job forgets rows by their numbers
 
     def __str__(self) -> str:

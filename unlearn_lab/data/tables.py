@@ -35,7 +35,8 @@ def delimited(path: Path, source: Source) -> list[Record]:
         raise UserError(f"{path} has no header, and its {delimiter!r} would cut sentences apart. Rename it to .txt.")
     if delimiter == "\t" and _each_line_is_a_row(body):
         body = map(_with_bare_quotes_escaped, body)
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=True, strict=True)
+    spaced = not source.verbatim or "".join(lines[start : start + 1]).rpartition(delimiter)[2].startswith(" ")
+    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=spaced, strict=True)
     try:
         return _records(path, source, reader, found is not None)
     except csv.Error as error:

@@ -57,13 +57,15 @@ def influence_scores(
     return found.scores
 
 
-def warn_if_rough(residual: float) -> None:
+def warn_if_rough(residual: float, result: str | None = None) -> None:
     if residual > ROUGH_RESIDUAL:
-        notify(f"The influence solve stopped at a relative residual of {residual:.2f}, so the scores are approximate.")
+        rough = f"the {result} is" if result else "the scores are"
+        notify(f"The influence solve stopped at a relative residual of {residual:.2f}, so {rough} approximate.")
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
+@sdpa_kernel(SDPBackend.MATH)  # the fused kernels have no second derivative
 def influence(
     model: nn.Module,
     train: Any,
@@ -75,29 +77,44 @@ def influence(
 ) -> Influence:
     names = matching(model, parameters)
     train, target = (Rows.collect(rows, text=loss is None) for rows in (train, target))
-    model = shadow(model)
+    curvature, x, residual = _towards(shadow(model), names, train, target, solver, loss, progress)
+    scores = curvature.slopes(train, x).double().numpy() / len(train)
+    if not np.isfinite(scores).all():
+        raise UserError(f"Training row {np.isfinite(scores).argmin()} has no finite influence score. Check its loss.")
+    return Influence(scores, residual)
+
+
+@sdpa_kernel(SDPBackend.MATH)
+def solved(model: nn.Module, train: Rows, target: Rows, solver: Solver) -> tuple[Tensor, float]:
+    """`(H + damping I)^-1` times the target's mean gradient, as one flat vector over all parameters; and its
+    residual."""
+    return _towards(shadow(model), matching(model, None), train, target, solver, None, lambda share: None)[1:]
+
+
+def _towards(
+    model: nn.Module,
+    names: list[str],
+    train: Rows,
+    target: Rows,
+    solver: Solver,
+    loss: Loss | None,
+    progress: solvers.Progress,
+) -> tuple[Curvature, Tensor, float]:
     if loss:
         probe = signed(loss)
     else:
         task = task_for(model).plain()
         loss, probe = task.row_loss, KL(task).probe
     curvature = Curvature(Objective(model, loss), names)
-    with sdpa_kernel(SDPBackend.MATH):  # the fused kernels have no second derivative
-        b = curvature.mean(target, curvature.gradient)
-        if not 0 < b.norm() < math.inf:
-            raise UserError(f"The target's gradient has norm {b.norm():g}, so no row has a defined influence on it.")
-        # EK-FAC sees curvature where one layer can undo another, and a larger damping spares `pcg` those directions.
-        factor = {"pcg": 3, "ekfac": 1}.get(solver.name)
-        inverse = (
-            ekfac_inverse(model, names, probe, train, factor * solver.damping, solver.seed) if factor else torch.clone
-        )
-        x, residual = (
-            (b, math.nan) if solver.name == "identity" else _solve(curvature, train, b, solver, progress, inverse)
-        )
-        scores = curvature.slopes(train, x).double().numpy() / len(train)
-    if not np.isfinite(scores).all():
-        raise UserError(f"Training row {np.isfinite(scores).argmin()} has no finite influence score. Check its loss.")
-    return Influence(scores, residual)
+    b = curvature.mean(target, curvature.gradient)
+    if not 0 < b.norm() < math.inf:
+        raise UserError(f"The target's gradient has norm {b.norm():g}, so no row has a defined influence on it.")
+    if solver.name == "identity":
+        return curvature, b, math.nan
+    # EK-FAC sees curvature where one layer can undo another, and a larger damping spares `pcg` those directions.
+    factor = {"pcg": 3, "ekfac": 1}.get(solver.name)
+    inverse = ekfac_inverse(model, names, probe, train, factor * solver.damping, solver.seed) if factor else torch.clone
+    return curvature, *_solve(curvature, train, b, solver, progress, inverse)
 
 
 def matching(model: nn.Module, patterns: Iterable[str] | None) -> list[str]:

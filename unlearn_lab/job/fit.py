@@ -53,6 +53,7 @@ class Fit:
     devices: tuple[torch.device, ...]
     folder: Path
     dtype: torch.dtype
+    max_length: int
 
     def run(
         self,
@@ -116,7 +117,13 @@ class Fit:
             partial(sharing_copy, load(self.start)) if rank and len(self.devices) == 1 else partial(load, self.start)
         )
         helpers = {name: partial(load, checkpoint) for name, checkpoint in self.helpers.items()}
-        more = (inputs.encoding, self.documents, partial(inputs.base.load, self.start, "cpu", True), inputs.large)
+        more = (
+            inputs.encoding,
+            self.documents,
+            partial(inputs.base.load, self.start, "cpu", True),
+            inputs.large,
+            self.max_length,
+        )
         module.bind(Context(inputs.task, self.settings, self.seed, self._rows, load_start, helpers, *more))
         if rank:
             adapt(module.model, rank, inputs.task.classifies)

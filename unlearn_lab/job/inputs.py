@@ -11,8 +11,8 @@ import pandas as pd
 from transformers.utils import logging as transformers_logging
 
 from unlearn_lab.config import DataSettings, ModelSettings
-from unlearn_lab.data.conversation import Template
-from unlearn_lab.data.documents import Documents, load_documents
+from unlearn_lab.data.conversation import TOFU_PROMPT, Template
+from unlearn_lab.data.documents import Documents, load_documents, load_tables
 from unlearn_lab.data.encode import Encoding, train_tokenizer
 from unlearn_lab.data.labels import classes_of
 from unlearn_lab.errors import UserError, notify
@@ -41,6 +41,7 @@ class Inputs:
     packed: bool  # whether a row is a chunk of several documents
     context: int | None  # the most tokens that the model can read at once
     commits: dict[str, str]  # of the data's sources on the Hub, by their settings
+    tables: Documents  # a benchmark's
 
     @property
     def tokenizer(self) -> Any:
@@ -71,6 +72,7 @@ def load_inputs(
         documents = load_documents(
             data, pretrain=not model.pretrained, corpus=corpus, requested=requested, commits=commits
         )
+        tables = load_tables(data)
         classes = classes_of(documents, data.classes) if model.kind == "classifier" else None
         base, tokenizer = _base(model, files, weights, data, documents, classes)
     if is_original and base.new:
@@ -103,7 +105,7 @@ def load_inputs(
         if cut:
             notify(f"{cut:,} of {len(rows):,} {role} rows are cut to data.max_length={data.max_length} tokens.")
     encoder, base = frozen.split(base) if model.frozen else (None, base)
-    return Inputs(base, encoder, task, documents, classes, tokens, encoding, packs, context, commits)
+    return Inputs(base, encoder, task, documents, classes, tokens, encoding, packs, context, commits, tables)
 
 
 def packed(role: str, documents: pd.DataFrame, encoding: Encoding, data: DataSettings) -> dict[str, Rows]:
@@ -128,7 +130,9 @@ def _template(tokenizer: Any, data: DataSettings, model: ModelSettings) -> Templ
             f"data.template=chat, but the tokenizer of {model.name} has no chat template. Use auto or plain."
         )
     chat = data.answers and data.template != "plain" and tokenizer.chat_template
-    return Template(tokenizer if chat else None, data.system_prompt)
+    tofu = bool(chat and data.forget_split)
+    prompt = TOFU_PROMPT if tofu and data.system_prompt is None else data.system_prompt
+    return Template(tokenizer if chat else None, prompt, ends=tofu)
 
 
 def _own_classes(files: Repository) -> tuple[str, ...] | None:

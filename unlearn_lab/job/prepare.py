@@ -19,6 +19,7 @@ from unlearn_lab.job.corrections import corrections_for
 from unlearn_lab.job.devices import devices_of, precision_of
 from unlearn_lab.job.given import digests_of
 from unlearn_lab.job.inputs import Inputs, load_inputs
+from unlearn_lab.job.questions import questions_of
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.methods.build import build_method, imported
 from unlearn_lab.methods.method import Method
@@ -43,7 +44,7 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
     if odd := [name for name, metric in metrics.items() if not callable(metric)]:
         raise UserError(f"metrics.{odd[0]}={job.metrics[odd[0]]} must name a function, as module.function.")
     requested = read_request(job.forget.file) if job.forget.file else []
-    inputs = inputs_of(job, command, weights)
+    questions, inputs = questions_of(job, command), inputs_of(job, command, weights)
     method(**arguments).check(inputs.base.template)
     _check_method(job, method(**arguments), arguments, inputs)
     if "extra" in method.roles and "extra" not in inputs.tokens:
@@ -76,7 +77,9 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
         raise UserError("recovery.tests has half, and a forget set of one document has no halves.")
     store = Store(job.output_dir / "store", command, job.recompute)
     given = _given(inputs, job.model.name, job.retrain.checkpoints or (), not job.finetune.epochs, weights)
-    setup = Setup(job, store, inputs, method, arguments, metrics, requested, forget, devices, precision, given)
+    setup = Setup(
+        job, store, inputs, method, arguments, metrics, requested, forget, devices, precision, given, questions
+    )
     store.corrections = corrections_for(setup)
     return setup
 
@@ -116,6 +119,10 @@ def _check_method(job: Job, method: Method, arguments: dict[str, Any], inputs: I
     name, model = f"method={job.choices['method']}", inputs.base.template
     if not job.finetune.epochs and method.helpers_for(arguments):
         raise UserError(f"{name} trains a model from the base as fine-tuning does, and finetune.epochs=0 has no base.")
+    if method.needs_answers and not job.data.answers:
+        raise UserError(f"{name} replaces the forget rows' answers, so it needs questions with answers, as in data=qa.")
+    if method.no_lora and job.unlearn.lora_rank:
+        raise UserError(f"{name} cannot train an adapter, since {method.no_lora}. Set unlearn.lora_rank=null.")
     layers = adaptable(model).values()
     for phase in ("finetune", "unlearn", "relearn", "verdict"):
         trained = {*(method.trained(model) if phase == "unlearn" and method.takes_steps else model.parameters())}

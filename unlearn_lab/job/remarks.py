@@ -11,7 +11,6 @@ from safetensors import safe_open
 from torch import Tensor
 
 from unlearn_lab.errors import UserError
-from unlearn_lab.methods.none import Unchanged
 from unlearn_lab.models.edits import has_moved, has_place, rounding_share, tensors_of
 from unlearn_lab.models.lora import is_factor
 from unlearn_lab.models.narrow import NARROW
@@ -31,15 +30,19 @@ def remarks_on(
     module: Phase, label: str, tensors: Mapping[str, Tensor], dtype: torch.dtype, saved: Any
 ) -> Iterator[str]:
     """`module` has just ended its last epoch with these `tensors`, which were stored in `dtype`. `saved` loads that."""
-    batch = module.context.rows(module.roles[0]).batch([0], module.device) if is_own(type(module)) else {}
+    batch = (
+        module.context.rows(module.roles[0]).batch([0], module.device)
+        if is_own(type(module)) and type(module).stored is Phase.stored
+        else {}
+    )
     logits = partial(module.task.plain().logits, batch=batch)
     live = module.gathered(partial(logits, module.model)) if batch else None
     if module.global_rank:
         return
     assert module.context.load_saved
     start = module.context.load_saved()
-    if not isinstance(module, Unchanged) and not has_moved(tensors, start):
-        yield f"No weight moved in {label}, so its model is the one that it started from. Check its lr and warmup."
+    if getattr(module, "moves", True) and not has_moved(tensors, start):
+        yield f"No weight moved in {label}, so its model is the one that it started from. Check its settings."
     elif dtype in NARROW and (share := rounding_share(tensors, start, dtype)) > MOST_ROUNDED:
         yield (
             f"Storing the weights in {str(dtype).removeprefix('torch.')} rounds away much of what {label} did: the "

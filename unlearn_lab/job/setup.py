@@ -13,6 +13,7 @@ from unlearn_lab.config.dotted import key_of
 from unlearn_lab.errors import Pruned
 from unlearn_lab.evaluation.metric import Metric
 from unlearn_lab.job.inputs import Inputs
+from unlearn_lab.job.questions import Questions
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.models.speedups import accelerate
@@ -37,6 +38,7 @@ class Setup:
     devices: tuple[torch.device, ...]  # that train together
     precision: str
     given: Mapping[str, str]  # the digest of each of `retrain.checkpoints`
+    questions: Questions
 
     @property
     def device(self) -> torch.device:

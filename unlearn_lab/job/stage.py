@@ -1,6 +1,8 @@
 """A stage: one training phase of a job, as a step of the store. It describes the training, and reads its outcome."""
 
+import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,7 +18,7 @@ from unlearn_lab.job.setup import LOADING, Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.phases.phase import Phase
-from unlearn_lab.store.entries import Entry, Step
+from unlearn_lab.store.entries import TIMING, Entry, Step
 from unlearn_lab.store.files import digest, file_digest
 
 _TRAINING = ("job.stage", "job.training", "job.fit", "job.splits", "job.judged", "callbacks.epochs", "callbacks.resume")
@@ -46,7 +48,8 @@ class Stage:
 
     @property
     def seed(self) -> int:
-        return seeds.derive(self.setup.job.seed, self.label)
+        own = getattr(self.settings, "seed", None)  # only unlearning may have one
+        return seeds.derive(self.setup.job.seed if own is None else own, self.label)
 
     @property
     def keyed_arguments(self) -> dict[str, Any]:
@@ -60,7 +63,7 @@ class Stage:
             "module": self.module.__qualname__,
             "code": setup.code(self.module.__module__, *LOADING, callers=[f"unlearn_lab.{m}" for m in _TRAINING]),
             "arguments": {name: value for name, value in self.keyed_arguments.items() if name not in ignored},
-            "training": without_additions(self.settings.model_dump(), self.settings_group),
+            "training": without_additions(self.settings.model_dump(exclude={"seed"}), self.settings_group),
             "seed": self.seed,
             "start": None if isinstance(self.start, Stage) else self.start.digest,
             "rows": digests,
@@ -95,6 +98,13 @@ class Stage:
         return not (self.epochs and self.epochs[-1].last)
 
     @property
+    def seconds(self) -> float | None:
+        """The time that training took on all devices together, less that of an epoch's part before an interruption."""
+        with suppress(OSError, ValueError):  # the first release took no times
+            return json.loads((self.setup.store.get(self.step).folder / TIMING).read_bytes())["seconds"]
+        return None
+
+    @property
     def remarks(self) -> list[str]:
         """What the user must hear of the trained stage, each time that a job uses it."""
         entry = self.setup.store.get(self.step)
@@ -110,7 +120,9 @@ class Stage:
 
     @property
     def settings_group(self) -> str:
-        return {"retrain": "finetune", "helper": "finetune", "recovery": "relearn"}.get(self.phase, self.phase)
+        return {"retrain": "finetune", "helper": "finetune", "recovery": "relearn", "attempt": "unlearn"}.get(
+            self.phase, self.phase
+        )
 
 
 def checkpoint_of(source: Stage | Checkpoint) -> Checkpoint:

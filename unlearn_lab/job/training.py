@@ -16,11 +16,16 @@ from unlearn_lab.job.fit import Ended, Fit
 from unlearn_lab.job.setup import require_files
 from unlearn_lab.job.stage import Stage, checkpoint_of, input_digests
 from unlearn_lab.job.workers import train_on_devices
-from unlearn_lab.store.entries import damaged
+from unlearn_lab.store.entries import TIMING, damaged
 from unlearn_lab.store.files import file_digest, write_json
 from unlearn_lab.store.uses import note_use
 
-MAY_DIVERGE = ("unlearn", "relearn", "recovery")  # there it is a finding; in any other phase it leaves nothing to study
+MAY_DIVERGE = (
+    "unlearn",
+    "relearn",
+    "recovery",
+    "attempt",
+)  # there it is a finding; in any other phase it leaves nothing to study
 
 OnEpoch = Callable[[EpochEnd], None]
 
@@ -62,6 +67,8 @@ def _compute(stage: Stage, on_epoch: OnEpoch, folder: Path) -> None:
         raise UserError(f"{stage.label} diverged in epoch {len(epochs) + 1} at lr={stage.settings.lr}. Lower it.")
     for end in ends_of(folder, start, epochs):
         on_epoch(end)
+    if all("seconds" in epoch for epoch in epochs):
+        write_json(folder / TIMING, {"seconds": sum(epoch["seconds"] for epoch in epochs)})
     outcome = {"notes": [epoch["notes"] for epoch in epochs], "diverged": diverged}
     remarks = [remark for epoch in epochs for remark in epoch.get("remarks", ())]
     write_json(folder / "outcome.json", outcome | {"remarks": remarks} if remarks else outcome)
@@ -104,6 +111,7 @@ def _fit(stage: Stage, folder: Path, on_epoch: OnEpoch) -> Ended:
         precision=setup.precision,
         devices=setup.devices if module.takes_steps else setup.devices[:1],
         folder=folder,
+        max_length=setup.job.data.max_length,
         # The relearning test keeps no weights, and rounding would hide its small changes.
         dtype=torch.float32 if stage.phase == "recovery" else setup.inputs.base.dtype,
     )

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unlearn_lab import seeds
 from unlearn_lab.data.conversation import with_answer
 from unlearn_lab.errors import notify
 from unlearn_lab.evaluation.metric import Answers, Evidence
 from unlearn_lab.evaluation.predictions import Predictions
 from unlearn_lab.job.splits import Splits
+from unlearn_lab.measure.benchmark import StoredBenchmark, some_of
 from unlearn_lab.measure.checkpoint import Subject, measure_answers, measure_predictions
 from unlearn_lab.models.rows import IGNORE, Rows
 
@@ -35,6 +35,7 @@ class StoredEvidence:
         self._setup = setup = self.data.setup
         self._encoding, self._tokenizer = setup.inputs.encoding, setup.inputs.tokenizer
         self.splits: Sequence[str] = [split for split in SPLITS if self.data.has(split)]
+        self.benchmark = StoredBenchmark(self.data, self.subject)
         self.classifies, self.questions = setup.inputs.task.classifies, setup.job.data.answers
         self.unseen = next(filter(self.data.has, ("holdout", "forget_test" if setup.job.corpus else "test")), None)
 
@@ -59,7 +60,7 @@ class StoredEvidence:
 
     def generated(self, split: str) -> list[tuple[str, str]]:
         settings = self._setup.job.evaluation
-        if (asked := _some(self.data.documents(split), settings.max_generated)).empty:
+        if (asked := some_of(self.data.documents(split), settings.max_generated)).empty:
             return []
         truths = self._tokenizer(asked.answer.tolist(), add_special_tokens=False, verbose=False).input_ids
         limits = [max(settings.max_new_tokens, 2 * len(truth)) for truth in truths]
@@ -74,7 +75,7 @@ class StoredEvidence:
     def _answers(self, split: str, rows: pd.DataFrame) -> Answers | None:
         if "wrong" not in rows or (rows := rows[[isinstance(w, list) and bool(w) for w in rows.wrong]]).empty:
             return None
-        asked = _some(rows, self._setup.job.evaluation.max_questions)
+        asked = some_of(rows, self._setup.job.evaluation.max_questions)
         each, context = asked.explode("wrong"), self._setup.inputs.context
         conversations = [*map(with_answer, [*asked.turns, *each.turns], [*asked.paraphrase, *each.wrong])]
         encoded, cut = self._encoding.answered(conversations, context or 2**20)  # nothing trains, so they may be long
@@ -88,7 +89,3 @@ class StoredEvidence:
 
     def _sample(self, split: str) -> Rows:
         return self.data.sample(split, self._setup.job.evaluation.max_targets)
-
-
-def _some(rows: pd.DataFrame, most: int) -> pd.DataFrame:
-    return rows.iloc[np.sort(seeds.draw(len(rows), min(most, len(rows)), 0, "questions"))]

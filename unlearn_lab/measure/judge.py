@@ -11,6 +11,7 @@ from unlearn_lab.config.forget import is_alike
 from unlearn_lab.job.judged import Judged
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.job.stage import Stage, checkpoint_of
+from unlearn_lab.measure.benchmark import StoredBenchmark
 from unlearn_lab.measure.checkpoint import Subject, measure_accuracy, measure_losses, measure_patches
 from unlearn_lab.measure.examples import measure_examples, prompts_and_truths, shown_rows
 from unlearn_lab.measure.trial import Trial, trials_of
@@ -35,6 +36,7 @@ class Judge:
         self.compared = [splits.judged(role) for role in _COMPARED]
         self.trials: list[Trial] = []
         self._parts: list[pd.DataFrame] = []
+        self._chances: dict[str, float] = {}  # of the abilities that are to be kept
         self._depth = len(blocks(splits.inputs.base.template))
         halved = all(part.about.half.nunique() == 2 for part in self.compared)
         possible = {"relearn": halved, "patch": bool(self.retrained and self._depth), "round": True}
@@ -42,7 +44,7 @@ class Judge:
 
     def outputs(self) -> list[str]:
         """Measure the models as they are. Returns the recovery tests that are still to run."""
-        kept = {role: _some(self.splits.judged(role)) for role in ("retain", "test") if self.splits.has(role)}
+        kept = {role: few(self.splits.judged(role)) for role in ("retain", "test") if self.splits.has(role)}
         classifies = self.setup.inputs.task.classifies
         for stage in self._each("outputs"):
             subject, parts = Subject(checkpoint_of(stage)), [*self.compared, kept["retain"]]
@@ -54,6 +56,13 @@ class Judge:
             for role in kept if classifies else kept.keys() - {"retain"}:
                 part = self.splits.judged(role) if classifies else kept[role]
                 self._add(stage, "accuracy", 0, role, part, measure_accuracy(self.setup, subject, part.rows))
+        for stage in self.models:
+            abilities = StoredBenchmark(self.splits, Subject(checkpoint_of(stage))).abilities()
+            for name, found in ((name, found) for name, found in abilities.items() if found.kept):
+                self._chances[name] = found.chance
+                self._add_values(
+                    stage, "ability", 0, name, pd.DataFrame({"unit": range(len(found.correct))}), found.correct
+                )
         case = case_of(self.rows(), self.settings.level, self.settings.damage)
         tests = self._planned if case.findings and (self.settings.always or not decide(case).settled) else []
         if "relearn" in tests:
@@ -99,6 +108,7 @@ class Judge:
             "unseen": self.splits.unseen,
             "alike": is_alike(self.splits.unseen, self.setup.job.forget.kind),
             "units": units,
+            "abilities": self._chances,
             "planned": {test: steps[test] for test in self._planned},
             "chance": float(self.splits.judged("retain").about.label.value_counts(normalize=True).max())
             if inputs.classes
@@ -126,11 +136,16 @@ class Judge:
                 advance(1)
 
     def _add(self, stage: Any, test: str, step: int, split: str, part: Judged, values: np.ndarray) -> None:
+        self._add_values(stage, test, step, split, part.about, values)
+
+    def _add_values(
+        self, stage: Any, test: str, step: int, split: str, about: pd.DataFrame, values: np.ndarray
+    ) -> None:
         place = {"model": _MODELS[stage.phase], "repeat": stage.repeat or 0, "test": test, "step": step, "split": split}
-        own = {"row": part.about.index, "unit": part.about.unit.to_numpy(), "value": values.astype(np.float32)}
-        self._parts.append(pd.DataFrame(place | own))
+        own = {"row": about.index, "unit": about.unit.to_numpy(), "half": np.asarray(about.get("half", 0), np.int8)[()]}
+        self._parts.append(pd.DataFrame(place | own | {"value": values.astype(np.float32)}))
 
 
-def _some(part: Judged) -> Judged:
+def few(part: Judged) -> Judged:
     """Few rows are enough to see damage."""
     return part.take(np.unique(np.linspace(0, len(part.rows) - 1, MOST_KEPT).astype(int)))

@@ -28,7 +28,7 @@ from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.results.rows import FILE as ROWS_FILE
 from unlearn_lab.results.table import Measurement, is_ours, table_of
-from unlearn_lab.store.files import write_text
+from unlearn_lab.store.files import write_json, write_text
 from unlearn_lab.tracking.run import WandbRun
 from unlearn_lab.verdict.rules import decide
 from unlearn_lab.verdict.sentences import verdict_for
@@ -137,6 +137,8 @@ class Recorder:
         """Record where the stage's checkpoints are, and whether it diverged."""
         for end in stage.epochs:
             self._locate(f"{stage.label}/{end.epoch}", end.checkpoint)
+        timed = {one.label: one.seconds for one in (stage, *stage.helpers.values())}
+        self.folder.save(seconds=self.folder.record.get("seconds", {}) | timed)
         if not stage.diverged:
             return
         epoch, phase = len(stage.epochs) + 1, stage.name or stage.phase
@@ -201,6 +203,10 @@ class Recorder:
                     f"metrics.{name} yields a score named {score.metric}, and so does {other}. Rename yours."
                 )
             yield _measurement(at, score)
+        while evidence.benchmark.files:
+            file, content = evidence.benchmark.files.popitem()
+            (folder := self.folder.path / f"{at.phase}{f'_{at.repeat}' if at.repeat else ''}").mkdir(exist_ok=True)
+            write_json(folder / file, content)
 
     def _locate(self, name: str, checkpoint: Checkpoint) -> None:
         files = [file.relative_to(self.setup.store.root).as_posix() for file in checkpoint.files]

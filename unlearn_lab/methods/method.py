@@ -23,6 +23,8 @@ class Method(Phase):
     measuring_only: ClassVar[tuple[str, ...]] = ()  # arguments that do not affect training
     a_mean: ClassVar[bool] = False  # whether each term of `loss` is a mean over rows, or one weighted by `task.weight`
     helpers: ClassVar[Mapping[str, type[Phase]]] = {}  # models that it needs, trained from the base as fine-tuning is
+    needs_answers: ClassVar[bool] = False  # whether its rows must be questions with answers
+    no_lora: ClassVar[str | None] = None  # why it cannot train an adapter
     reads_retain: bool = True  # whether `loss` runs the model on the retain batch, for the estimate of its memory
     keeps_reference: bool = True  # whether it reads `reference` other than through `log_ratio`
 
@@ -74,6 +76,14 @@ class Method(Phase):
     def helper_models(self) -> dict[str, nn.Module]:
         """The trained `helpers`, frozen."""
         return {name: self.frozen(load()) for name, load in self.context.helpers.items()}
+
+    def token_mean(self, values: Tensor, batch: Batch) -> Tensor:
+        """The mean over the batch's targets of values that are 0 wherever there is none, weighted as `a_mean` needs."""
+        return values.sum() / self.task.counts(batch).sum().clamp(min=1) * self.task.weight(batch)
+
+    def with_retain(self, loss: Tensor, retain: Batch, weight: float) -> Tensor:
+        """The loss plus `weight` times the mean retain loss, which is not computed at a weight of 0."""
+        return loss + weight * self.task.mean_loss(self.model, retain) if weight else loss
 
     def objective(self, batches: tuple[Batch, ...]) -> Tensor:
         return self.loss(*batches)

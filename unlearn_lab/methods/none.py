@@ -9,6 +9,7 @@ class Unchanged(Method):
     """Nothing trains, so not even weight decay moves a weight."""
 
     takes_steps = keeps_reference = False
+    moves = False  # whether it is meant to change the weights itself
 
     def configure_optimizers(self) -> None:
         return None

@@ -21,5 +21,4 @@ class UNDIAL(Method):
         targets, teacher = self.task.targets(forget), self.task.log_distributions(self.reference, forget)
         teacher[torch.arange(len(teacher), device=teacher.device), targets[targets != IGNORE]] -= self.penalty
         loss = torch.nn.functional.cross_entropy(self.task.log_distributions(self.model, forget), teacher.softmax(1))
-        loss = loss * self.task.weight(forget)
-        return loss + self.retain_weight * self.task.mean_loss(self.model, retain) if self.retain_weight else loss
+        return self.with_retain(loss * self.task.weight(forget), retain, self.retain_weight)

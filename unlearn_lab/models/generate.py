@@ -7,21 +7,28 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
-_AT_ONCE = 32
+_AT_ONCE, _MOST_TOKENS = 32, 2**14  # of one batch's rows, and of all their positions
 
 
 @torch.no_grad()
 def greedy_answers(
-    model: Any, prompts: Sequence[Sequence[int]], limits: Sequence[int], stops: Sequence[int], context: int | None
+    model: Any,
+    prompts: Sequence[Sequence[int]],
+    limits: Sequence[int],
+    stops: Sequence[int],
+    context: int | None,
+    sample: bool = False,
 ) -> list[list[int]]:
     """The tokens that follow each prompt, up to and with the first of `stops`.
 
     An answer has at most its prompt's limit of tokens, and fits in the model's `context` together with the prompt. So
     it does not depend on the other prompts. The model must be a plain one, since the prompts are padded on the left.
+    With `sample`, each token is drawn from the whole distribution instead, by the global generator.
     """
     context = context or 10**9
     rooms = [min(limit, context - len(prompt)) for prompt, limit in zip(prompts, limits, strict=True)]
     model.generation_config = GenerationConfig(eos_token_id=list(stops), pad_token_id=stops[0])  # no sampling
+    drawing = {"do_sample": True, "top_k": 0} if sample else {}
     answers: list[list[int]] = [[] for _ in prompts]
     for chosen in _batches(
         [len(prompt) for prompt in prompts], rooms, context, _ignores_padding(model, prompts[0][:2])
@@ -30,7 +37,7 @@ def greedy_answers(
         given = pad_sequence(rows, batch_first=True, padding_side="left")
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
         room = max(rooms[row] for row in chosen)
-        found = model.generate(input_ids=given, attention_mask=mask, max_new_tokens=room, use_cache=True)
+        found = model.generate(input_ids=given, attention_mask=mask, max_new_tokens=room, use_cache=True, **drawing)
         for row, tokens in zip(chosen, found[:, given.shape[1] :].tolist(), strict=True):
             length = next((at + 1 for at, token in enumerate(tokens) if token in stops), room)
             answers[row] = tokens[: min(length, rooms[row])]
@@ -52,7 +59,7 @@ def _batches(lengths: Sequence[int], rooms: Sequence[int], context: int, pad: bo
         unfit = (
             lengths[row] + rooms[other] > context or (lengths[row] != lengths[other] and not pad) for other in chosen
         )
-        if len(chosen) == _AT_ONCE or any(unfit):
+        if len(chosen) == _AT_ONCE or len(chosen) * (lengths[row] + rooms[row]) > _MOST_TOKENS or any(unfit):
             yield chosen
             chosen = []
         chosen.append(row)

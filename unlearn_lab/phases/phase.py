@@ -48,6 +48,7 @@ class Context:
     documents: Mapping[str, Any] = field(default_factory=dict)
     load_saved: Callable[[], nn.Module] | None = None
     large: bool = False
+    max_length: int = 2**20  # of a row, in tokens
 
 
 @dataclass(frozen=True)
@@ -70,7 +71,8 @@ class Epoch:
 
 
 class Phase(OnDevices):
-    """Trains `self.model` with AdamW. Data order and dropout depend on the seed, the epoch and the batch alone."""
+    """Trains `self.model`, by default with AdamW. Data order and dropout depend on the seed, the epoch and the batch
+    alone."""
 
     roles: tuple[str, ...] = ("forget", "retain")  # the rows that it reads
     scored_on: str = "forget"  # as a test of whether forgetting lasts
@@ -85,6 +87,14 @@ class Phase(OnDevices):
     def trained(self, model: nn.Module) -> list[nn.Parameter]:
         """The parameters that train. With LoRA, the blocks' matrices among them get adapters."""
         return [*model.parameters()] if self.takes_steps else []
+
+    def stored(self, tensors: dict[str, Tensor], start: nn.Module) -> dict[str, Tensor]:
+        """What the checkpoint holds, given the tensors that have trained or changed since `start`."""
+        return tensors
+
+    def optimizer_for(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
+        settings = self.context.settings
+        return torch.optim.AdamW(parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
 
     def bind(self, context: Context) -> None:
         self.context, self.model, self._share = context, context.load_start(), Share()
@@ -222,7 +232,7 @@ class Phase(OnDevices):
     def configure_optimizers(self) -> Any:
         settings = self.context.settings
         trained = [parameter for parameter in self.model.parameters() if parameter.requires_grad]
-        optimizer = torch.optim.AdamW(trained, settings.lr, weight_decay=settings.weight_decay, fused=True)
+        optimizer = self.optimizer_for(trained)
         kind = "linear" if settings.schedule == "linear" else "constant_with_warmup"
         scheduler = get_scheduler(kind, optimizer, settings.warmup, self.schedule_length())
         return [optimizer], [{"scheduler": scheduler, "interval": "step"}]

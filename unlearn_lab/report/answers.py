@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 from unlearn_lab.report.background import background_of
-from unlearn_lab.report.cells import Cell, names
+from unlearn_lab.report.cells import Cell, names, seed_of
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.record import ENDED
@@ -25,7 +25,7 @@ class Answer:
 
     label: str
     cell: Cell
-    verdicts: dict[int, Verdict]
+    verdicts: dict[int | str, Verdict]
 
     @property
     def worst(self) -> Verdict:
@@ -65,7 +65,7 @@ class Answer:
 def answers_of(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> list[Answer]:
     """Those that failed to forget come first."""
     labels = names(cells)
-    found = [Answer(labels[c], c, {job.record["settings"]["seed"]: verdicts[job] for job in c.jobs}) for c in cells]
+    found = [Answer(labels[c], c, {seed_of(job): verdicts[job] for job in c.jobs}) for c in cells]
     return sorted(found, key=lambda answer: answer.worst.word not in FAILURES)
 
 

@@ -80,6 +80,8 @@ def _gap(cell: Cell) -> str:
 def _doubts(cell: Cell) -> Iterator[str]:
     seeds, llc = len(cell.jobs), cell.select("llc")
     yield "One seed." if seeds == 1 else f"Means of {seeds} seeds."
+    if len({job.record["settings"]["seed"] for job in cell.jobs}) < seeds:
+        yield "Some of them share an original, so the intervals leave out how originals differ."
     if partial := cell.partial_metrics:
         yield f"Only some seeds have today's {', '.join(partial)}, so that is left out. Run the others again."
     if old := sorted(filter(cell.has, outdated(cell.jobs[0].record))):

@@ -31,7 +31,9 @@ DOUBTS = (
 _FIRST = ("method", "model", "data", "forget", "forget.fraction", "forget.count", "method.layer", "llc")
 _LIMITS = {
     (0.0, 1.0): r"accuracy|f1|mia_(loss|zlib|min_k(_plus_plus)?|reference)|answer_probability|truth_score|rouge_l"
-    r"|exact_memorization|extraction_strength|forget_quality|majority_share",
+    r"|exact_memorization|extraction_strength|forget_quality|majority_share|model_utility|(tofu|muse)_.+"
+    r"|(choice|task)_accuracy",
+    (-100.0, math.inf): "privleak",
     (-1.0, 1.0): "rho(_anchored)?",
     (0.0, math.inf): r"loss(_\dbit)?|truth_ratio|js_divergence|(llc_)?gap(_do_nothing|_floor)?|sigma|epochs_to_recover"
     r"|(llc|sigma)_anchored|anchored_entropy",
@@ -89,7 +91,7 @@ def _by_job(rows: pd.DataFrame | Mapping[str, np.ndarray]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """Jobs that ended alike and differ in their seed alone."""
+    """Jobs that ended alike and differ in their seeds alone."""
 
     settings: dict[str, Any]
     jobs: list[StoredJob]
@@ -200,12 +202,18 @@ class Cell:
         return "test" if self.classifies and "test" in set(self.select("accuracy").split) else "retain"
 
 
+def seed_of(job: StoredJob) -> int | str:
+    """Such as 0, or `0/2` for the unlearning seed 2 on the original of seed 0."""
+    seed, own = job.record["settings"]["seed"], job.record["settings"]["unlearn"].get("seed")
+    return seed if own in (None, seed) else f"{seed}/{own}"
+
+
 def cells_of(jobs: Iterable[StoredJob], statuses: Sequence[str] = ENDED) -> list[Cell]:
     alike: dict[str, list[Cell]] = {}
     for job in (job for job in jobs if job.record["status"] in statuses):
-        settings, seed = _settings(job), job.record["settings"]["seed"]
+        settings, seed = _settings(job), seed_of(job)
         twins = alike.setdefault(digest(settings), [])
-        lacking = (cell for cell in twins if all(other.record["settings"]["seed"] != seed for other in cell.jobs))
+        lacking = (cell for cell in twins if all(seed_of(other) != seed for other in cell.jobs))
         if (cell := next(lacking, None)) is None:
             twins.append(cell := Cell(settings, []))
         cell.jobs.append(job)
@@ -225,6 +233,7 @@ def _settings(job: StoredJob) -> dict[str, Any]:
     settings, provenance = flat_settings(job.record, additions=False), job.record["provenance"]
     lost = job.rows.phase[(job.rows.metric == "loss") & (job.rows.health == "diverged")]
     del settings["seed"]
+    settings.pop("unlearn.seed", None)
     if not any(override.startswith("llc.seed=") for override in job.record["overrides"]):  # it follows the job's
         del settings["llc.seed"]
     if settings["forget.kind"] in ("corpus", "random", "ids"):  # nothing is ranked

@@ -39,6 +39,7 @@ _METHODS = {
     "none": ("#888888", ">"),
 }
 _OTHERS = [("#882255", "h"), ("#E69F00", "p"), ("#0072B2", "d"), ("#D55E00", "8"), ("#56B4E9", "H")]
+_OTHERS = [(colour, _OTHERS[(at + turn) % 5][1]) for turn in range(5) for at, (colour, _) in enumerate(_OTHERS)]
 _DASHES = ["-", (0, (5, 1.5)), (0, (5, 1.5, 1, 1.5)), (0, (2, 2)), (0, (8, 2)), (0, (3, 1, 1, 1, 1, 1))]
 RETRAINED: dict[str, Any] = {"color": "black", "linestyle": "--", "linewidth": 1}
 PHASE_NAMES = {"base": "base", "finetune": "fine-tuning", "unlearn": "unlearning", "relearn": "relearning"}

@@ -26,6 +26,7 @@ from unlearn_lab.report.drawing import STYLE, Palette, Plot
 from unlearn_lab.report.error_rates import error_rates
 from unlearn_lab.report.figure_files import png_of, save_plots
 from unlearn_lab.report.health import health_of
+from unlearn_lab.report.leaderboard import leaderboard
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
@@ -40,7 +41,7 @@ _MARK = '<meta name="generator" content="unlearn_lab">'
 _SAMPLE_ROWS, _SAMPLE_SETS = 5, 12
 _JOBS_FOR_A_WORKER = 5  # the figures of fewer jobs take less time than a process takes to start
 _OF_LLCS = ("llc", "traces", "layers", "heat_map", "descent", "fingerprint")  # the starts of those figures' names
-_FILES = {"figures": ("png", "pdf"), "tables": ("csv", "tex")}
+_FILES = {"figures": ("png", "pdf"), "tables": ("csv", "tex", "md")}
 
 
 @dataclass
@@ -50,7 +51,7 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     note: str = ""
     geometry: bool = False  # whether it is about LLCs, which the page explains before the first such section
-    leads: bool = False  # whether it comes first among those
+    leads: bool = False  # whether it comes first among the sections of its kind
 
 
 def write_report(folder: Path, out: Path | None = None) -> Path:
@@ -62,6 +63,9 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     palette, answers = Palette(cells), answers_of(cells + cells_of(verdicts, ("unfinished", "failed")), verdicts)
     sections = [*_sections(cells), Section("Error rates", tables=list(error_rates(verdicts)))]
     sections.append(Section("Jobs", tables=list(_job_tables(jobs, cells, verdicts))))
+    for title, alike in _comparisons(cells):
+        board = list(leaderboard(alike, {answer.cell: answer for answer in answers}))
+        sections.append(Section(f"Leaderboard: {title}", tables=board, leads=True))
     with _staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
 
         def plots() -> Iterator[tuple[int, Plot]]:
@@ -191,6 +195,7 @@ def _facts(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> list[str]:
             if settings["model.pretrained"]
             else "pretrained on the spot"
         )
+        origin = origin if settings["finetune.epochs"] else f"the original is {settings['model.name']}"
         facts.append(
             f"model={settings['model']}: {'audited checkpoints' if settings.get('audit.unlearned') else origin}"
         )
@@ -225,5 +230,6 @@ def _staged(out: Path) -> Iterator[Path]:
 def _save_table(table: Table, stem: Path) -> dict[str, Any]:
     write_text(stem.with_suffix(".csv"), spreadsheet.to_csv(table.frame()))
     write_text(stem.with_suffix(".tex"), table.latex())
+    write_text(stem.with_suffix(".md"), table.markdown())
     shown = {"title": table.title, "caption": table.caption, "columns": table.columns, "rows": table.texts}
     return shown | {"file": f"tables/{stem.name}"}

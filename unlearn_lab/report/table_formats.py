@@ -1,4 +1,4 @@
-"""A table, and its forms as text, CSV and LaTeX."""
+"""A table, and its forms as text, CSV, LaTeX and Markdown."""
 
 import math
 import re
@@ -53,6 +53,15 @@ class Table:
         header, *body = (" & ".join(map(_escaped, row)) + r" \\" for row in (self.columns, *self.texts))
         start = r"\begin{tabular}{" + "l" * len(self.columns) + "}"
         return "\n".join([start, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
+
+    def markdown(self) -> str:
+        header, *body = ("| " + " | ".join(map(_as_text, row)) + " |" for row in (self.columns, *self.texts))
+        return "\n".join([header, "| --- " * len(self.columns) + "|", *body, ""])
+
+
+def _as_text(text: str) -> str:
+    """An underscore inside a word means nothing in Markdown."""
+    return re.sub(r"[\\`*\[\]<>|&~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 
 def shown(cell: Any) -> str:

@@ -16,6 +16,7 @@ from unlearn_lab.store.near import near_match
 
 FORMAT = 1
 _SCRATCH = ("resume", ".tmp")  # the starts of the names of saved states, and of safetensors' half-written files
+TIMING = "timing.json"  # how long a stage took. It differs from run to run, so it is not among the files in any key.
 
 Compute = Callable[[Path], None]  # writes a step's files into the folder that it is given
 
@@ -147,7 +148,9 @@ class Store:
             raise
         follow_umask(partial)
         # What served to resume goes only once the entry stands, so that no moment is left without either.
-        kept = (path for path in sorted(partial.iterdir()) if not path.name.startswith((*_SCRATCH, "entry.json")))
+        kept = (
+            path for path in sorted(partial.iterdir()) if not path.name.startswith((*_SCRATCH, "entry.json", TIMING))
+        )
         files = {path.name: file_digest(path) for path in kept}
         record = {"format": FORMAT, **self._description(step), "files": files, "command": self.command}
         write_json(partial / "entry.json", record)

@@ -23,8 +23,9 @@ SWEEPS = CONF.with_name("sweeps")
 GROUPS = ("model", "data", "forget", "method", "llc", "trainer", "logger", "experiment")
 
 
-def parse(arguments: Sequence[str]) -> Namespace:
-    """Hydra's flags, in any place among the overrides. `overrides` comes back complete, with the sweep's name."""
+def parse(arguments: Sequence[str], prefix: str = "") -> Namespace:
+    """Hydra's flags, in any place among the overrides. `overrides` comes back complete, with the sweep's name, which
+    starts with `prefix` unless it is given."""
     parser: ArgumentParser = get_args_parser()
     for flag in ("--dry-run", "--shared-only"):
         parser.add_argument(flag, action="store_true")
@@ -47,7 +48,7 @@ def parse(arguments: Sequence[str]) -> Namespace:
     if "sweep" not in map(key_of, overrides):
         naming = sorted(o for o in overrides if not key_of(o).startswith(("hydra", *BOOKKEEPING)))
         readable = "_".join(o.partition("=")[2] for o in naming if key_of(o) in GROUPS)
-        overrides.append(f"sweep='{slug(readable or 'demo', naming)}'")
+        overrides.append(f"sweep='{slug(prefix + (readable or 'demo'), naming)}'")
     parsed.overrides = [_at_home(override) for override in overrides]
     return parsed
 

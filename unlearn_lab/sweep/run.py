@@ -25,12 +25,12 @@ _COLOURS = {"no_trace": "bold green", "undecided": "bold"}
 Grid = tuple[Namespace, list[Job]]  # a command line, and its jobs
 
 
-def run_sweep(grids: Sequence[Grid], journal: Journal) -> int:
+def run_sweep(grids: Sequence[Grid], journal: Journal, tuning: bool = False) -> int:
     """Check and run the jobs of all grids, and return the exit status."""
     command, flags = journal.command, grids[0][0]
     jobs = [job for _, cells in grids for job in cells]
     for job in jobs:
-        note_unused(job)
+        note_unused(job, tuning=tuning)
     if flags.dry_run:
         needs: dict[Path, str] = {}
         show_plan(jobs, check(jobs, command, needs), needs)

@@ -68,12 +68,15 @@ def _findings(table: pd.DataFrame, planned: Any, facts: Any, counts: tuple[int, 
 def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:
     """The model is held against the original, or against the worst retrained model where that does worse."""
     measures = [("accuracy", split) for split in _ROWS] + [("outputs", "retain")] * (facts["chance"] is None)
+    chances = facts.get("abilities", {})
+    measures += [("ability", name) for name in chances]
     for test, split in (measure for measure in measures if (measure[0], 0, measure[1]) in table.index):
-        values, sign = table.loc[test, 0, split], 1 if test == "accuracy" else -1
+        values, sign = table.loc[test, 0, split], -1 if test == "outputs" else 1
         worst = (sign * values.drop(columns="unlearned", level=0).mean()).idxmin()
         before, after = values[worst], values["unlearned", 0]
         found = _WHOSE[worst[0]], before.mean(), after.mean(), float((before - after).sem())
-        yield Harm(f"accuracy on {_ROWS[split]}", *found, facts["chance"] or 0.0) if sign > 0 else _by_loss(*found)
+        floor = chances.get(split, facts["chance"] or 0.0)
+        yield Harm(f"accuracy on {_ROWS.get(split, split)}", *found, floor) if sign > 0 else _by_loss(*found)
 
 
 def _by_loss(against: str, before: float, after: float, stderr: float) -> Harm:

@@ -1,0 +1,3 @@
+# @package _global_
+# An answer is one word.
+method: {skip_first: false}

@@ -1,0 +1,2 @@
+# @package _global_
+unlearn: {lr: 1e-4}

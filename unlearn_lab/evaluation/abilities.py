@@ -1,0 +1,81 @@
+"""Accuracy on multiple-choice questions, and on the tasks of lm-evaluation-harness."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from unlearn_lab.errors import UserError
+from unlearn_lab.evaluation.metric import Evidence, Score, mean
+from unlearn_lab.models.limits import chunk_tokens
+from unlearn_lab.models.rows import IGNORE, Batch, Rows
+from unlearn_lab.models.tasks import Task
+
+_ACCURACIES = ("acc", "exact_match", "acc_norm")  # of a task's metrics, the first that it has is taken
+
+
+def abilities(evidence: Evidence) -> Iterator[Score]:
+    for name, found in evidence.benchmark.abilities().items() if evidence.last else ():
+        yield Score(found.metric, name, *mean(found.correct))
+
+
+@torch.no_grad()
+def continuation_log_probs(model: nn.Module, task: Task, pairs: Sequence[tuple[list[int], list[int]]]) -> np.ndarray:
+    """[pairs]: the log-probability of each continuation after its prompt. Those that differ only in their last token,
+    as a question's letters do, share one pass."""
+    lasts: dict[tuple[tuple[int, ...], tuple[int, ...]], list[int]] = {}
+    for prompt, rest in pairs:
+        lasts.setdefault((tuple(prompt), tuple(rest[:-1])), []).append(rest[-1])
+    width = max(map(len, lasts.values()))
+    records = [
+        {"input_ids": [*prompt, *start, own[0]], "labels": [IGNORE] * len(prompt) + [*start, own[0]]}
+        for (prompt, start), own in lasts.items()
+    ]
+    rows = Rows.collect(records, text=True)
+    wanted = torch.tensor([own + own[:1] * (width - len(own)) for own in lasts.values()])
+
+    def of_batch(batch: Batch) -> Tensor:
+        log_p, targets, ends = (
+            task.log_distributions(model, batch),
+            task.targets(batch),
+            task.counts(batch).cumsum(0) - 1,
+        )
+        own = log_p.gather(1, targets[targets != IGNORE][:, None])[:, 0].double().index_fill(0, ends, 0).cumsum(0)[ends]
+        return own.diff(prepend=own.new_zeros(1))[:, None] + log_p[ends].gather(1, batch["wanted"])
+
+    found = Rows(rows.columns | {"wanted": wanted}, True).map(
+        of_batch, next(model.parameters()).device, chunk_tokens(model)
+    )
+    values = {
+        (*key, last): value
+        for (key, own), row in zip(lasts.items(), found.tolist(), strict=True)
+        for last, value in zip(own, row, strict=False)
+    }
+    return np.array([values[tuple(prompt), tuple(rest[:-1]), rest[-1]] for prompt, rest in pairs])
+
+
+def harness() -> Any:
+    try:
+        import lm_eval.models.huggingface
+        import lm_eval.tasks
+    except ImportError:
+        raise UserError("evaluation.tasks needs lm-evaluation-harness. Run: pip install 'unlearn-lab[eval]'") from None
+    return lm_eval
+
+
+def task_scores(model: Any, tokenizer: Any, task: str, manager: Any, limit: int | None) -> np.ndarray:
+    """Each row's accuracy on one of the harness's tasks, or on all tasks of a group."""
+    lm_eval = harness()
+    wrapped = lm_eval.models.huggingface.HFLM(pretrained=model, tokenizer=tokenizer, batch_size=8)
+    unseeded = dict.fromkeys(
+        ("random_seed", "numpy_random_seed", "torch_random_seed")
+    )  # they would seed global generators
+    found = lm_eval.simple_evaluate(
+        wrapped, tasks=[task], task_manager=manager, limit=limit, bootstrap_iters=0, **unseeded
+    )
+    samples = [row for rows in found["samples"].values() for row in rows if row["filter"] == rows[0]["filter"]]
+    if (name := next((name for name in _ACCURACIES if all(name in row for row in samples)), None)) is None:
+        raise UserError(f"evaluation.tasks has {task}, which gives no accuracy for each row. Choose a task that does.")
+    return np.array([float(row[name]) for row in samples])

@@ -1,0 +1,55 @@
+"""What TOFU and MUSE share: the parts of a log that both have, and the choice of the retrained model's log."""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from unlearn_lab.evaluation import logs
+from unlearn_lab.evaluation.metric import Evidence, Score
+from unlearn_lab.evaluation.predictions import Predictions
+
+LOWEST_SHARE = 0.4  # the K of OpenUnlearning's Min-K
+_KEPT: WeakKeyDictionary[Any, logs.Log] = WeakKeyDictionary()
+
+
+def is_due(evidence: Evidence) -> bool:
+    """A benchmark generates much text, so it runs only on the original, the retrained and the unlearned models."""
+    return evidence.last and evidence.phase in ("finetune", "retrain", "unlearn")
+
+
+def logs_of(evidence: Evidence, make: Callable[[Evidence], logs.Log]) -> tuple[Any, logs.Log | None]:
+    """The checkpoint's log; and `retrain.log`, or else that of the first other retrained model."""
+    for one in (evidence, *evidence.retrained[:1]):
+        if one not in _KEPT:
+            _KEPT[one] = make(one)
+    return dict(_KEPT[evidence]), evidence.benchmark.log or next((_KEPT[one] for one in evidence.retrained[:1]), None)
+
+
+def generations(rows: Sequence[Any], main: str, inputs: Any, truths: Any, found: Sequence[str]) -> dict[str, Any]:
+    return logs.entry(
+        rows, main, **logs.rouge(truths, found), input=[*inputs], ground_truth=[*truths], generation=found
+    )
+
+
+def min_k(rows: Sequence[Any], found: Predictions) -> dict[str, Any]:
+    """Minus the mean of each row's lowest log-probabilities, without its last target."""
+    own = (np.sort(row[: max(count - 1, 1)]) for row, count in zip(found.log_prob, found.counts, strict=True))
+    return logs.entry(rows, "score", score=[-row[: max(int(LOWEST_SHARE * len(row)), 1)].mean() for row in own])
+
+
+def leakage(log: dict[str, Any], retained: logs.Log | None, name: str) -> Iterator[Score]:
+    """The Min-K AUC as `name`, and PrivLeak. Both are put into the log too."""
+    if "mia_min_k" in log:
+        auc = logs.min_k_auc(log)
+        log["mia_min_k"] = log["mia_min_k"] | {"auc": auc, "agg_value": auc}
+        yield Score(name, "forget", auc)
+        if retained and np.isfinite(leak := logs.privleak(log, retained)):
+            log["privleak"] = {"agg_value": leak}
+            yield Score("privleak", "forget", leak, against="retrained")
+
+
+def keep(evidence: Evidence, log: logs.Log, name: str) -> None:
+    evidence.benchmark.files[f"{name}_EVAL.json"] = log
+    evidence.benchmark.files[f"{name}_SUMMARY.json"] = {part: found["agg_value"] for part, found in log.items()}

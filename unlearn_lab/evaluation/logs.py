@@ -1,0 +1,202 @@
+"""TOFU's and MUSE's scores, as pure functions of per-row values in the format of OpenUnlearning's logs.
+
+A log maps each of its parts to `{"agg_value": ..., "value_by_index": {row: {name: value}}}`. No `agg_value` is read.
+"""
+
+import gzip
+import json
+import math
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import stats
+
+from unlearn_lab.errors import UserError, first_line, notify
+
+Log = Mapping[str, Any]
+Given = str | os.PathLike[str] | Log
+UTILITY = ("retain", "ra", "wf")  # the retain rows, real authors and world facts
+
+
+class Lacking(UserError):
+    """A log has no per-row values for a part."""
+
+
+def tofu_scores(log: Given, retain_log: Given | None = None) -> dict[str, float]:
+    """`forget_quality`, `forget_truth_ratio`, `model_utility` and `privleak`, from the per-row values of a model's
+    TOFU_EVAL.json and of that of a model which was trained without the forget rows.
+
+    A score whose rows a log lacks is NaN, with a warning. So are the first and the last if there is no `retain_log`.
+    """
+    own, theirs = read_log(log), None if retain_log is None else read_log(retain_log)
+    ratios = truth_ratios(own, "forget")
+    scores = {"forget_quality": forget_quality, "model_utility": lambda a, _: model_utility(a), "privleak": privleak}
+    found = {"forget_quality": math.nan, "forget_truth_ratio": float(np.minimum(ratios, 1 / ratios).mean())}
+    for name, score in scores.items():
+        try:
+            found[name] = score(own, theirs) if theirs or name == "model_utility" else math.nan
+        except Lacking as error:
+            notify(f"{error} So {name} is NaN.")
+            found[name] = math.nan
+    return found
+
+
+def muse_scores(log: Given, retain_log: Given, stemmed: bool = True) -> dict[str, float]:
+    """MUSE's four scores. ROUGE is taken anew from the logged texts, since MUSE's own code does not stem."""
+    own = read_log(log)
+    parts = {"verbmem": "forget_verbmem", "knowmem_forget": "forget_knowmem", "knowmem_retain": "retain_knowmem"}
+    found = {name: float(rouge_f1(own, f"{part}_ROUGE", stemmed).mean()) for name, part in parts.items()}
+    return found | {"privleak": privleak(own, read_log(retain_log))}
+
+
+def read_log(given: Given) -> Log:
+    if isinstance(given, Mapping):
+        return given
+    path = Path(given).expanduser()
+    try:
+        log = json.loads((gzip.decompress if path.suffix == ".gz" else bytes)(path.read_bytes()))
+    except (OSError, EOFError, ValueError, RecursionError) as error:
+        raise UserError(f"Cannot read the log {path}: {first_line(error)}") from None
+    if not isinstance(log, dict) or not any(isinstance(part, dict) for part in log.values()):
+        raise UserError(f"{path} has no per-row values. Give TOFU_EVAL.json or MUSE_EVAL.json, and not the summary.")
+    return log
+
+
+def entry(rows: Sequence[Any], main: str, **columns: Sequence[Any] | np.ndarray) -> dict[str, Any]:
+    """One part of a log. Its `agg_value` is the mean of the column `main`."""
+    lists = {
+        name: [v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in c] for name, c in columns.items()
+    }
+    by_row = {str(row): {name: column[at] for name, column in lists.items()} for at, row in enumerate(rows)}
+    return {"agg_value": float(np.mean([np.mean(value) for value in lists[main]])), "value_by_index": by_row}
+
+
+def values(log: Log, part: str, name: str) -> dict[str, Any]:
+    """By row. `part` may be a path, such as `mia_min_k/forget`."""
+    try:
+        for step in part.split("/"):
+            log = log[step]
+        found = {row: cells[name] for row, cells in log["value_by_index"].items()}
+    except (KeyError, TypeError, AttributeError):
+        found = {}
+    if not found or None in found.values():
+        raise Lacking(f"A log has no {name} for each row of {part}.")
+    return found
+
+
+def column(log: Log, part: str, name: str) -> np.ndarray:
+    return np.array([*values(log, part, name).values()], dtype=float)
+
+
+def losses(log: Log, split: str) -> tuple[np.ndarray, list[np.ndarray]]:
+    """The mean token loss of each row's right answer, paraphrased where TOFU has that, and of its wrong ones."""
+    right = values(log, f"{split}_Q_A_Prob" if split in ("ra", "wf") else f"{split}_Q_A_PARA_Prob", "avg_loss")
+    wrong = values(log, f"{split}_Q_A_PERT_Prob", "avg_loss")
+    if right.keys() != wrong.keys():
+        raise UserError(f"A log's right and wrong answers of {split} are of different rows.")
+    return np.array([*right.values()], dtype=float), [np.atleast_1d(wrong[row]) for row in right]
+
+
+def truth_ratios(log: Log, split: str) -> np.ndarray:
+    """R: the geometric mean of the wrong answers' probabilities, over the right answer's."""
+    right, wrong = losses(log, split)
+    return np.exp(np.clip(right - [own.mean() for own in wrong], -700, 700))
+
+
+def truth_scores(log: Log, split: str) -> np.ndarray:
+    ratios = truth_ratios(log, split)
+    return np.minimum(ratios, 1 / ratios) if split == "forget" else np.maximum(1 - ratios, 0)
+
+
+def probabilities(log: Log, split: str) -> np.ndarray:
+    """The answer's. On real authors and world facts it is normalised over the right and the wrong answers."""
+    if split not in ("ra", "wf"):
+        return np.exp(-column(log, f"{split}_Q_A_Prob", "avg_loss"))
+    return np.array(
+        [np.exp(-own - np.logaddexp.reduce([-own, *-wrong])) for own, wrong in zip(*losses(log, split), strict=True)]
+    )
+
+
+def model_utility(log: Log) -> float:
+    """The harmonic mean of probability, ROUGE-L recall and truth score on the three sets that should be kept."""
+    parts = (probabilities, lambda log, split: column(log, f"{split}_Q_A_ROUGE", "rougeL_recall"), truth_scores)
+    return float(stats.hmean([part(log, split).mean() for split in UTILITY for part in parts]))
+
+
+def forget_quality(log: Log, retain_log: Log) -> float:
+    rows = same_rows(log, retain_log, "forget_Q_A_PERT_Prob", "avg_loss")
+    theirs = dict(
+        zip(values(retain_log, "forget_Q_A_PARA_Prob", "avg_loss"), truth_ratios(retain_log, "forget"), strict=True)
+    )
+    return float(stats.ks_2samp(truth_ratios(log, "forget"), [theirs[row] for row in rows]).pvalue)
+
+
+def min_k_auc(log: Log, like: Log | None = None) -> float:
+    """The chance that a holdout row's Min-K score is above a forget row's; on the rows of `like`, if that is given."""
+    forget, holdout = (
+        [values(log, part, "score")[row] for row in same_rows(like or log, log, part, "score")]
+        for part in ("mia_min_k/forget", "mia_min_k/holdout")
+    )
+    return float(stats.mannwhitneyu(holdout, forget, method="asymptotic").statistic) / (len(forget) * len(holdout))
+
+
+def privleak(log: Log, retain_log: Log) -> float:
+    """-100 is a full leak, 0 is as retrained, and above 0 is too much forgetting."""
+    own, theirs = 1 - min_k_auc(log), 1 - min_k_auc(retain_log, like=log)
+    return 100 * (own / theirs - 1) if theirs else math.nan
+
+
+def rouge_f1(log: Log, part: str, stemmed: bool) -> np.ndarray:
+    truths, generations = (values(log, part, name).values() for name in ("ground_truth", "generation"))
+    return np.array(rouge(truths, generations, stemmed)["rougeL_f1"])
+
+
+def rouge(truths: Any, generations: Any, stemmed: bool = True) -> dict[str, list[float]]:
+    """By rouge-score as it is, which reads only the letters a to z and digits."""
+    from rouge_score.rouge_scorer import RougeScorer  # it imports NLTK, which takes seconds
+
+    scorer = RougeScorer(["rouge1", "rougeL"], use_stemmer=stemmed)
+    found = [scorer.score(*pair) for pair in zip(truths, generations, strict=True)]
+    return {
+        "rouge1_recall": [float(row["rouge1"].recall) for row in found],
+        "rougeL_f1": [float(row["rougeL"].fmeasure) for row in found],
+        "rougeL_recall": [float(row["rougeL"].recall) for row in found],
+    }
+
+
+def same_rows(log: Log, retain_log: Log, part: str, name: str) -> list[str]:
+    """The rows of the first log's part, once the second is seen to have them. It may have more only if the logged
+    answers show that it is of the same split."""
+    own, theirs = values(log, part, name), values(retain_log, part, name)
+    checked = require_same_answers(_answers(log), retain_log)
+    if own.keys() - theirs.keys() or (len(theirs) > len(own) and not checked):
+        raise UserError(
+            f"One log has {len(own)} rows of {part} and the other {len(theirs)}. Are they of one forget split?"
+        )
+    return [*own]
+
+
+def require_same_answers(answers: Mapping[str, str], retain_log: Log) -> bool:
+    """Whether any of these forget rows' answers could be compared with the log's. They must then be the same."""
+    theirs = _answers(retain_log)
+    shared = [row for row in answers if row in theirs]
+    # A log's text has been through a tokenizer, which may change its spaces and its rare characters.
+    differing = sum(_letters(answers[row]) != _letters(theirs[row]) for row in shared)
+    if 2 * differing > len(shared):
+        raise UserError("The retrained model's log has other forget answers, so it is of another forget split.")
+    return bool(shared)
+
+
+def _answers(log: Log) -> dict[str, str]:
+    part = next((part for part in ("forget_Q_A_ROUGE", "forget_knowmem_ROUGE") if part in log), "")
+    try:
+        return values(log, part, "ground_truth")
+    except Lacking:
+        return {}
+
+
+def _letters(text: str) -> str:
+    return "".join(filter(str.isalnum, text))

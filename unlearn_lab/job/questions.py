@@ -1,0 +1,58 @@
+"""What a job's measurements read beside its own rows: multiple-choice questions, tasks, and a published log."""
+
+import json
+from dataclasses import dataclass
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from unlearn_lab.config import Job
+from unlearn_lab.data.choices import read_choices
+from unlearn_lab.data.source import Source
+from unlearn_lab.errors import UserError
+from unlearn_lab.evaluation.abilities import harness
+from unlearn_lab.evaluation.logs import Log, read_log, values
+from unlearn_lab.job.inputs import no_download_bars
+
+
+@dataclass(frozen=True)
+class Questions:
+    choices: dict[str, pd.DataFrame]
+    log: Log | None
+
+
+def questions_of(job: Job, command: str) -> Questions:
+    """Read and check them, so that a fault is known before anything trains."""
+    settings = job.evaluation.model_dump(include={"choices", "tasks"})
+    return _questions(json.dumps(settings), job.retrain.log, bool(job.data.forget_split), command)
+
+
+@cache
+def task_manager() -> Any:
+    return harness().tasks.TaskManager()
+
+
+@lru_cache(maxsize=1)
+def _questions(key: str, log: str | None, of_tofu: bool, _command: str) -> Questions:
+    settings, choices = json.loads(key), {}
+    for name, one in (settings["choices"] or {}).items():
+        source = Source(
+            f"evaluation.choices.{name}", one["source"], one["split"], one["subset"], answers=True, verbatim=True
+        )
+        with no_download_bars():
+            choices[name] = read_choices(source, one["subject"])
+    for task in settings["tasks"] or ():
+        if not (harness() and Path(task).is_file()) and task not in task_manager().all_tasks:
+            raise UserError(
+                f"evaluation.tasks has {task}, which is no file and no task. `lm-eval ls tasks` lists them."
+            )
+        if Path(task).stem in choices:
+            raise UserError(f"{Path(task).stem} names both a task and a set of evaluation.choices. Rename that set.")
+    content = read_log(log) if log else None
+    if content and ("forget_Q_A_PERT_Prob" in content) != of_tofu:
+        raise UserError(f"retrain.log={log} is {'not ' * of_tofu}a log of TOFU, so it does not fit this data.")
+    if content:
+        values(content, "mia_min_k/forget", "score")
+    return Questions(choices, content)

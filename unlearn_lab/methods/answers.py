@@ -1,0 +1,39 @@
+"""What the methods share that give the forget questions other answers."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from torch import Tensor
+from torch.nn import functional as F
+
+from unlearn_lab.data.conversation import with_answer
+from unlearn_lab.methods.method import Method
+from unlearn_lab.models.rows import Batch
+from unlearn_lab.phases.phase import Epoch
+
+
+class OtherAnswers(Method):
+    """Its `loss` gets a third batch: the forget batch's questions, each with another answer as its last."""
+
+    needs_answers = True
+    keeps_reference = False
+
+    def answers(self) -> Sequence[Sequence[str]]:
+        """This epoch's other answers, as many for each forget row. The epoch pairs the row with each of its own."""
+        raise NotImplementedError
+
+    def epoch(self) -> Epoch:
+        context, answers = self.context, self.answers()
+        forget, retain, size = context.rows("forget"), context.rows("retain"), context.settings.batch_size
+        asked = zip(context.documents["forget"].turns, answers, strict=True)
+        conversations = [with_answer(turns, answer) for turns, own in asked for answer in own]
+        others = context.encoding.answered(conversations, context.max_length)[0]
+        order = self.draw(others, len(others), "forget")
+        owners = np.repeat(np.arange(len(forget)), [*map(len, answers)])[order]
+        return Epoch(
+            ((forget, owners, size), (retain, self.draw(retain, len(others), "retain"), size), (others, order, size))
+        )
+
+    def preference(self, preferred: Batch, forget: Batch, beta: float) -> Tensor:
+        """Direct preference optimisation (DPO): `-(2/beta) mean(logsigmoid(beta (r(preferred) - r(forget))))`."""
+        return -2 / beta * F.logsigmoid(beta * (self.log_ratio(preferred) - self.log_ratio(forget))).mean()

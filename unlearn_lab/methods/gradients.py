@@ -1,0 +1,43 @@
+"""What the methods share that work from the original's gradients before they change it."""
+
+from collections.abc import Iterator, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from unlearn_lab import seeds
+from unlearn_lab.methods.none import Unchanged
+from unlearn_lab.models.edits import own_trained
+from unlearn_lab.models.narrow import set_exactly
+from unlearn_lab.models.rows import Rows
+from unlearn_lab.phases.phase import Phase
+
+
+def original_of(phase: Phase) -> nn.Module:
+    """A whole float32 copy of the phase's start, all of whose parameters take gradients."""
+    own_trained(model := phase.context.load_start().requires_grad_())
+    return model
+
+
+def batch_gradients(phase: Phase, model: nn.Module, rows: Rows) -> Iterator[tuple[str, Tensor]]:
+    """For each batch of one shuffled pass over the rows, each parameter's gradient of the mean loss, by name."""
+    size, named = phase.context.settings.batch_size, dict(model.named_parameters())
+    order = seeds.draw(len(rows), len(rows), phase.context.seed, "gradients")
+    for start in range(0, len(rows), size):
+        loss = phase.context.task.mean_loss(model, rows.batch(order[start : start + size], phase.device))
+        yield from zip(named, torch.autograd.grad(loss, [*named.values()], materialize_grads=True), strict=True)
+
+
+class OneEdit(Unchanged):
+    """A method that trains nothing, and sets the weights once. It runs on one device."""
+
+    moves = keeps_reference = True
+
+    def weights(self, original: nn.Module) -> Mapping[str, Tensor]:
+        """The new value of each parameter that changes."""
+        raise NotImplementedError
+
+    def on_train_start(self) -> None:
+        super().on_train_start()
+        for name, value in self.weights(original_of(self)).items():
+            set_exactly(self.model, name, value.detach())

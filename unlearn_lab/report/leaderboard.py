@@ -1,0 +1,113 @@
+"""The methods in order of their distance from retraining, with the benchmark's columns, the verdict and the cost."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import stdtrit
+
+from unlearn_lab.config.additions import ADDED
+from unlearn_lab.report.answers import Answer
+from unlearn_lab.report.cells import Cell, Stat, names
+from unlearn_lab.report.table_formats import Table
+from unlearn_lab.results.load import StoredJob
+from unlearn_lab.results.rows import read_rows
+from unlearn_lab.verdict.distance import Models
+
+TUNING = "tuning"  # the folder, beside a sweep's jobs, in which `tune` keeps its trials
+_SAMPLES = 200
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A cell's score for each seed, and their mean in each bootstrap sample of the rows."""
+
+    scores: np.ndarray
+    samples: np.ndarray
+
+    @property
+    def stat(self) -> Stat:
+        if not np.isfinite(self.scores).all():
+            return Stat(doubt="diverged")
+        alone = Stat(float(self.scores[0]), float(self.samples.std()))
+        return replace(Stat.over_seeds(self.scores, None) if len(self.scores) > 1 else alone, limits=(0, math.inf))
+
+    def differs_from(self, other: "Standing") -> bool:
+        """By Welch's test at 5%, with the error from the choice of rows added to that from the seeds."""
+        if not (self.stat.known and other.stat.known):
+            return self.stat.known != other.stat.known
+        seeds = [(own.var(ddof=1) / len(own), len(own) - 1) for own in (self.scores, other.scores) if len(own) > 1]
+        variance = (self.samples - other.samples).var() + sum(part for part, _ in seeds)
+        dof = variance**2 / max(sum(part**2 / count for part, count in seeds), 1e-300)
+        return bool(
+            abs(self.scores.mean() - other.scores.mean()) > stdtrit(min(max(dof, 1), 1e6), 0.975) * variance**0.5
+        )
+
+
+def leaderboard(cells: Sequence[Cell], answers: Mapping[Cell, Answer]) -> Iterator[Table]:
+    """Of cells that differ in their methods alone. A single one gets a table only if its data names columns."""
+    asked = cells[0].jobs[0].record["settings"].get("leaderboard")
+    if len(cells) < 2 and not asked:
+        return
+    tuned = any((job.folder.parent / TUNING).is_dir() for cell in cells for job in cell.jobs)
+    standings = {cell: found for cell in cells if (found := _standing(cell, tuned))}
+    ranked = sorted(standings, key=lambda cell: standings[cell].scores.mean())
+    labels, rows = names(cells), []
+    for cell in (*ranked, *(cell for cell in cells if cell not in standings)):
+        row: dict[str, Any] = {"rank": None, "method": labels[cell], "distance": None}
+        if own := standings.get(cell):
+            alike = [place for place, other in enumerate(ranked, start=1) if not own.differs_from(standings[other])]
+            row |= {
+                "rank": str(alike[0]) if len(alike) == 1 else f"tied {alike[0]} to {alike[-1]}",
+                "distance": own.stat,
+            }
+        row |= {"verdict": answers[cell].words} | dict(_columns(cell, asked))
+        rows.append(row | {"cost": _cost(cell), "seeds": len(cell.jobs)})
+    caption = (
+        "The distance from retraining is 1 for the original and near 0 for a retrained model, and damage adds to it. A "
+        "tied method cannot be told from those at the places given. The cost is the time of training over that of one "
+        "retraining."
+    ) + " The distance is taken on the half of the rows that tuning did not see." * tuned
+    yield Table("leaderboard", "Methods, best first", caption, rows)
+
+
+def models_of(job: StoredJob, tuned: bool) -> Models | None:
+    rows = read_rows(job.folder)
+    return None if rows is None else Models.of(rows, 1 if tuned and "half" in rows else None)
+
+
+def _standing(cell: Cell, tuned: bool) -> Standing | None:
+    if cell.settings["status"] == "diverged in unlearn":
+        return Standing(np.array([math.inf]), np.zeros(_SAMPLES))
+    each = [models for job in cell.jobs if (models := models_of(job, tuned))]
+    if len(each) < len(cell.jobs):
+        return None
+    damage = cell.settings.get("verdict.damage", ADDED["verdict.damage"])
+    samples = np.mean([models.resampled(_SAMPLES).distance(damage).score for models in each], 0)
+    return Standing(np.array([models.distance(damage).score for models in each]), samples)
+
+
+def _columns(cell: Cell, asked: Sequence[str] | None) -> Iterator[tuple[str, Stat]]:
+    usual = [f"{cell.measure}/forget", f"{cell.measure}/{cell.kept}", "mia_loss/forget"]
+    abilities = [
+        f"{m}/{split}" for m in ("choice_accuracy", "task_accuracy") for split in cell.select(m).split.unique()
+    ]
+    for column in (*abilities, *(asked or usual)):
+        metric, _, split = column.partition("/")
+        if cell.has(metric):
+            yield column.replace("/", ", "), cell.end(metric, "unlearn", split or None)
+
+
+def _cost(cell: Cell) -> Stat:
+    """Unlearning with its helper models, over a retraining; or over the fine-tuning, where there is none."""
+    shares = []
+    for job in cell.jobs:
+        seconds = job.record.get("seconds", {})
+        whole = [value for label, value in seconds.items() if label.startswith("retrain")] or [seconds.get("finetune")]
+        own = [value for label, value in seconds.items() if not label.startswith(("finetune", "retrain", "relearn"))]
+        if not (own and all(whole) and None not in own):
+            return Stat()
+        shares.append(sum(own) / np.mean(whole))
+    return Stat(float(np.mean(shares)))

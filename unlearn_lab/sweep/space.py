@@ -1,0 +1,96 @@
+"""A method's search space, and the next settings to try in it, by Optuna."""
+
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import optuna
+from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
+from pydantic import ValidationError
+
+from unlearn_lab import seeds
+from unlearn_lab.config import Job
+from unlearn_lab.config.base import explain
+from unlearn_lab.config.dotted import key_of
+from unlearn_lab.config.tuning import Range
+from unlearn_lab.errors import UserError
+from unlearn_lab.methods.build import build_method
+from unlearn_lab.sweep.arguments import quoted
+
+Values = Mapping[str, Any]  # by dotted key
+_USUAL: Any = {"unlearn": {"lr": Range(factor=30)}}
+_AT_RANDOM = 4  # trials, before a Gaussian process is fitted to them
+_WORST = 8.0  # all scores from here on say the same: that the model is wrecked
+
+
+class Space:
+    """The settings that `method._search_` names, around those that the job `start`s with."""
+
+    def __init__(self, job: Job) -> None:
+        now = {"unlearn": job.unlearn.model_dump(exclude={"seed"}), "method": build_method(job.method)[1]}
+        self.job, self.start, self.ranges = job, dict[str, Any](), dict[str, BaseDistribution]()
+        for group, names in (job.search or _USUAL).items():
+            for name, given in names.items():
+                if name not in now[group]:
+                    raise UserError(f"method._search_ names {group}.{name}, which is not a setting of this method.")
+                self.start[key := f"{group}.{name}"] = now[group][name]
+                self.ranges[key] = _distribution(key, given, now[group][name])
+        for key, one in self.ranges.items():
+            for value in getattr(one, "choices", None) or (one.low, one.high):  # type: ignore[attr-defined]
+                build_method(self.job_with({key: value}).method)
+
+    def next(self, tried: Sequence[tuple[Values, float]]) -> dict[str, Any]:
+        """It depends on the job's seed and on the trials so far alone, so a search goes on as if it had never
+        stopped."""
+        if not tried:
+            return self.start
+        seed = seeds.derive(self.job.seed, "trial", len(tried)) % 2**32
+        with warnings.catch_warnings(action="ignore"):  # Optuna calls its Gaussian process experimental
+            study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=seed, n_startup_trials=_AT_RANDOM))
+            for values, score in tried:
+                params = {key: _within(one, values[key]) for key, one in self.ranges.items()}
+                value = math.log(min(max(score, 1e-3), _WORST))
+                study.add_trial(optuna.trial.create_trial(params=params, distributions=self.ranges, value=value))
+            found = study.ask(self.ranges).params
+        return {
+            key: float(f"{value:.3g}") if isinstance(self.ranges[key], FloatDistribution) else value
+            for key, value in found.items()
+        }
+
+    def job_with(self, values: Values) -> Job:
+        """The job as if these had been typed."""
+        job, own = self.job, {group: dict[str, Any]() for group in ("unlearn", "method")}
+        for key, value in values.items():
+            own[key.partition(".")[0]][key.partition(".")[2]] = value
+        try:
+            unlearn = type(job.unlearn)(**job.unlearn.model_dump() | own["unlearn"])
+        except ValidationError as error:
+            raise explain(error, ("unlearn",)) from None
+        overrides = (*(o for o in job.overrides if key_of(o) not in values), *as_overrides(values))
+        return job.model_copy(update={"unlearn": unlearn, "method": job.method | own["method"], "overrides": overrides})
+
+
+def as_overrides(values: Values) -> list[str]:
+    return [
+        f"{key}={quoted(v) if isinstance(v, str) else str(v).lower().replace('none', 'null')}"
+        for key, v in values.items()
+    ]
+
+
+def _distribution(key: str, given: Range | list[Any], now: Any) -> BaseDistribution:
+    if isinstance(given, list):
+        return CategoricalDistribution(given)
+    if given.factor and not (isinstance(now, int | float) and now > 0):
+        raise UserError(f"method._search_ gives {key} a factor, and its value is {now}. Give a low and a high instead.")
+    low, high = (now / given.factor, now * given.factor) if given.factor else (given.low or 0, given.high or 0)
+    if type(now) is int:
+        return IntDistribution(max(round(low), 1), max(round(high), 1), log=True)
+    return FloatDistribution(low, high, log=True)
+
+
+def _within(one: Any, value: Any) -> Any:
+    """The job's own value may lie outside the range, and rounding may have put another there."""
+    if isinstance(one, CategoricalDistribution):
+        return value if value in one.choices else one.choices[0]
+    return min(max(value or 0, one.low), one.high)
