@@ -1,7 +1,5 @@
 """A method's search space, and the next settings to try in it, by Optuna."""
 
-import math
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,8 +18,7 @@ from unlearn_lab.sweep.arguments import quoted
 
 Values = Mapping[str, Any]  # by dotted key
 _USUAL: Any = {"unlearn": {"lr": Range(factor=30)}}
-_AT_RANDOM = 4  # trials, before a Gaussian process is fitted to them
-_WORST = 8.0  # all scores from here on say the same: that the model is wrecked
+_LADDER = (5 / 6, 1 / 6, 4 / 6, 2 / 6)  # places in the first setting's range, on a logarithmic scale
 
 
 class Space:
@@ -41,18 +38,22 @@ class Space:
                 build_method(self.job_with({key: value}).method)
 
     def next(self, tried: Sequence[tuple[Values, float]]) -> dict[str, Any]:
-        """It depends on the job's seed and on the trials so far alone, so a search goes on as if it had never
-        stopped."""
+        """The job's own settings; then a ladder of the first setting, which is how hard the method pushes, since most
+        of its range does nothing or wrecks the model; then Optuna's tree-structured Parzen estimator (TPE).
+
+        That depends on the job's seed and on the trials so far alone, so a search goes on as if it had never stopped.
+        """
+        key, first = next(iter(self.ranges.items()))
         if not tried:
             return self.start
+        if isinstance(first, FloatDistribution) and len(tried) <= len(_LADDER):
+            return self.start | {key: float(f"{first.low * (first.high / first.low) ** _LADDER[len(tried) - 1]:.3g}")}
         seed = seeds.derive(self.job.seed, "trial", len(tried)) % 2**32
-        with warnings.catch_warnings(action="ignore"):  # Optuna calls its Gaussian process experimental
-            study = optuna.create_study(sampler=optuna.samplers.GPSampler(seed=seed, n_startup_trials=_AT_RANDOM))
-            for values, score in tried:
-                params = {key: _within(one, values[key]) for key, one in self.ranges.items()}
-                value = math.log(min(max(score, 1e-3), _WORST))
-                study.add_trial(optuna.trial.create_trial(params=params, distributions=self.ranges, value=value))
-            found = study.ask(self.ranges).params
+        study = optuna.create_study(sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=1))
+        for values, score in tried:
+            params = {key: _within(one, values[key]) for key, one in self.ranges.items()}
+            study.add_trial(optuna.trial.create_trial(params=params, distributions=self.ranges, value=score))
+        found = study.ask(self.ranges).params
         return {
             key: float(f"{value:.3g}") if isinstance(self.ranges[key], FloatDistribution) else value
             for key, value in found.items()
