@@ -93,7 +93,10 @@ def test_a_model_in_bfloat16_is_stored_measured_and_exported_as_one(job, tmp_pat
     ("config", "dtype", "as_adapter"),
     [
         (peft.LoraConfig(r=3, lora_alpha=9, use_rslora=True, target_modules=["q_proj", "c_fc"]), "bfloat16", True),
-        (peft.LoraConfig(r=3, use_dora=True, target_modules=["c_fc"]), "float32", False),
+        (peft.LoraConfig(r=3, use_dora=True, target_modules=["c_fc"]), "bfloat16", False),
+        (peft.LoraConfig(r=3, target_modules=["c_fc", "lm_head"]), "float32", False),
+        tiny.slow(peft.LoraConfig(r=3, target_modules=["c_fc", "wte"]), "bfloat16", False),
+        tiny.slow(peft.LoraConfig(r=3, target_modules=["c_fc"], modules_to_save=["wte"]), "bfloat16", False),
         tiny.slow(peft.IA3Config(target_modules=["c_fc"], feedforward_modules=["c_fc"]), "float32", False),
     ],
 )
@@ -109,7 +112,10 @@ def test_an_adapter_alone_is_the_original(job, tmp_path, config, dtype, as_adapt
         != plain_loss(tmp_path / "model").expected
     )
     assert [load_file(file) for file in tmp_path.glob("out/store/given/*/epoch-*")] == [{}]
-    assert ((folder := exported(tmp_path, "exported")) / "adapter_config.json").exists() == as_adapter
+    assert (
+        (folder := exported(tmp_path, "exported", *["--float32"] * (dtype != "float32" and not as_adapter)))
+        / "adapter_config.json"
+    ).exists() == as_adapter
     assert recorded(results, "unlearn") == plain_loss(folder)
 
 

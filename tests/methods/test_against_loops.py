@@ -195,13 +195,13 @@ def test_scrub(plain):
 
     up, down = lambda: -distance(FORGET), lambda: 50 * distance(RETAIN) + 0.99 * plain.nll(RETAIN)
     plain.train([up, down, up, down, down], torch.optim.SGD, momentum=0.9)
-    assert_same(ours(plain, "scrub", "method.alpha=50", epochs=3), plain.change)
+    assert_same(ours(plain, "scrub", "method.alpha=50", f"method.lr={LR}", epochs=3), plain.change)
 
 
 def test_salun(plain, monkeypatch):
     batches, loss = [], salun.SalUn.loss
     monkeypatch.setattr(salun.SalUn, "loss", lambda self, batch: batches.append(batch) or loss(self, batch))
-    found = ours(plain, "salun", "unlearn.batch_size=8", "method.share=0.3")
+    found = ours(plain, "salun", "unlearn.batch_size=8", "method.share=0.3", f"method.lr={LR}")
     sizes = plain.gradient(plain.nll(FORGET)).abs()
     mask, weights, speed = sizes >= sizes.quantile(0.7), parameters_to_vector(plain.model.parameters()).detach(), 0
     for batch in batches:

@@ -64,3 +64,11 @@ def test_checkpointed_blocks_give_the_same_gradients_with_dropout_and_keep_less(
         found.append(torch.autograd.grad(loss, [*model.parameters()]))
     torch.testing.assert_close(*found)
     assert sum(kept[1]) < sum(kept[0]) / 3
+
+
+def test_a_copy_of_a_checkpointed_model_has_its_own_blocks():
+    checkpoint_blocks(model := tiny.model("llama"))
+    twin, ids = copy.deepcopy(model), torch.tensor([[1, 2, 3]])
+    before = twin(ids, use_cache=False).logits
+    model.model.layers[0].mlp.up_proj.weight.data.zero_()
+    assert torch.equal(twin(ids, use_cache=False).logits, before)

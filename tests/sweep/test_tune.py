@@ -106,6 +106,13 @@ def test_a_search_that_is_stopped_trains_no_trial_twice_and_ends_with_a_leaderbo
     assert board.distance["wga"] == pytest.approx(np.mean(held_out))
     assert board.cost.gt(0).all() and board.distance.is_monotonic_increasing
 
+    for more in (["tune.trials=1"], ["tune.trials=3"], ["tune.trials=3", "recompute=unlearn"]):
+        trained.clear()
+        assert tiny.command("tune", "-m", *job, "method=ga,wga", "tune.seeds=1", "sweep=longer", *more) == 0
+    assert [stage.phase for stage in trained].count("attempt") == 6
+    assert tiny.command("report", tmp_path / "out/runs/longer") == 0
+    assert len(pd.read_csv(next(tmp_path.glob("out/runs/longer/report/tables/*leaderboard.csv")))) == 2
+
     assert tiny.command(*job, "method=wga", *best.overrides.split(), "sweep=again") == 0
     rows = read_rows(next(tmp_path.glob("out/runs/again/*/job.json")).parent)
     assert Models.of(rows, 0).distance(0.25).score == pytest.approx(best.score, rel=1e-3)

@@ -52,7 +52,7 @@ class SaveWeights(Callback):
     dtype: torch.dtype
     began: float | None = None
 
-    def on_fit_start(self, *_: Any) -> None:
+    def setup(self, *_: Any, **__: Any) -> None:
         self.began = time.monotonic()
 
     def on_train_epoch_start(self, *_: Any) -> None:

@@ -82,10 +82,11 @@ def _write_model(base: Base, checkpoint: Checkpoint, dtype: torch.dtype, classes
         error += float((exact - (rounded := exact.to(dtype))).square().sum())
         set_exactly(model, name, rounded)
     kind = str(dtype).removeprefix("torch.")
-    if error and change:
+    if error:
+        share = f": the error is {(error / change) ** 0.5:.0%} of its change" if change else ""
         notify(
-            f"Merging the adapter into {kind} weights rounds it: the error is {(error / change) ** 0.5:.0%} of the "
-            "adapter's change. The job's results are those of the exact merge, which --float32 writes."
+            f"Merging the adapter into {kind} weights rounds it{share}. The job's results are those of the exact "
+            "merge, which --float32 writes."
         )
     model.save_pretrained(out)
     return f"a whole model in {kind}"

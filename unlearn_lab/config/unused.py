@@ -57,6 +57,7 @@ def _unread(job: Job, tuning: bool) -> Iterator[tuple[str, str]]:
             r"unlearn\.(lr|weight_decay|schedule|warmup|clip)",
             "that takes no steps",
         ),
+        (job.choices["method"] in ("scrub", "salun"), r"unlearn\.lr", "whose method trains with SGD, at method.lr"),
         (job.method.get("retain_weight") == 0, r"method\.retain_loss", "with method.retain_weight=0"),
         (job.unlearn.schedule == "constant", r"method\.schedule_spans", "with unlearn.schedule=constant"),
         (

@@ -82,6 +82,9 @@ def load_tables(settings: DataSettings) -> Documents:
     """
     tables, most = {}, settings.max_documents if isinstance(settings.max_documents, int) else None
     revision = settings.revision if isinstance(settings.revision, str) else None
+    if settings.tables and settings.source not in (settings.retain, settings.forget):
+        notify(f"The job's rows are not from data.source={settings.source}, so its benchmark's scores are left out.")
+        return {}
     for name, place in (settings.tables or {}).items():
         subset, _, split = place.partition("/")
         source = Source("data.source", str(settings.source), split, subset, answers=settings.answers, revision=revision)

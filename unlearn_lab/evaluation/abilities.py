@@ -1,5 +1,7 @@
 """Accuracy on multiple-choice questions, and on the tasks of lm-evaluation-harness."""
 
+import hashlib
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from unlearn_lab.errors import UserError
+from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.evaluation.metric import Evidence, Score, mean
 from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
@@ -63,6 +65,16 @@ def harness() -> Any:
     except ImportError:
         raise UserError("evaluation.tasks needs lm-evaluation-harness. Run: pip install 'unlearn-lab[eval]'") from None
     return lm_eval
+
+
+def task_digest(task: str, manager: Any) -> str:
+    """Of what a task or a group asks: its config and its rows, which this reads."""
+    try:
+        tasks = manager.load([task])["tasks"]
+        found = [(name, one.dump_config(), [*one.eval_docs]) for name, one in sorted(tasks.items())]
+    except Exception as error:  # the harness and `datasets` share no class of errors
+        raise UserError(f"Cannot load {task}, which evaluation.tasks names: {first_line(error)}") from None
+    return hashlib.sha256(re.sub(" at 0x[0-9a-f]+", "", repr(found)).encode()).hexdigest()
 
 
 def task_scores(model: Any, tokenizer: Any, task: str, manager: Any, limit: int | None) -> np.ndarray:

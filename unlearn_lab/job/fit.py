@@ -28,6 +28,7 @@ from unlearn_lab.models.lora import adapt
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.speedups import accelerate, checkpoint_blocks
 from unlearn_lab.phases.phase import Context, Diverged, Phase
+from unlearn_lab.store.code import code_digest
 
 Ended = tuple[list[Saved], bool]  # all of the stage's epochs, and whether it diverged after them
 
@@ -54,6 +55,8 @@ class Fit:
     folder: Path
     dtype: torch.dtype
     max_length: int
+    shares: bool  # whether its models may have the base's memory. A user's method may write into any weight.
+    origins: list[str]  # `origins_of` it, in the job's own process
 
     def run(
         self,
@@ -133,13 +136,18 @@ class Fit:
         return module
 
     def _load(self, inputs: Inputs, device: torch.device, checkpoint: Checkpoint) -> nn.Module:
-        """A user's method may write into any weight, so its models share no memory with the base."""
-        return accelerate(inputs.base.load(checkpoint, device, not is_own(self.module)))
+        return accelerate(inputs.base.load(checkpoint, device, self.shares))
 
     def _rows(self, role: str) -> Rows:
         if role not in self.rows:  # they are not in the key
             raise UserError(f"{self.module.__name__} reads the {role} rows, so {role!r} must be among its `roles`.")
         return self.rows[role]
+
+
+def origins_of(module: type[Phase], inputs: Inputs, command: str) -> list[str]:
+    """The digests of the base and of the module's code, which another process reads anew."""
+    travels = module.__module__ == "__main__"  # such a class is sent whole
+    return [inputs.base.digest, "" if travels else code_digest(module.__module__, command=command)]
 
 
 def _release(trainer: Trainer, module: Phase) -> None:

@@ -40,6 +40,9 @@ class Training:
     share: float = 1.0
     frozen: int = 0
     from_base: bool = False  # whether it starts from the base's own weights
+    extra: int = 0  # further float32 copies of what trains
+    adaptable: bool = True
+    shards: bool = True
 
 
 @dataclass(frozen=True)
@@ -115,8 +118,8 @@ class Footprint:
         gradients = 4 * self._trained(stage)
         passing = activations + (gradients if self.accumulates else max(gradients - activations / 2, 0))
         passing += 4 * shape.head * (self.narrow if stage.rank else 2) + 2 * self._trained(stage) * self.mixed
-        total = self._state(stage) + passing
-        if self.devices == 1 or not self.on_gpu:
+        total = self._state(stage) + passing + 4 * stage.extra * self._trained(stage)
+        if self.devices == 1 or not (self.on_gpu and stage.shards):
             return total
         gathered = (
             8
@@ -166,9 +169,9 @@ def _ways(job: Footprint) -> Iterator[tuple[str, dict[str, Any]]]:
         yield "llc=none", {"llcs": (False, False)}
     if not job.narrow:
         yield "model.dtype=bfloat16", {"narrow": True}
-    if groups := {stage.group: None for stage in job.stages if not stage.rank and stage.group != "pretrain"}:
+    if groups := {stage.group: None for stage in job.stages if not stage.rank and stage.adaptable}:
         words = " ".join(f"{group}.lora_rank={_RANK}" for group in groups if group != "verdict" or len(groups) == 1)
-        yield words, {"each": lambda stage: replace(stage, rank=stage.rank or _RANK)}
+        yield words, {"each": lambda stage: replace(stage, rank=stage.rank or (_RANK if stage.adaptable else None))}
     if any(stage.rows > 2 for stage in job.stages):
         sizes = " ".join(
             f"{group}.batch_size=1" for group in dict.fromkeys(s.group for s in job.stages) if group != "verdict"

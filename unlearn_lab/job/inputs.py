@@ -8,6 +8,7 @@ from typing import Any
 
 import datasets
 import pandas as pd
+import torch
 from transformers.utils import logging as transformers_logging
 
 from unlearn_lab.config import DataSettings, ModelSettings
@@ -15,7 +16,7 @@ from unlearn_lab.data.conversation import TOFU_PROMPT, Template
 from unlearn_lab.data.documents import Documents, load_documents, load_tables
 from unlearn_lab.data.encode import Encoding, train_tokenizer
 from unlearn_lab.data.labels import classes_of
-from unlearn_lab.errors import UserError, notify
+from unlearn_lab.errors import UserError, first_line, notify
 from unlearn_lab.models import frozen, load
 from unlearn_lab.models.base import Base
 from unlearn_lab.models.limits import context_length, vocabulary_size
@@ -77,7 +78,7 @@ def load_inputs(
         base, tokenizer = _base(model, files, weights, data, documents, classes)
     if is_original and base.new:
         raise UserError(f"finetune.epochs=0 makes {files} the original, but it has no trained head for these classes.")
-    task = (Classifier() if classes else LanguageModel()) if base.assumed else task_for(base.template)
+    task = (Classifier() if classes else LanguageModel()) if base.assumed else _task(base, files)
     context = context_length(base.template)
     if model.pretrained and "tinystories-" in model.name.lower() and data.max_length > _TINYSTORIES_CONTEXT:
         notify(
@@ -133,6 +134,17 @@ def _template(tokenizer: Any, data: DataSettings, model: ModelSettings) -> Templ
     tofu = bool(chat and data.forget_split)
     prompt = TOFU_PROMPT if tofu and data.system_prompt is None else data.system_prompt
     return Template(tokenizer if chat else None, prompt, ends=tofu)
+
+
+def _task(base: Base, files: Repository) -> Task:
+    try:
+        return task_for(base.template)
+    except RuntimeError as error:  # some architectures multiply by a layer's weight without calling the layer
+        if base.dtype == torch.float32:
+            raise
+        raise UserError(
+            f"{files} does not run with 16-bit weights ({first_line(error)}). Set model.dtype=float32."
+        ) from None
 
 
 def _own_classes(files: Repository) -> tuple[str, ...] | None:

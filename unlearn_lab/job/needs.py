@@ -15,6 +15,7 @@ from unlearn_lab.job.inputs import Inputs
 from unlearn_lab.job.remarks import is_own
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.stage import Stage
+from unlearn_lab.methods.gradients import OneEdit
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.blocks import blocks, matrices
 from unlearn_lab.models.lora import adaptable
@@ -79,8 +80,10 @@ def _training_of(stage: Stage) -> Training:
     from_base = not isinstance(stage.start, Stage) or isinstance(stage.start, Given)
     found = Training(stage.label, stage.settings_group, settings.epochs, settings.batch_size, settings.lora_rank)
     if not isinstance(method := stage.module(**stage.arguments), Method):
-        return replace(found, from_base=from_base)
+        return replace(found, from_base=from_base, adaptable=stage.phase != "pretrain")
+    found = replace(found, extra=method.working_copies, adaptable=not method.no_lora, shards=method.takes_steps)
     share = sum(parameter.numel() for parameter in method.trained(inputs.base.template)) / _shape_of(inputs).parameters
+    share = 1.0 if isinstance(method, OneEdit) else share
     frozen = len(stage.helpers) + (method.keeps_reference or bool(settings.lora_rank))
     streams = 1 if getattr(method, "retain_weight", method.reads_retain) == 0 else 2
     return replace(

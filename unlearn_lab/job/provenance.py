@@ -42,6 +42,7 @@ def provenance(setup: Setup) -> dict[str, Any]:
         "architecture": None if setup.job.model.pretrained else _keep_architecture(setup),
         "classes": inputs.classes,
         "commits": inputs.base.commits | inputs.commits,
+        "questions": setup.questions.digest,
         "requested": digest(setup.requested),
         "data": {
             role: {"documents": len(inputs.documents[role]), "rows": len(rows), "digest": rows.digest}

@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from functools import cache, lru_cache
+from functools import cache, cached_property, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,23 @@ from unlearn_lab.config import Job
 from unlearn_lab.data.choices import read_choices
 from unlearn_lab.data.source import Source
 from unlearn_lab.errors import UserError
-from unlearn_lab.evaluation.abilities import harness
+from unlearn_lab.evaluation.abilities import harness, task_digest
 from unlearn_lab.evaluation.logs import Log, read_log, values
 from unlearn_lab.job.inputs import no_download_bars
+from unlearn_lab.store.files import digest
 
 
 @dataclass(frozen=True)
 class Questions:
     choices: dict[str, pd.DataFrame]
+    tasks: dict[str, str]  # each one's digest
     log: Log | None
+
+    @cached_property
+    def digest(self) -> str | None:
+        """None if there is nothing."""
+        sets = {name: rows.to_dict("list") for name, rows in self.choices.items()}
+        return digest([sets, [*self.tasks.values()], self.log]) if sets or self.tasks or self.log else None
 
 
 def questions_of(job: Job, command: str) -> Questions:
@@ -50,9 +58,11 @@ def _questions(key: str, log: str | None, of_tofu: bool, _command: str) -> Quest
             )
         if Path(task).stem in choices:
             raise UserError(f"{Path(task).stem} names both a task and a set of evaluation.choices. Rename that set.")
+    with no_download_bars():
+        tasks = {task: task_digest(task, task_manager()) for task in settings["tasks"] or ()}
     content = read_log(log) if log else None
     if content and ("forget_Q_A_PERT_Prob" in content) != of_tofu:
         raise UserError(f"retrain.log={log} is {'not ' * of_tofu}a log of TOFU, so it does not fit this data.")
     if content:
         values(content, "mia_min_k/forget", "score")
-    return Questions(choices, content)
+    return Questions(choices, tasks, content)

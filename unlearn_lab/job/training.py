@@ -12,10 +12,11 @@ from unlearn_lab.callbacks.epochs import EpochEnd, Saved, ends_of, weights_file
 from unlearn_lab.callbacks.resume import ResumeFile
 from unlearn_lab.callbacks.signals import HeldSignals
 from unlearn_lab.errors import UserError, notify
-from unlearn_lab.job.fit import Ended, Fit
+from unlearn_lab.job.fit import Ended, Fit, origins_of
 from unlearn_lab.job.setup import require_files
 from unlearn_lab.job.stage import Stage, checkpoint_of, input_digests
 from unlearn_lab.job.workers import train_on_devices
+from unlearn_lab.store.code import is_shipped
 from unlearn_lab.store.entries import TIMING, damaged
 from unlearn_lab.store.files import file_digest, write_json
 from unlearn_lab.store.uses import note_use
@@ -111,6 +112,8 @@ def _fit(stage: Stage, folder: Path, on_epoch: OnEpoch) -> Ended:
         precision=setup.precision,
         devices=setup.devices if module.takes_steps else setup.devices[:1],
         folder=folder,
+        shares=is_shipped(module.__module__),
+        origins=origins_of(module, setup.inputs, setup.store.command),
         max_length=setup.job.data.max_length,
         # The relearning test keeps no weights, and rounding would hide its small changes.
         dtype=torch.float32 if stage.phase == "recovery" else setup.inputs.base.dtype,

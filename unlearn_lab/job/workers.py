@@ -27,7 +27,7 @@ from unlearn_lab import terminal
 from unlearn_lab.callbacks.signals import STOPS, HeldSignals
 from unlearn_lab.config import Job
 from unlearn_lab.errors import UserError, cause_of, is_full_disk
-from unlearn_lab.job.fit import Ended, Fit
+from unlearn_lab.job.fit import Ended, Fit, origins_of
 from unlearn_lab.job.prepare import inputs_of
 
 _PATIENCE = timedelta(hours=2)  # for the first worker, while it writes a large file
@@ -161,6 +161,8 @@ def _train(fit: Fit, job: Job, command: str, pipe: Connection, meeting: str, ran
     with terminal.calm():
         with warnings.catch_warnings(action="ignore"):  # the job has given the notes on its inputs
             inputs = inputs_of(job, command)
+        if origins_of(fit.module, inputs, command) != fit.origins:
+            raise UserError(f"The model's files or {fit.module.__name__}'s code changed during the job. Run it again.")
         ended = fit.run(inputs, HeldSignals([signal.SIGUSR1]), lambda share: pipe.send(("advance", share)), rank=rank)
     if device.type == "cuda":
         torch.cuda.empty_cache()

@@ -38,7 +38,12 @@ class Attempt(Stage):
     @cached_property
     def step(self) -> Step:
         step, code = super().step, self.setup.code(row_losses.__module__, callers=[__name__])
-        return replace(step, settings={**step.settings, "scoring": code, "parts": [rows.digest for rows in self._rows]})
+        again = self.setup.job.recompute == "unlearn"
+        return replace(
+            step,
+            stale=lambda entry: again,
+            settings={**step.settings, "scoring": code, "parts": [rows.digest for rows in self._rows]},
+        )
 
     @cached_property
     def epochs(self) -> list[EpochEnd]:

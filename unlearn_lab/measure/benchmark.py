@@ -16,7 +16,7 @@ from unlearn_lab.evaluation.predictions import Predictions
 from unlearn_lab.job.questions import task_manager
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.measure.checkpoint import Subject, arrays_in, measure_answers, measure_predictions, stored
-from unlearn_lab.store.files import digest, file_digest
+from unlearn_lab.store.files import digest
 
 
 class StoredBenchmark:
@@ -108,7 +108,7 @@ class StoredBenchmark:
                 folder / "task.npz", task_scores(model, self.inputs.tokenizer, task, manager, self.settings.max_choices)
             )
 
-        which = file_digest(Path(task)) if Path(task).is_file() else task
+        which = self.setup.questions.tasks[task]
         key = {"parts": ["task", which, self.settings.max_choices], "code": self.setup.code(task_scores.__module__)}
         return arrays_in(stored(self.setup, "evaluation", self.subject, key, compute).file("task.npz"))[0]
 

@@ -25,6 +25,7 @@ class Method(Phase):
     helpers: ClassVar[Mapping[str, type[Phase]]] = {}  # models that it needs, trained from the base as fine-tuning is
     needs_answers: ClassVar[bool] = False  # whether its rows must be questions with answers
     no_lora: ClassVar[str | None] = None  # why it cannot train an adapter
+    working_copies: ClassVar[int] = 0  # float32 copies of the weights that it holds beyond the four of AdamW's training
     reads_retain: bool = True  # whether `loss` runs the model on the retain batch, for the estimate of its memory
     keeps_reference: bool = True  # whether it reads `reference` other than through `log_ratio`
 

@@ -18,6 +18,7 @@ class Newton(OneEdit):
     retain loss, on at most `max_rows` of those rows."""
 
     no_lora = "its step has full rank"
+    working_copies = 8
 
     def __init__(
         self,

@@ -16,6 +16,8 @@ class SharpNPO(NPO):
     """NPO, whose forget gradient is taken at `w + rho g / |g|`, with g that gradient at w. The retain gradient is at
     w."""
 
+    working_copies = 1
+
     def __init__(self, beta: Positive = 0.1, retain_weight: NonNegative = 1.0, rho: NonNegative = 0.01) -> None:
         super().__init__(beta)
         self.kept_weight, self.rho = retain_weight, rho  # NPO's own loss is then the forget term alone

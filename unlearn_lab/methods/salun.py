@@ -8,6 +8,7 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from unlearn_lab import seeds
+from unlearn_lab.config import Positive
 from unlearn_lab.methods.gradients import batch_gradients, original_of
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.limits import vocabulary_size
@@ -19,16 +20,17 @@ from unlearn_lab.phases.phase import Epoch
 class SalUn(Method):
     """The mean loss of the retain rows and of the forget rows, whose targets are drawn uniformly anew each epoch.
 
-    It trains with SGD. Only the `share` of all weights with the largest absolute summed forget gradient moves.
+    It trains with SGD, at its own `lr`. Only the `share` of all weights with the largest absolute summed forget
+    gradient moves.
     """
 
     a_mean = True
     reads_retain = False  # its one batch has both kinds of rows
     no_lora = "it picks single weights, and an adapter moves whole matrices"
 
-    def __init__(self, share: Annotated[float, Field(gt=0, le=1)] = 0.5) -> None:
+    def __init__(self, lr: Positive = 0.013, share: Annotated[float, Field(gt=0, le=1)] = 0.5) -> None:
         super().__init__()
-        self.share = share
+        self.lr, self.share = lr, share
 
     def loss(self, batch: Batch) -> Tensor:  # type: ignore[override]
         return self.task.mean_loss(self.model, batch)
@@ -51,11 +53,12 @@ class SalUn(Method):
         sizes.partition(rank := len(sizes) - max(round(self.share * len(sizes)), 1))
         named = dict(self.model.named_parameters())
         self.masks = {
-            named[name]: placed_like(total >= float(sizes[rank]), named[name]) for name, total in sums.items()
+            named[name]: placed_like(total >= max(float(sizes[rank]), 1e-30), named[name])
+            for name, total in sums.items()
         }
 
     def optimizer_for(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        return torch.optim.SGD(parameters, self.context.settings.lr, momentum=0.9)
+        return torch.optim.SGD(parameters, self.lr, momentum=0.9)
 
     @torch.no_grad()
     def on_before_optimizer_step(self, optimizer: Any) -> None:

@@ -17,19 +17,22 @@ from unlearn_lab.phases.phase import Epoch
 
 class SCRUB(Method):
     """With `K = T^2 KL(original, model)` at temperature T, each epoch minimises `alpha K + gamma loss` on the retain
-    rows. The first `max_epochs` begin with a pass that maximises K on the forget rows. It trains with SGD."""
+    rows. The first `max_epochs` begin with a pass that maximises K on the forget rows. It trains with SGD, at its own
+    `lr`."""
 
     a_mean = True
     reads_retain = False  # a step has rows of one kind
 
     def __init__(
         self,
+        lr: Positive = 5e-4,
         temperature: Positive = 4.0,
         alpha: NonNegative = 0.001,
         gamma: NonNegative = 0.99,
         max_epochs: NonNegativeInt = 2,
     ) -> None:
         super().__init__()
+        self.lr = lr
         self.temperature, self.alpha, self.gamma, self.max_epochs = temperature, alpha, gamma, max_epochs
 
     def loss(self, batch: Batch) -> Tensor:  # type: ignore[override]
@@ -53,8 +56,7 @@ class SCRUB(Method):
         return min(epochs, self.max_epochs) * self._updates(forget) + epochs * self._updates(retain)
 
     def optimizer_for(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
-        settings = self.context.settings
-        return torch.optim.SGD(parameters, settings.lr, momentum=0.9, weight_decay=settings.weight_decay)
+        return torch.optim.SGD(parameters, self.lr, momentum=0.9, weight_decay=self.context.settings.weight_decay)
 
     @cached_property
     def _both(self) -> Rows:

@@ -66,25 +66,42 @@ def merge_saved(model: Any, location: str, revision: str | None) -> tuple[Any, F
         raise UserError(f"{location} is an adapter of a kind that cannot be merged into the weights.")
     config.base_model_name_or_path, inside = model.name_or_path, set(adaptable(model))
     wrapped = get_peft_model(model, config)
+    tuned = {name: part for name, part in model.named_modules() if isinstance(part, tuners_utils.BaseTunerLayer)}
+    simple = [
+        name for name, part in tuned.items() if name in inside and type(part) is lora.Linear and not part.lora_variant
+    ]
+    # Whatever peft itself merges or replaces is held in float32, so that no change is rounded away.
+    merged_into = (weight for name in tuned.keys() - simple for weight in tuned[name].parameters())
+    for parameter in (*merged_into, *(p for name, p in model.named_parameters() if "_save." in name)):
+        parameter.data = parameter.data.float()
     report = wrapped.load_adapter(location, "default", revision=revision, torch_device="cpu")
     if odd := [*report.missing_keys, *report.unexpected_keys]:
         raise UserError(f"The adapter {location} does not fit its base model or its own config: see {odd[0]}.")
     replaced = {
         name.replace(".modules_to_save.default", "") for name, _ in model.named_parameters() if "_save." in name
     }
-    tuned = {name: part for name, part in model.named_modules() if isinstance(part, tuners_utils.BaseTunerLayer)}
     factors: Factors = {}
-    for name, layer in tuned.items():
-        if name in inside and type(layer) is lora.Linear and not layer.lora_variant:
-            outer = layer.lora_B["default"].weight
-            factors[name] = layer.lora_A["default"].weight.float(), outer.float() * layer.scaling["default"]
-            outer.zero_()  # peft would round the sum to the weights' type
+    for name in simple:
+        inner, outer = tuned[name].lora_A["default"].weight, tuned[name].lora_B["default"].weight
+        factors[name] = inner.float(), outer.float() * tuned[name].scaling["default"]
+        outer.zero_()  # peft would round the sum to the weights' type
+    _untie_if_adapted(model)
     merged = wrapped.merge_and_unload()
     for name, pair in factors.items():
         add_delta(merged.get_submodule(name), *pair)
     plain = len(factors) == len(tuned) and not replaced and config.bias == "none" and not config.lora_bias
     plain = plain and config.init_lora_weights in (True, False, "gaussian") and not config.trainable_token_indices
     return merged.requires_grad_(), factors if plain else None, replaced
+
+
+def _untie_if_adapted(model: Any) -> None:
+    """An adapter on the embeddings does not change a head that shares their matrix, but merging it there would."""
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    if ends[1] is None or all(isinstance(end, nn.Linear | nn.Embedding) for end in ends):
+        return
+    for layer in (module for module in ends[1].modules() if isinstance(module, nn.Linear)):
+        layer.weight = nn.Parameter(layer.weight.clone())
+    model.config.tie_word_embeddings = False
 
 
 def as_one_adapter(adapters: list[Factors], model: nn.Module) -> tuple[Any, dict[str, Tensor]]:

@@ -109,7 +109,11 @@ class Repository:
     def _stored(self, kind: Any, config: Any, **options: Any) -> tuple[Any, set[str]]:
         options |= {"trust_remote_code": False, "weights_only": True, "output_loading_info": True}
         with self._loading() as location:
-            dtype = self._type(config)
+            if (dtype := self._type(config)) in NARROW and config.dtype not in (dtype, None):
+                notify(
+                    f"{self} is stored in {config.dtype}, and is rounded to {dtype}. All results, and any adapter that "
+                    "is trained on it, are those of the rounded weights.".replace("torch.", "")
+                )
             model, report = kind.from_pretrained(
                 location, revision=self.revision, config=config, dtype=dtype, **options
             )

@@ -1,8 +1,7 @@
 """Faster, equal forms of three modules. They have first derivatives only."""
 
 import copy
-import weakref
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -46,12 +45,16 @@ def shadow(model: nn.Module) -> nn.Module:
 def checkpoint_blocks(model: nn.Module) -> None:
     """From now on each block keeps only its input for the backward pass, which runs the block once more."""
     for block in blocks(model):
-        block.forward = partial(_checkpointed, weakref.ref(block))  # a cycle would keep the weights alive
+        block.__class__ = _checkpointing(type(block))  # type: ignore[arg-type]
 
 
-def _checkpointed(block: Any, *arguments: Any, **options: Any) -> Any:
-    forward = partial(type(block()).forward, block(), **options)
-    return checkpoint(forward, *arguments, use_reentrant=False) if torch.is_grad_enabled() else forward(*arguments)
+@cache
+def _checkpointing(kind: Any) -> Any:
+    def forward(block: nn.Module, *arguments: Any, **options: Any) -> Any:
+        plain = partial(kind.forward, block, **options)
+        return checkpoint(plain, *arguments, use_reentrant=False) if torch.is_grad_enabled() else plain(*arguments)
+
+    return type(kind.__name__, (kind,), {"forward": forward})
 
 
 class _Product(torch.autograd.Function):

@@ -246,6 +246,7 @@ def _settings(job: StoredJob) -> dict[str, Any]:
         "trainer.precision": provenance["precision"],
         "model.content": digest([provenance["base"], provenance["published"]])[:8],
         "data.content": digest(provenance["data"])[:8],
+        "evaluation.content": (provenance.get("questions") or "")[:8] or None,
         "forget.content": provenance["requested"][:8],
         "trainer.device": provenance["device"],
         "llc.n_beta_used": ", ".join(f"{value:.6g}" for value in sorted({*job.rows.n_beta[job.rows.metric == "llc"]})),

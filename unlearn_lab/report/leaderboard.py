@@ -1,8 +1,11 @@
 """The methods in order of their distance from retraining, with the benchmark's columns, the verdict and the cost."""
 
+import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,11 +13,12 @@ from scipy.special import stdtrit
 
 from unlearn_lab.config.additions import ADDED
 from unlearn_lab.report.answers import Answer
-from unlearn_lab.report.cells import Cell, Stat, names
+from unlearn_lab.report.cells import Cell, Stat, all_but, grouped, names, seed_of
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.rows import read_rows
 from unlearn_lab.verdict.distance import Models
+from unlearn_lab.verdict.sentences import Verdict
 
 TUNING = "tuning"  # the folder, beside a sweep's jobs, in which `tune` keeps its trials
 _SAMPLES = 200
@@ -46,12 +50,18 @@ class Standing:
         )
 
 
-def leaderboard(cells: Sequence[Cell], answers: Mapping[Cell, Answer]) -> Iterator[Table]:
+def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> Iterator[Table]:
     """Of cells that differ in their methods alone. A single one gets a table only if its data names columns."""
     asked = cells[0].jobs[0].record["settings"].get("leaderboard")
     if len(cells) < 2 and not asked:
         return
-    tuned = any((job.folder.parent / TUNING).is_dir() for cell in cells for job in cell.jobs)
+    searches = {file for cell in cells for job in cell.jobs for file in (job.folder.parent / TUNING).glob("*.json")}
+    tuned, superseded = bool(searches), {name for file in searches for name in search_in(file).get("superseded", ())}
+    # A method that diverged on some seeds is not ranked by the others alone.
+    together = grouped((c for c in cells if {job.folder.name for job in c.jobs} - superseded), all_but("status", "llc"))
+    cells = [
+        Cell(alike[0].settings | {"status": "finished"}, [job for c in alike for job in c.jobs]) for alike in together
+    ]
     standings = {cell: found for cell in cells if (found := _standing(cell, tuned))}
     ranked = sorted(standings, key=lambda cell: standings[cell].scores.mean())
     labels, rows = names(cells), []
@@ -63,14 +73,29 @@ def leaderboard(cells: Sequence[Cell], answers: Mapping[Cell, Answer]) -> Iterat
                 "rank": str(alike[0]) if len(alike) == 1 else f"tied {alike[0]} to {alike[-1]}",
                 "distance": own.stat,
             }
-        row |= {"verdict": answers[cell].words} | dict(_columns(cell, asked))
+        row |= {"verdict": Answer("", cell, {seed_of(job): verdicts[job] for job in cell.jobs}).words} | dict(
+            _columns(cell, asked)
+        )
         rows.append(row | {"cost": _cost(cell), "seeds": len(cell.jobs)})
     caption = (
         "The distance from retraining is 1 for the original and near 0 for a retrained model, and damage adds to it. A "
         "tied method cannot be told from those at the places given. The cost is the time of training over that of one "
         "retraining."
-    ) + " The distance is taken on the half of the rows that tuning did not see." * tuned
+    )
+    if not all(job.record["settings"]["retrain"]["repeats"] for cell in cells for job in cell.jobs):
+        caption += (
+            " There is no retrained model, so the cost is over that of fine-tuning, and the distance is from the "
+            "original's losses on the unseen rows. Those must be like the forget rows, which TOFU's are not."
+        )
+    caption += " The distance is on the half of the rows that tuning did not see. The other columns read all." * tuned
     yield Table("leaderboard", "Methods, best first", caption, rows)
+
+
+def search_in(file: Path) -> dict[str, Any]:
+    """What `tune` has recorded of one search. Its trials themselves are in the store."""
+    with suppress(OSError, ValueError):
+        return json.loads(file.read_bytes())
+    return {}
 
 
 def models_of(job: StoredJob, tuned: bool) -> Models | None:
@@ -79,7 +104,7 @@ def models_of(job: StoredJob, tuned: bool) -> Models | None:
 
 
 def _standing(cell: Cell, tuned: bool) -> Standing | None:
-    if cell.settings["status"] == "diverged in unlearn":
+    if len(cell.select("loss", phase="unlearn", health="diverged")):
         return Standing(np.array([math.inf]), np.zeros(_SAMPLES))
     each = [models for job in cell.jobs if (models := models_of(job, tuned))]
     if len(each) < len(cell.jobs):
@@ -110,4 +135,4 @@ def _cost(cell: Cell) -> Stat:
         if not (own and all(whole) and None not in own):
             return Stat()
         shares.append(sum(own) / np.mean(whole))
-    return Stat(float(np.mean(shares)))
+    return replace(Stat.over_seeds(np.array(shares), None), limits=(0, math.inf))

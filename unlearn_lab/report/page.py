@@ -64,7 +64,7 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     sections = [*_sections(cells), Section("Error rates", tables=list(error_rates(verdicts)))]
     sections.append(Section("Jobs", tables=list(_job_tables(jobs, cells, verdicts))))
     for title, alike in _comparisons(cells):
-        board = list(leaderboard(alike, {answer.cell: answer for answer in answers}))
+        board = list(leaderboard(alike, verdicts))
         sections.append(Section(f"Leaderboard: {title}", tables=board, leads=True))
     with _staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
 

@@ -56,6 +56,11 @@ def _can_change_a_number(name: str) -> bool:
     return is_keyed(name) or name not in _lock()
 
 
+def is_shipped(name: str) -> bool:
+    """Whether the module is ours, and as we shipped it."""
+    return not _counts_as_written(name)
+
+
 def _is_ours(name: str) -> bool:
     return name.partition(".")[0] == "unlearn_lab"
 

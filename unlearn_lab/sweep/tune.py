@@ -3,7 +3,6 @@
 A search is one piece of work for the launcher. Its trials are stages of the store, so none is ever trained twice.
 """
 
-import json
 import math
 from collections.abc import Sequence
 from contextlib import suppress
@@ -17,14 +16,14 @@ import pandas as pd
 from unlearn_lab import terminal
 from unlearn_lab.config import Job
 from unlearn_lab.config.unused import note_unused
-from unlearn_lab.errors import UserError
+from unlearn_lab.errors import UserError, notify
 from unlearn_lab.job.bases import remember
 from unlearn_lab.job.devices import described
 from unlearn_lab.job.judged import unseen_role
 from unlearn_lab.job.prepare import inputs_of, prepare
 from unlearn_lab.pipeline import plan, run_attempt, run_job
 from unlearn_lab.report.cells import Stat, describe, telling
-from unlearn_lab.report.leaderboard import TUNING, models_of
+from unlearn_lab.report.leaderboard import TUNING, models_of, search_in
 from unlearn_lab.report.table_formats import number, shown
 from unlearn_lab.report.tuning import plot_trials
 from unlearn_lab.results import spreadsheet
@@ -53,9 +52,14 @@ def run_searches(grids: Sequence[Grid], journal: Journal) -> int:
     for job in (job for job in jobs if not job.retrain.repeats):
         if unseen_role(job, inputs_of(job, journal.command)) == "retain":
             raise UserError("tune needs something to aim at: a retrained model, or unseen rows in data.holdout.")
+        if job.data.forget_split:
+            raise UserError(
+                "TOFU's holdout is unlike its forget rows, so tune needs a retrained model, and not its log."
+            )
+        notify("There is no retrained model, so tune aims at the original's losses on the unseen rows.")
     outcomes, failure = launch(parsed, jobs, partial(_search, journal.command), journal)
     status = conclude(outcomes or [Outcome(jobs[0].folder, "failed", failure)], jobs[0].report)
-    if ended := [job for job in jobs if "winners" in _read(job)]:
+    if ended := [job for job in jobs if _read(job).get("winners")]:
         _show(ended, [*map(_read, ended)])
     return status
 
@@ -154,10 +158,11 @@ def _file(job: Job) -> Path:
 
 
 def _read(job: Job) -> dict[str, Any]:
-    with suppress(OSError, ValueError):  # the trials themselves are in the store
-        return json.loads(_file(job).read_bytes())
-    return {}
+    return search_in(_file(job))
 
 
-def _write(job: Job, trials: Sequence[dict[str, Any]], **more: Any) -> None:
-    write_json(_file(job), {"format": FORMAT, "trials": trials, **more})
+def _write(job: Job, trials: Sequence[dict[str, Any]], winners: Sequence[str] = ()) -> None:
+    """The winners of a shorter search stay in the sweep's folder, and the leaderboard must not offer both."""
+    earlier = _read(job)
+    superseded = sorted({*earlier.get("winners", ()), *earlier.get("superseded", ())} - {*winners})
+    write_json(_file(job), {"format": FORMAT, "trials": trials, "winners": winners, "superseded": superseded})

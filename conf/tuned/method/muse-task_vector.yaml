@@ -1,0 +1,2 @@
+# @package _global_
+method: {alpha: 5.0}  # MUSE's value for News
