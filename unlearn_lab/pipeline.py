@@ -227,7 +227,8 @@ def run_job(
     """Run the job into its folder: all of it, or only a `part` such as `run_verdict`. A failure is recorded there, and
     raised."""
     started = time.monotonic()
-    terminal.say(f"\nJob {position}".rstrip() + ": " + " ".join(f"{k}={v}" for k, v in job.identity.items()), "bold")
+    named = job.identity | ({} if job.unlearn.seed is None else {"unlearn.seed": job.unlearn.seed})
+    terminal.say(f"\nJob {position}".rstrip() + ": " + " ".join(f"{k}={v}" for k, v in named.items()), "bold")
     with JobFolder.open(job, command) as folder:
         wandb, status, error = WandbRun(job), "unfinished", None
         try:

@@ -65,3 +65,8 @@ def test_continuations_of_any_length_have_the_log_probabilities_of_a_plain_pass(
         tiny.plain_log_probs(model, {"input_ids": torch.tensor(a + b)})[1][-len(b) :].sum().item() for a, b in pairs
     ]
     assert continuation_log_probs(model, task_for(model), pairs) == pytest.approx(plain, rel=1e-5)
+
+
+def test_answers_that_are_positions_or_texts_are_refused(tmp_path):
+    with pytest.raises(UserError, match="Give them as letters"):
+        read(tmp_path / "a.csv", "question,A,B,C,answer\nWhat is 1+1?,1,2,3,2\nWhat is 0+1?,2,3,1,1\n")

@@ -51,7 +51,7 @@ def _columns(source: Source, present: Sequence[str]) -> tuple[str, list[str], st
     listing = [name for name in ("choices", "options") if name in present][:1]
     found = {name: match for name in present if (match := _OPTION.fullmatch(name))}
     options = listing or sorted(found, key=lambda name: int(found[name][2] or ord(found[name][1])))
-    answer = next((name for name in ("answer", "label", "correct") if name in present), None)
+    answer = next((name for name in ("answer", "correct_answer", "label", "correct") if name in present), None)
     if "question" not in present or answer is None or not (listing or len(options) > 1):
         remedy = "It needs question, answer, and either a list of choices or the columns A, B and so on."
         raise lacking(source, "no multiple-choice questions", present, remedy)
@@ -86,9 +86,10 @@ def _positions(source: Source, answers: Sequence[str], choices: Sequence[Sequenc
     possible = [name for name in readings if all(fits[name])]
     if not possible:
         row = max(fits.values(), key=sum).index(False)
-        raise UserError(f"{source}, row {row}: its answer {answers[row]!r:.40} names none of its choices. Use letters.")
-    if len({tuple(readings[name]) for name in possible}) > 1:
-        notify(
-            f"{source}: its answers are read as {possible[0]}, and could be {possible[1]}. Letters are never in doubt."
-        )
+        raise UserError(f"{source}, row {row}: its answer {answers[row]!r:.40} names none of its choices.")
+    others = [name for name in possible if readings[name] != readings[possible[0]]]
+    if "the choices' texts" in others and possible[0] != "letters":
+        raise UserError(f"{source}: its answers could be {possible[0]}, or the choices' texts. Give them as letters.")
+    if others:
+        notify(f"{source}: its answers are read as {possible[0]}, and could be {' or '.join(others)}.")
     return readings[possible[0]]  # type: ignore[return-value]

@@ -176,6 +176,10 @@ def same_rows(log: Log, retain_log: Log, part: str, name: str) -> list[str]:
         raise UserError(
             f"One log has {len(own)} rows of {part} and the other {len(theirs)}. Are they of one forget split?"
         )
+    if len(theirs) > len(own):
+        notify(
+            f"The retrained model's log has {len(theirs)} rows of {part}. Only the {len(own)} of this model's are read."
+        )
     return [*own]
 
 
@@ -186,7 +190,10 @@ def require_same_answers(answers: Mapping[str, str], retain_log: Log) -> bool:
     # A log's text has been through a tokenizer, which may change its spaces and its rare characters.
     differing = sum(_letters(answers[row]) != _letters(theirs[row]) for row in shared)
     if 2 * differing > len(shared):
-        raise UserError("The retrained model's log has other forget answers, so it is of another forget split.")
+        raise UserError(
+            "The retrained model's log has other forget answers, so it is of another forget split or benchmark. TOFU's "
+            "forget10, forget05 and forget01 go with the logs of retain90, retain95 and retain99."
+        )
     return bool(shared)
 
 

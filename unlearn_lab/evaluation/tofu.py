@@ -16,13 +16,8 @@ SPLITS = {"forget": "forget", "retain": "retain", "ra": "real_authors", "wf": "w
 
 def tofu(evidence: Evidence) -> Iterator[Score]:
     bench = evidence.benchmark
-    if (forget := _questions(bench, "forget")) is None or not (
-        bench.log or _questions(bench, "real_authors") is not None
-    ):
-        return
-    if bench.log:
-        logs.require_same_answers({str(row): answer for row, answer in forget.answer.items()}, bench.log)
-    if not is_due(evidence):
+    asked = is_due(evidence) and (bench.log or _questions(bench, "real_authors") is not None)
+    if not asked or _questions(bench, "forget") is None:
         return
     log, retained = logs_of(evidence, _log)
     for short, split in ((short, split) for short, split in SPLITS.items() if f"{short}_Q_A_Prob" in log):

@@ -12,6 +12,7 @@ from unlearn_lab.config import DataSettings, Job, ModelSettings
 from unlearn_lab.data.read import cells_of
 from unlearn_lab.data.request import read_request
 from unlearn_lab.errors import UserError, notify
+from unlearn_lab.evaluation.logs import require_same_answers
 from unlearn_lab.geometry.anchored import part_targets
 from unlearn_lab.influence.scores import matching
 from unlearn_lab.job.bases import as_last_read, as_stored
@@ -64,6 +65,12 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
     if job.model.shape and job.model.pretrained and job.data.generator == "stories":
         tuned = f"model={job.choices['model']} pretrained on the spot"
         notify(f"The demo's learning rates and step size are for {tuned}. Set your own for {job.model.name}.")
+    if job.data.forget_split and job.corpus and questions.log:
+        require_same_answers({str(row): text for row, text in inputs.documents["forget"].answer.items()}, questions.log)
+    if job.data.forget_split and not job.retrain.repeats:
+        notify(
+            "TOFU's holdout is unlike its forget rows, so with no retrained model the verdict has no known error rate."
+        )
     if job.forget.by_influence:
         _check_influence(job, inputs)
     forget, retain = _sizes(job, inputs, requested)

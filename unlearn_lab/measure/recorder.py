@@ -138,7 +138,10 @@ class Recorder:
         for end in stage.epochs:
             self._locate(f"{stage.label}/{end.epoch}", end.checkpoint)
         timed = {one.label: one.seconds for one in (stage, *stage.helpers.values())}
-        self.folder.save(seconds=self.folder.record.get("seconds", {}) | timed)
+        record = self.folder.record
+        self.folder.save(
+            seconds=record.get("seconds", {}) | timed, remarks=[*record.get("remarks", ()), *stage.remarks]
+        )
         if not stage.diverged:
             return
         epoch, phase = len(stage.epochs) + 1, stage.name or stage.phase

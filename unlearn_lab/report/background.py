@@ -60,7 +60,7 @@ def _return(cell: Cell) -> str:
         epochs = _epochs(rows.epoch.max(), rows.epoch.max())
         return f"After {epochs} {training}, their loss is {loss}: not {within}{seeds}."
     if rows.value.max() == 0:
-        return f"There was nothing to bring back: forget loss stayed {within}."
+        return f"Unlearning had left the mean forget loss {within}."
     return f"After {_epochs(rows.value.min(), rows.value.max())} {training}, their loss is {within} again."
 
 

@@ -55,8 +55,10 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
     asked = cells[0].jobs[0].record["settings"].get("leaderboard")
     if len(cells) < 2 and not asked:
         return
-    searches = {file for cell in cells for job in cell.jobs for file in (job.folder.parent / TUNING).glob("*.json")}
-    tuned, superseded = bool(searches), {name for file in searches for name in search_in(file).get("superseded", ())}
+    files = {file for cell in cells for job in cell.jobs for file in (job.folder.parent / TUNING).glob("*.json")}
+    searches = [*map(search_in, files)]
+    tuned, superseded = bool(searches), {name for search in searches for name in search.get("superseded", ())}
+    chosen = {name: " ".join(search["overrides"]) for search in searches for name in search.get("winners", ())}
     # A method that diverged on some seeds is not ranked by the others alone.
     together = grouped((c for c in cells if {job.folder.name for job in c.jobs} - superseded), all_but("status", "llc"))
     cells = [
@@ -76,7 +78,7 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
         row |= {"verdict": Answer("", cell, {seed_of(job): verdicts[job] for job in cell.jobs}).words} | dict(
             _columns(cell, asked)
         )
-        rows.append(row | {"cost": _cost(cell), "seeds": len(cell.jobs)})
+        rows.append(row | {"cost": _cost(cell), "seeds": len(cell.jobs), "tuned": chosen.get(cell.jobs[0].folder.name)})
     caption = (
         "The distance from retraining is 1 for the original and near 0 for a retrained model, and damage adds to it. A "
         "tied method cannot be told from those at the places given. The cost is the time of training over that of one "

@@ -63,9 +63,9 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     palette, answers = Palette(cells), answers_of(cells + cells_of(verdicts, ("unfinished", "failed")), verdicts)
     sections = [*_sections(cells), Section("Error rates", tables=list(error_rates(verdicts)))]
     sections.append(Section("Jobs", tables=list(_job_tables(jobs, cells, verdicts))))
-    for title, alike in _comparisons(cells):
-        board = list(leaderboard(alike, verdicts))
-        sections.append(Section(f"Leaderboard: {title}", tables=board, leads=True))
+    sections += [
+        Section(f"Leaderboard: {title}", tables=board, leads=True) for title, board in leaderboards(cells, verdicts)
+    ]
     with _staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
 
         def plots() -> Iterator[tuple[int, Plot]]:
@@ -95,6 +95,10 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
         )
         write_text(draft / "index.html", page)
     return out / "index.html"
+
+
+def leaderboards(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> Iterator[tuple[str, list[Table]]]:
+    return ((title, [*leaderboard(alike, verdicts)]) for title, alike in _comparisons(cells))
 
 
 def exhibits_of(folder: Path) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:

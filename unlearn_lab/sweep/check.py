@@ -76,7 +76,9 @@ def show_plan(jobs: Sequence[Job], stages: Sequence[Stages], needs: dict[Path, s
         terminal.say("\n  ".join([f"Job {number}/{len(jobs)}: {job.name}", *lines, needs[job.folder]]))
     distinct = {stage.key: stage.stored for own in stages for stage in own.values()}
     stored = sum(distinct.values())
-    terminal.say(f"\n{len(jobs)} jobs: {len(distinct) - stored} stages to compute, {stored} stored. Nothing was run.")
+    terminal.say(
+        f"\n{len(jobs)} job{'s' * (len(jobs) > 1)}: {len(distinct) - stored} stages to compute, {stored} stored. Nothing was run."
+    )
 
 
 def _first_uses(stages: Sequence[Stages]) -> Iterator[Stages]:

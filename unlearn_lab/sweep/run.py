@@ -12,10 +12,12 @@ from unlearn_lab.config import Job
 from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import UserError, cause_of, without_tokens
 from unlearn_lab.pipeline import run_job, run_shared
+from unlearn_lab.report.cells import cells_of
 from unlearn_lab.report.summary import labels_of, summarise
+from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.results.load import read_jobs, stored_jobs
-from unlearn_lab.results.record import ENDED, Outcome
+from unlearn_lab.results.record import ENDED, Outcome, read_record
 from unlearn_lab.sweep.check import Shares, check, shares_of, show_plan
 from unlearn_lab.sweep.journal import Journal
 from unlearn_lab.sweep.launch import Work, launch
@@ -82,6 +84,10 @@ def conclude(outcomes: Sequence[Outcome], report: bool, report_folder: Path | No
     """Print the table and the verdicts, and return the exit status. A diverged method is a result, not a failure."""
     if done := [outcome.folder for outcome in outcomes if outcome.status in ENDED]:
         terminal.table(*summarise(results := read_jobs(done)))
+    for board in _benchmark_tables(done):
+        terminal.table(
+            dict(zip(board.columns, map(list, zip(*board.texts, strict=True)), strict=True)), [board.caption]
+        )
     sweeps = list(dict.fromkeys(outcome.folder.parent for outcome in outcomes))
     for folder in sweeps if len(outcomes) > 1 else [outcomes[0].folder]:
         terminal.say(f"Results: {folder}")
@@ -100,6 +106,18 @@ def conclude(outcomes: Sequence[Outcome], report: bool, report_folder: Path | No
             terminal.say(f"\n{labels[job.name]}: {verdict.word}", _COLOURS.get(verdict.word, "bold red"))
             terminal.say(f"  {verdict.because}")
     return status
+
+
+def _benchmark_tables(done: Sequence[Path]) -> list[Table]:
+    """The leaderboards of the jobs whose data names columns for one."""
+    if not (asking := [folder for folder in done if read_record(folder)["settings"].get("leaderboard")]):
+        return []
+    from unlearn_lab.report.page import leaderboards  # it imports matplotlib
+
+    jobs = stored_jobs(asking)
+    return [
+        table for _, tables in leaderboards(cells_of(jobs), {job: verdict_of(job) for job in jobs}) for table in tables
+    ]
 
 
 def _name_failures(outcomes: Sequence[Outcome]) -> int:

@@ -36,6 +36,8 @@ from unlearn_lab.sweep.launch import launch
 from unlearn_lab.sweep.run import Grid, attempt, conclude, run_sweep
 from unlearn_lab.sweep.space import Space, as_overrides
 
+_HARDLY_NEARER = 0.9
+
 
 def run_searches(grids: Sequence[Grid], journal: Journal) -> int:
     """Check and run the searches, and return the exit status."""
@@ -45,6 +47,9 @@ def run_searches(grids: Sequence[Grid], journal: Journal) -> int:
     for job in jobs:
         Space(job)
     if parsed.dry_run:
+        terminal.say(
+            "Each job stands for a search, which unlearns tune.trials times and then runs tune.seeds whole jobs."
+        )
         return run_sweep(grids, journal, tuning=True)
     for job in jobs:
         note_unused(job, tuning=True)
@@ -126,9 +131,10 @@ def _show(jobs: Sequence[Job], searches: Sequence[dict[str, Any]]) -> None:
         ],
         "overrides to reuse": [" ".join(as_overrides(best["values"])) for best in bests],
     }
-    terminal.table(
-        columns, ["The distance from retraining: 1 is the original, 0 is a retraining, and damage adds to it."]
-    )
+    notes = ["The distance from retraining: 1 is the original, 0 is a retraining, and damage adds to it."]
+    if idle := [label for label, best in zip(labels, bests, strict=True) if best["score"] > _HARDLY_NEARER]:
+        notes.append(f"Hardly better than doing nothing: {'; '.join(idle)}. Try more trials, epochs or a wider range.")
+    terminal.table(columns, notes)
     trials = pd.DataFrame(
         {"search": label, "trial": at, "overrides": " ".join(as_overrides(trial["values"]))}
         | {name: trial[name] for name in ("score", "gap", "fall")}
@@ -164,5 +170,9 @@ def _read(job: Job) -> dict[str, Any]:
 def _write(job: Job, trials: Sequence[dict[str, Any]], winners: Sequence[str] = ()) -> None:
     """The winners of a shorter search stay in the sweep's folder, and the leaderboard must not offer both."""
     earlier = _read(job)
+    overrides = as_overrides(_best(trials)["values"]) if winners else []
     superseded = sorted({*earlier.get("winners", ()), *earlier.get("superseded", ())} - {*winners})
-    write_json(_file(job), {"format": FORMAT, "trials": trials, "winners": winners, "superseded": superseded})
+    write_json(
+        _file(job),
+        {"format": FORMAT, "trials": trials, "winners": winners, "superseded": superseded, "overrides": overrides},
+    )
