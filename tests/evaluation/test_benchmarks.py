@@ -208,3 +208,32 @@ def test_a_lost_ability_is_damage_unless_it_was_to_be_forgotten(tmp_path, monkey
         )
         (verdict,) = load_verdicts(tmp_path / f"out/runs/kept_{kept}").itertuples()
         assert (verdict.verdict == "damaged") == ("accuracy on quiz" in verdict.because) == (kept == "true")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "jobs"), [("tofu_full", 36), ("muse", 5), ("wmdp", 3)])
+def test_a_full_size_sweep_passes_a_dry_run_on_stand_ins(real_data, tofu, tmp_path, capfd, name, jobs):
+    tiny.save_language_model(model := tmp_path / "model")
+    transformers.LlamaConfig(max_position_embeddings=4096).save_pretrained(model)  # Llama-2-7b's
+    news = real_data / "muse_news"
+    files = [f"data.{role}={news / f'privleak/{role}.jsonl.gz'}" for role in ("retain", "forget")]
+    choices = [
+        f"evaluation.choices.{set}.{key}"
+        for set in ("wmdp_cyber", "mmlu")
+        for key in (f"source={real_data / 'mmlu'}", "subset=null")
+    ]
+    local = {
+        "tofu_full": tofu[1:2],
+        "muse": [
+            f"data.source={news}",
+            "data.subsets.retain=privleak",
+            "data.splits.retain=retain",
+            f"retrain.checkpoints={model}",
+        ],
+        "wmdp": [*files, *choices],
+    }
+    assert (
+        tiny.command("sweep", name, f"model.name={model}", *local[name], "data.max_documents=3", tofu[-1], "--dry-run")
+        == 0
+    )
+    assert f"\n{jobs} jobs: " in capfd.readouterr().out

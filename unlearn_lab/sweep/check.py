@@ -77,7 +77,8 @@ def show_plan(jobs: Sequence[Job], stages: Sequence[Stages], needs: dict[Path, s
     distinct = {stage.key: stage.stored for own in stages for stage in own.values()}
     stored = sum(distinct.values())
     terminal.say(
-        f"\n{len(jobs)} job{'s' * (len(jobs) > 1)}: {len(distinct) - stored} stages to compute, {stored} stored. Nothing was run."
+        f"\n{len(jobs)} job{'s' * (len(jobs) > 1)}: {len(distinct) - stored} stages to compute, {stored} stored. "
+        "Nothing was run."
     )
 
 
