@@ -1,6 +1,7 @@
 """The docs' examples and the notebooks, as a reader would use them."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -78,6 +79,10 @@ def test_every_override_in_the_prose_composes(page, example):
             continue
         needs = {"forget": ["forget=random"], "method": ["method=rmu"]}.get(span.partition(".")[0], [])
         needs += ["data.retain=a", "data.forget=b"] * (span == "data=qa")
+        needs += {"model=hf": ["model.name=a"], "finetune.epochs=0": ["model=pythia-14m"]}.get(span, [])
+        needs += ["data=muse"] * span.startswith("metrics.muse")
+        needs += ["data=tofu"] * span.startswith(("metrics.tofu", "data.source"))
+        needs += ["data.train=a"] * (span == "data=labelled")
         assert jobs_of(parse([*needs, *span.replace("NAME", "rounding").split()])), span
 
 
@@ -102,6 +107,17 @@ def test_every_setting_is_in_the_docs():
     keys = {key for job in jobs_of(parse(["-m", f"method={methods}"])) for key in flatten(job.settings())}
     derived = ("audit", "data.generator", "data.labelled", "forget.kind", "method._target_")
     assert [key for key in keys - set(derived) if not re.search(rf"[`.]{key.rpartition('.')[2]}\b", text)] == []
+
+
+def test_the_reference_has_every_setting_and_metric():
+    reference = runpy.run_path(str(ROOT / "docs/reference.py"))
+    listed = set(re.findall(r"(?m)^\| `(\S+)` \|.*\. \|$", reference["settings"]() + reference["metrics"]()))
+    (job,) = jobs_of(parse(["method=npo_sam"]))
+    keys = {re.sub(r"^(metrics|data\.splits)\..*", r"\1", key) for key in flatten(job.settings())}
+    source = "".join(path.read_text() for path in (ROOT / "unlearn_lab").rglob("*.py"))
+    metrics = {*re.findall(r'(?:Score|Ability|self\.note)\(\s*"(\w+)"', source)}
+    metrics |= {place.rpartition("/")[2] for place in pd.read_csv(ROOT / "tests/release/golden.csv").place}
+    assert (keys | metrics) - listed == {"audit", "method._target_"}
 
 
 @pytest.mark.slow

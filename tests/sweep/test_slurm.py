@@ -1,4 +1,4 @@
-"""On a real cluster that is there to be disturbed: `.ci/with-slurm pytest -m slow tests/test_slurm.py`."""
+"""On a real cluster that is there to be disturbed: `.ci/with-slurm pytest -m slow tests/sweep/test_slurm.py`."""
 
 import os
 import subprocess
@@ -93,15 +93,8 @@ def test_a_job_that_runs_out_of_time_is_requeued(sweep, tmp_path):
         ends_as_an_unbroken_sweep(process, sweep, tmp_path)
 
 
-def test_a_job_that_slurm_ends_is_named_and_the_others_are_waited_for(sweep, tmp_path, monkeypatch):
+def test_a_job_that_slurm_ends_is_named_and_the_others_are_waited_for(sweep, tmp_path):
     (tmp_path / "mine" / "patient.py").write_text(PATIENT.replace("time.sleep(", "os.kill(os.getpid(), 9) or ("))
-    # The test cluster keeps no accounts, which is where submitit looks for a job's end.
-    sacct = tmp_path / "mine" / "sacct"
-    sacct.write_text(
-        "#!/bin/sh\necho 'JobID|State|NodeList'\nsqueue --noheader --array --states=all --format='%i|%T|%N'\n"
-    )
-    sacct.chmod(0o755)
-    monkeypatch.setenv("PATH", f"{sacct.parent}:{os.environ['PATH']}")
     with sweep(*CLUSTER) as process:
         out, _ = process.communicate(timeout=400)
     assert (process.returncode, out.count("Failed: ")) == (1, 1)
