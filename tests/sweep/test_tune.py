@@ -116,3 +116,15 @@ def test_a_search_that_is_stopped_trains_no_trial_twice_and_ends_with_a_leaderbo
     assert tiny.command(*job, "method=wga", *best.overrides.split(), "sweep=again") == 0
     rows = read_rows(next(tmp_path.glob("out/runs/again/*/job.json")).parent)
     assert Models.of(rows, 0).distance(0.25).score == pytest.approx(best.score, rel=1e-3)
+
+
+def test_a_method_that_varies_widely_does_not_tie_those_that_lie_between():
+    scores = [(0.1, 0.11), (0.1, 0.12), (0.5, 0.51), (0.1, 2.0)]
+    ranked = [Standing(np.array(own), np.zeros(9)) for own in scores]
+    assert [own.rank_among(ranked) for own in ranked] == [
+        "tied 1 to 2, 4",
+        "tied 1 to 2, 4",
+        "tied 3 to 4",
+        "tied 1 to 4",
+    ]
+    assert [own.rank_among(ranked[1:3]) for own in ranked[1:3]] == ["1", "2"]

@@ -1,5 +1,6 @@
 """The methods in order of their distance from retraining, with the benchmark's columns, the verdict and the cost."""
 
+import itertools
 import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -38,6 +39,16 @@ class Standing:
         alone = Stat(float(self.scores[0]), float(self.samples.std()))
         return replace(Stat.over_seeds(self.scores, None) if len(self.scores) > 1 else alone, limits=(0, math.inf))
 
+    def rank_among(self, ranked: Sequence["Standing"]) -> str:
+        """Its place, or all places that it cannot be told from, as in "tied 1 to 3, 7"."""
+        runs, place = [], 1
+        for differs, run in itertools.groupby(ranked, self.differs_from):
+            first, place = place, place + len([*run])
+            if not differs:
+                runs.append(str(first) if first == place - 1 else f"{first} to {place - 1}")
+        places = ", ".join(runs)
+        return places if places.isdigit() else f"tied {places}"
+
     def differs_from(self, other: "Standing") -> bool:
         """By Welch's test at 5%, with the error from the choice of rows added to that from the seeds."""
         if not (self.stat.known and other.stat.known):
@@ -70,11 +81,7 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
     for cell in (*ranked, *(cell for cell in cells if cell not in standings)):
         row: dict[str, Any] = {"rank": None, "method": labels[cell], "distance": None}
         if own := standings.get(cell):
-            alike = [place for place, other in enumerate(ranked, start=1) if not own.differs_from(standings[other])]
-            row |= {
-                "rank": str(alike[0]) if len(alike) == 1 else f"tied {alike[0]} to {alike[-1]}",
-                "distance": own.stat,
-            }
+            row |= {"rank": own.rank_among([standings[other] for other in ranked]), "distance": own.stat}
         row |= {"verdict": Answer("", cell, {seed_of(job): verdicts[job] for job in cell.jobs}).words} | dict(
             _columns(cell, asked)
         )

@@ -23,7 +23,7 @@ from unlearn_lab.job.judged import unseen_role
 from unlearn_lab.job.prepare import inputs_of, prepare
 from unlearn_lab.pipeline import plan, run_attempt, run_job
 from unlearn_lab.report.cells import Stat, describe, telling
-from unlearn_lab.report.leaderboard import TUNING, models_of, search_in
+from unlearn_lab.report.leaderboard import TUNING, Standing, models_of, search_in
 from unlearn_lab.report.table_formats import number, shown
 from unlearn_lab.report.tuning import plot_trials
 from unlearn_lab.results import spreadsheet
@@ -151,7 +151,7 @@ def _held_out(job: Job, search: dict[str, Any]) -> Stat:
     with suppress(UserError):  # a winner that failed has been named
         each = [models_of(stored_job(job.folder.with_name(name)), tuned=True) for name in search["winners"]]
         scores = np.array([models.distance(job.verdict.damage).score if models else math.inf for models in each])
-        return Stat.over_seeds(scores, None) if np.isfinite(scores).all() else Stat(doubt="diverged")
+        return Standing(scores, np.zeros(1)).stat
     return Stat()
 
 
