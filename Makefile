@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-slow test-gpu docs lint lock install
+.PHONY: demo test test-slow test-gpu docs notebooks lint lock install
 
 # Three methods and the verdict's two controls, on invented people. So small a model gains little from a second
 # thread, so the jobs run side by side.
@@ -22,6 +22,10 @@ test-gpu: $(INSTALLED)
 
 docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict
+
+# Each walkthrough's notebook is made from its page.
+notebooks: $(INSTALLED)
+	$(BIN)/jupytext --to ipynb --update $(patsubst %.ipynb,%.md,$(wildcard docs/*.ipynb))
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -14,6 +14,9 @@ plugins:
           options: {show_root_heading: true, show_root_full_path: false, show_source: false, heading_level: 3, docstring_style: null}
 nav:
   - Start: index.md
+  - Walkthroughs:
+      - Did my model forget?: did-it-forget.md
+      - Is my new method better?: new-method.md
   - The ideas: concepts.md
   - How to:
       - Run your own model: models.md

@@ -96,7 +96,7 @@ def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
         ("+unlearn.speed=1", "unlearn.speed is not a setting"),
         ("method.layer=2", "method.layer is not a setting"),
         ("+method.speed=1", "method.speed is not a setting"),
-        ("method=nope", "The options are: disguise, ga, graddiff,"),
+        ("method=nope", "The options are: altpo, ceu, disguise,"),
         ("method=ga,npo", "Add -m"),
         ("unlearn.lr=-1", "unlearn.lr=-1: it should be greater than 0"),
         ("finetune.epochs=0", "this one is pretrained on the spot"),

@@ -6,12 +6,16 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
+import jupytext
+import nbclient
+import nbformat
 import pandas as pd
 import pytest
 import tiny
 
-from unlearn_lab import load_results
+from unlearn_lab import load_results, load_verdicts
 from unlearn_lab.commands.arguments import PARSERS
 from unlearn_lab.config.dotted import flatten
 from unlearn_lab.data import stories
@@ -20,6 +24,7 @@ from unlearn_lab.sweep.compose import jobs_of
 
 ROOT = CONF.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+WALKTHROUGHS = sorted(ROOT.glob("docs/*.ipynb"))
 
 
 def commands(page):
@@ -63,6 +68,7 @@ def test_the_example_of_a_method_a_metric_and_a_data_set(example):
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_every_documented_command_is_understood(page, example):
+    Path("mine/method/flatten.yaml").write_text("_target_: halved.Halved")  # a walkthrough's own method
     for name, *rest in filter(None, commands(page)):
         if name in PARSERS:
             assert PARSERS[name]().parse_intermixed_args(rest)
@@ -122,9 +128,6 @@ def test_the_reference_has_every_setting_and_metric():
 
 @pytest.mark.slow
 def test_the_notebooks_run_on_the_demos_output(tmp_path):
-    import nbclient
-    import nbformat
-
     sweep = [
         "-m",
         "model=llama-tiny",
@@ -137,12 +140,37 @@ def test_the_notebooks_run_on_the_demos_output(tmp_path):
     assert tiny.command(*tiny.DEMO, *sweep) == 0
     folder = shutil.copytree(ROOT / "notebooks", tmp_path / "notebooks")
     paths = sorted(folder.glob("*.ipynb"))
-    assert len(paths) == 3
+    assert len(paths) == 2
     for path in paths:
         notebook = nbformat.read(path, as_version=4)
         assert not any(cell.get("outputs") or cell.get("execution_count") for cell in notebook.cells)
         nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": folder}}).execute()
         assert any("image/png" in out.get("data", {}) for cell in notebook.cells for out in cell.get("outputs", []))
+
+
+@pytest.mark.parametrize("path", WALKTHROUGHS, ids=lambda path: path.stem)
+def test_a_walkthroughs_notebook_is_its_page(path):
+    page, notebook = ([cell.source for cell in jupytext.read(file).cells] for file in (path.with_suffix(".md"), path))
+    assert notebook == page, "Run `make notebooks`."
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("path", WALKTHROUGHS, ids=lambda path: path.stem)
+def test_a_walkthrough_runs_at_small_size(path, tmp_path, monkeypatch):
+    measures = "evaluation.max_generated=0 verdict.max_rows=40 verdict.steps=1 logger=none trainer.device=cpu"
+    job = f"{measures} data.max_documents=60 finetune.epochs=1 unlearn.epochs=1 retrain.repeats=1"
+    smaller = {
+        "audit": measures,
+        "tune": f"{job} pretrain.epochs=1 tune.trials=2 tune.seeds=1",
+        "-m": f"{job} pretrain.epochs=1",
+    }
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
+    notebook = nbformat.read(path, as_version=4)
+    for cell in notebook.cells:
+        source = cell.source.replace("\\\n", "").replace("%%sh", "%%sh -e")
+        cell.source = re.sub(r"-m unlearn_lab (\S+).*", lambda line: f"{line[0]} {smaller.get(line[1], '')}", source)
+    nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    assert len(load_verdicts(tmp_path)) and any(tmp_path.rglob("report/index.html"))
 
 
 @pytest.mark.slow

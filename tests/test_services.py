@@ -51,6 +51,7 @@ def wandb_calls(tmp_path, monkeypatch):
             raise wandb.errors.CommError("Run initialization has timed out")
         return SimpleNamespace(id="a", offline=options["mode"] == "offline", project_url="")
 
+    wandb.sdk.lib.wbauth.unauthenticate_session()  # W&B keeps a key that an earlier test gave it
     for name in ("WANDB_MODE", "WANDB_API_KEY"):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))

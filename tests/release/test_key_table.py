@@ -80,7 +80,7 @@ def test_an_edit_in_a_checkout_counts_until_a_release_locks_it(released):
 
 
 def test_an_added_setting_changes_nothing_at_its_default(released, monkeypatch):
-    unlearn = create_model("Later", __base__=config.PhaseSettings, noise=(float, 0.0))
+    unlearn = create_model("Later", __base__=config.Job.model_fields["unlearn"].annotation, noise=(float, 0.0))
     monkeypatch.setattr(compose, "Job", create_model("Job", __base__=config.Job, unlearn=(unlearn, ...)))
     monkeypatch.setitem(ADDED, "unlearn.noise", 0.0)
     folders = job_folders(OUT)

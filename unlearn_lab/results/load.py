@@ -145,6 +145,7 @@ def _telling_settings(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]
     overridden = {*map(key_of, {override for record in records for override in record["overrides"]})}
     overridden.add("model.pretrained")
     names = dict.fromkeys(key for settings in flat for key in settings)
-    keys = {key: as_cell(ADDED.get(key)) for key in names if key not in AXES}  # an earlier release had the default
+    earlier = {key: value for key, value in ADDED.items() if not isinstance(value, dict)}  # a group is not a cell
+    keys = {key: as_cell(earlier.get(key)) for key in names if key not in AXES}  # an earlier release had the default
     columns = {key: [settings.get(key, default) for settings in flat] for key, default in keys.items()}
     return {key: values for key, values in columns.items() if key in overridden or len(set(values)) > 1}
