@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-slow test-gpu docs notebooks lint lock install
+.PHONY: demo test test-slow test-long test-gpu docs notebooks lint lock install
 
 # Three methods and the verdict's two controls, on invented people. So small a model gains little from a second
 # thread, so the jobs run side by side.
@@ -16,6 +16,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(PYTEST) -m "slow and not long"
+
+test-long: $(INSTALLED)
+	$(PYTEST) -m long
 
 test-gpu: $(INSTALLED)
 	$(BIN)/python -m pytest -m gpu

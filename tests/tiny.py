@@ -235,3 +235,8 @@ def read(location, **options):
 def slow(*values):
     """A test's parameters, for `make test-slow` alone."""
     return pytest.param(*values, marks=pytest.mark.slow)
+
+
+def long(*values):
+    """A test's parameters, for `make test-long` alone."""
+    return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.long])

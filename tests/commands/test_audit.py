@@ -85,6 +85,7 @@ def test_checkpoints_that_do_not_make_a_pair_are_named(pair, capfd):
     assert not (pair / "out").exists()
 
 
+@pytest.mark.slow
 def test_a_classifiers_labels_follow_its_own_classes(tmp_path):
     tokenizer = transformers.AutoTokenizer.from_pretrained(tiny.save_encoder(tmp_path / "encoder"))
     classes = {"num_labels": 2, "id2label": {0: "POSITIVE", 1: "NEGATIVE"}, "vocab_size": len(tokenizer)}

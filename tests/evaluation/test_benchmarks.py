@@ -59,7 +59,7 @@ def min_k(log_p):
     return pytest.approx(-np.sort(log_p[:-1])[: max(1, int(0.4 * (len(log_p) - 1)))].mean(), rel=1e-3)
 
 
-@pytest.mark.parametrize("name", [None, tiny.slow(CHAT)])
+@pytest.mark.parametrize("name", [None, tiny.long(CHAT)])
 def test_tofus_rows_are_those_of_a_plain_loop(tofu, tmp_path, name):
     name or tiny.save_language_model(tmp_path / "model", max_position_embeddings=512)
     results = run(

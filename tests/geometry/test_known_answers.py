@@ -73,8 +73,7 @@ def test_a_regular_model_has_half_its_parameters(preconditioner, step_size):
     "shape",
     [
         (6, 3, 5, 3),
-        (3, 2, 8, 1),
-        *(pytest.param(shape, marks=pytest.mark.long) for shape in [(6, 4, 6, 2), (5, 5, 5, 1), (3, 8, 3, 2)]),
+        *map(tiny.long, [(3, 2, 8, 1), (6, 4, 6, 2), (5, 5, 5, 1), (3, 8, 3, 2)]),
     ],
     ids=str,
 )

@@ -50,7 +50,12 @@ def assert_alike(one, two, lr=1e-4):
 
 @pytest.mark.parametrize(
     "more",
-    [[], ["finetune.lora_rank=2", "unlearn.lora_rank=2", "trainer.accumulate_grad_batches=2", "model.dtype=bfloat16"]],
+    [
+        [],
+        tiny.long(
+            ["finetune.lora_rank=2", "unlearn.lora_rank=2", "trainer.accumulate_grad_batches=2", "model.dtype=bfloat16"]
+        ),
+    ],
     ids=["whole", "lora"],
 )
 def test_every_method_ends_with_the_weights_of_one_device(job, tmp_path, more, monkeypatch):
@@ -69,6 +74,7 @@ def test_every_method_ends_with_the_weights_of_one_device(job, tmp_path, more, m
     }
 
 
+@pytest.mark.long
 def test_a_job_that_is_stopped_and_then_killed_goes_on_with_any_number_of_devices(job, tmp_path):
     job += ["method=npo", "unlearn.epochs=30", "unlearn.lr=1e-5"]
     command = [sys.executable, "-m", "unlearn_lab", *job, "trainer.devices=2"]

@@ -61,7 +61,7 @@ def save_adapter(tmp_path, config, kind=transformers.AutoModelForCausalLM, base=
     return network.eval()
 
 
-@pytest.mark.parametrize("narrow", [False, True])
+@pytest.mark.parametrize("narrow", [False, tiny.slow(True)])
 def test_lora_in_every_phase_stores_adapters_whose_export_gives_the_results(job, tmp_path, narrow, capfd):
     if narrow:
         in_bfloat16(tmp_path / "model")

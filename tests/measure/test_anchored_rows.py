@@ -14,6 +14,7 @@ from unlearn_lab.report.summary import summarise
 JOB = [*tiny.DEMO, *tiny.ANCHORED, "anchored.when=epochs", "verdict.tests=[]", "method=rmu"]
 
 
+@pytest.mark.slow
 def test_every_epoch_has_a_profile_at_the_originals_localization(tmp_path):
     job = [*JOB, "finetune.epochs=2", f"output_dir={tmp_path}"]
     results = run(job)

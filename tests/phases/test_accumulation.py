@@ -32,7 +32,12 @@ def job(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "method", ["ga", "graddiff", "simnpo", "undial", "rmu", "npo method.retain_weight=1 method.retain_loss=kl"]
+    "method",
+    [
+        "graddiff",
+        "npo method.retain_weight=1 method.retain_loss=kl",
+        *map(tiny.slow, ["ga", "simnpo", "undial", "rmu"]),
+    ],
 )
 def test_small_batches_give_the_gradients_of_a_large_one(job, monkeypatch, method):
     found = {2: [], 6: []}

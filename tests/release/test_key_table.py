@@ -48,6 +48,7 @@ def test_the_lock_is_of_todays_source():
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_an_edit_in_a_checkout_counts_until_a_release_locks_it(released):
     package = shutil.copytree(Path(unlearn_lab.__file__).parent, released / "checkout" / "unlearn_lab")
     shutil.copytree(CONF, package.with_name("conf"))
@@ -155,6 +156,7 @@ def test_the_lock_is_refused_when_numbers_move_under_the_same_keys(tmp_path, mon
     assert (relock.relock(["text ga"]), lock.read_text(), len(recorded)) == ([], "{}\n", 1)
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_users_method_reruns_that_method_alone(released, capfd):
     replace_in("mine/halved.py", "- self.weight *", "- 2 * self.weight *")
     assert computed(*SCALED) == set()

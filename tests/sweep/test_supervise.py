@@ -46,7 +46,7 @@ def statuses(folder):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("launcher", ["basic", "joblib"])
+@pytest.mark.parametrize("launcher", ["basic", tiny.long("joblib")])
 def test_the_other_jobs_finish_and_the_one_that_died_is_named(tmp_path, launcher):
     sweep = start(tmp_path, "first,dies,last", f"hydra/launcher={launcher}")
     out, _ = sweep.communicate(timeout=400)

@@ -60,8 +60,8 @@ def named_sweep(arguments: Sequence[str]) -> list[list[str]]:
         raise UserError(f"There is no sweep {name}. {list_sweeps()}")
     on_slurm = any(re.fullmatch(r"hydra/launcher=\w*slurm", argument) for argument in more)
     by_gres = any(re.match(r"hydra.launcher.gres=.*gpu", argument) for argument in more)
-    asked = {key: value for key, value in known[name].slurm.items() if not (by_gres and key == "gpus_per_node")}
-    resources = [f"hydra.launcher.{key}={value}" for key, value in asked.items()] if on_slurm else []
+    asked = known[name].slurm.items() if on_slurm else ()
+    resources = [f"hydra.launcher.{key}={value}" for key, value in asked if not (by_gres and key == "gpus_per_node")]
     return [["-m", f"sweep={name}", *shlex.split(grid), *resources, *more] for grid in known[name].grids]
 
 
