@@ -158,6 +158,7 @@ def test_help_and_config_errors_do_not_wait_for_torch(tmp_path, argument, status
 
 
 @pytest.mark.parametrize("option", [f"{g}={f.stem}" for g in GROUPS for f in sorted((CONF / g).glob("*.yaml"))])
+@pytest.mark.slow
 def test_every_option_composes(option, monkeypatch):
     monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
     needs = {

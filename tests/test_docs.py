@@ -67,6 +67,7 @@ def test_the_example_of_a_method_a_metric_and_a_data_set(example):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_every_documented_command_is_understood(page, example):
     Path("mine/method/flatten.yaml").write_text("_target_: halved.Halved")  # a walkthrough's own method
     for name, *rest in filter(None, commands(page)):
@@ -78,6 +79,7 @@ def test_every_documented_command_is_understood(page, example):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.slow
 def test_every_override_in_the_prose_composes(page, example):
     # Settings are in lower case, and environment variables are not. A span may wrap over a line's end.
     for span in re.findall(r"`((?:[a-z][\w./]*=[^`\s]+\s*)+)`", page.read_text()):

@@ -41,7 +41,7 @@ def forget_set(out):
     return pd.read_json(max(out.rglob("forget_set.jsonl"), key=lambda path: path.stat().st_mtime_ns), lines=True)
 
 
-@pytest.mark.parametrize("forget", ["random", "influential", "high_loss", "class_matched", "ids"])
+@pytest.mark.parametrize("forget", ["random", *map(tiny.slow, ["influential", "high_loss", "class_matched", "ids"])])
 @pytest.mark.parametrize("model", [*map(tiny.slow, ["1m", "distilbert"]), "distilbert-frozen"])
 def test_every_method_runs_on_every_kind_of_model_and_forget_set(files, model, forget):
     chosen = [f"forget={forget}", f"forget.file={files / 'ids.txt'}" if forget == "ids" else "forget.count=6"]

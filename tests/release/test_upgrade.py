@@ -14,6 +14,7 @@ from release import golden, jobs
 from unlearn_lab import load_results, load_verdicts, run
 from unlearn_lab.config.additions import ADDED, without_additions
 from unlearn_lab.config.dotted import flatten
+from unlearn_lab.config.job import BOOKKEEPING
 from unlearn_lab.errors import Notice
 from unlearn_lab.report.cells import cells_of
 from unlearn_lab.results.load import job_folders, stored_job, stored_jobs
@@ -173,7 +174,8 @@ def test_every_setting_that_the_release_lacked_is_listed_as_added(released):
         if name != "audit":
             (job,) = jobs_of(parse([*command, *["data.mix=even"] * (name == "questions")]))
             stored = json.loads(next(Path("outputs").glob(f"runs/*/{job.name}/job.json")).read_text())["settings"]
-            assert flatten(without_additions(job.settings())) == flatten(stored | {"sweep": job.sweep})
+            unnamed = dict.fromkeys(BOOKKEEPING)  # these are in no key and no folder's name
+            assert flatten(without_additions(job.settings()) | unnamed) == flatten(stored | unnamed)
     assert not any(key in flatten(stored) for key in ADDED)
 
 

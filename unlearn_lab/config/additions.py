@@ -30,7 +30,6 @@ ADDED: dict[str, Any] = {
     "evaluation.choices": None,
     "evaluation.max_choices": None,
     "evaluation.tasks": None,
-    "leaderboard": None,
     "metrics.abilities": "unlearn_lab.evaluation.abilities.abilities",
     "metrics.tofu": "unlearn_lab.evaluation.tofu.tofu",
     "retrain.log": None,
