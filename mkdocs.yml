@@ -16,6 +16,7 @@ nav:
   - Start: index.md
   - Walkthroughs:
       - Did my model forget?: did-it-forget.md
+      - Remove people from a chat model: remove-people.md
       - Is my new method better?: new-method.md
   - The ideas: concepts.md
   - How to:

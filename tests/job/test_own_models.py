@@ -70,7 +70,9 @@ def test_lora_in_every_phase_stores_adapters_whose_export_gives_the_results(job,
     assert recorded(results, "unlearn") != pytest.approx(recorded(results, "finetune"), rel=1e-4)
     assert all("lora_" in name for file in tmp_path.rglob("epoch-*") for name in load_file(file))
     for phase in ("unlearn", "relearn"):
+        capfd.readouterr()
         adapter = exported(tmp_path, phase, "--phase", phase)
+        assert ("take the unlearning off" in "".join(capfd.readouterr())) == (phase == "unlearn")
         network = peft.AutoPeftModelForCausalLM.from_pretrained(adapter, dtype=torch.float32)
         assert recorded(results, phase) == plain_loss(adapter, network) == plain_loss(adapter).expected
     assert recorded(results, "unlearn") == plain_loss(exported(tmp_path, "wide", "--float32"))

@@ -43,6 +43,11 @@ def main(options: Namespace) -> int:
         )
         if adapters:
             what = _write_adapter(base, adapters, out)
+            if options.phase == "unlearn":
+                notify(
+                    "Whoever has this adapter can take the unlearning off again and get the original. The verdict "
+                    "is about the whole model, which --merged writes."
+                )
         else:
             dtype = torch.float32 if options.float32 else base.dtype
             what = _write_model(base, checkpoint, dtype, record["provenance"]["classes"], out)
