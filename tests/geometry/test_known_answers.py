@@ -116,10 +116,7 @@ def test_the_anchored_llc_of_a_regular_model_is_half_its_parameters(regular):
     "shape",
     [
         tiny.slow((6, 3, 5, 3)),
-        *(
-            pytest.param(shape, marks=[pytest.mark.slow, pytest.mark.long])
-            for shape in [(5, 5, 5, 1), (3, 2, 8, 1), (6, 4, 6, 2), (3, 8, 3, 2)]
-        ),
+        *(tiny.long(shape) for shape in [(5, 5, 5, 1), (3, 2, 8, 1), (6, 4, 6, 2), (3, 8, 3, 2)]),
     ],
     ids=str,
 )

@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +33,7 @@ class Standing:
     scores: np.ndarray
     samples: np.ndarray
 
-    @property
+    @cached_property
     def stat(self) -> Stat:
         if not np.isfinite(self.scores).all():
             return Stat(doubt="diverged")

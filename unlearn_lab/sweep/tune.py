@@ -64,8 +64,8 @@ def run_searches(grids: Sequence[Grid], journal: Journal) -> int:
         notify("There is no retrained model, so tune aims at the original's losses on the unseen rows.")
     outcomes, failure = launch(parsed, jobs, partial(_search, journal.command), journal)
     status = conclude(outcomes or [Outcome(jobs[0].folder, "failed", failure)], jobs[0].report)
-    if ended := [job for job in jobs if _read(job).get("winners")]:
-        _show(ended, [*map(_read, ended)])
+    if ended := [(job, search) for job in jobs if (search := _read(job)).get("winners")]:
+        _show(*zip(*ended, strict=True))
     return status
 
 
@@ -105,8 +105,7 @@ def _winners(command: str, job: Job, position: str) -> list[Job]:
         trials.append(
             {"values": values} | {name: max(float(v), 1e-9) if np.isfinite(v) else None for name, v in found.items()}
         )
-        result = number(score) if (score := trials[-1]["score"]) else "diverged"
-        terminal.say(f"  trial {at + 1}/{job.tune.trials}: {result} with {' '.join(as_overrides(values))}")
+        terminal.say(f"  trial {at + 1}/{job.tune.trials}: {_score(trials[-1])} with {' '.join(as_overrides(values))}")
     if (best := _best(trials))["score"] is None:
         _write(job, trials)
         raise UserError(f"All {len(trials)} trials diverged. Start from a lower unlearn.lr.")
@@ -122,10 +121,8 @@ def _show(jobs: Sequence[Job], searches: Sequence[dict[str, Any]]) -> None:
     bests = [_best(search["trials"]) for search in searches]
     columns = {
         "search": labels,
-        "first\ntrial": [
-            number(score) if (score := search["trials"][0]["score"]) else "diverged" for search in searches
-        ],
-        "best\ntrial": [number(best["score"]) for best in bests],
+        "first\ntrial": [_score(search["trials"][0]) for search in searches],
+        "best\ntrial": [*map(_score, bests)],
         "on other rows\nand new seeds": [
             shown(_held_out(job, search)) for job, search in zip(jobs, searches, strict=True)
         ],
@@ -153,6 +150,10 @@ def _held_out(job: Job, search: dict[str, Any]) -> Stat:
         scores = np.array([models.distance(job.verdict.damage).score if models else math.inf for models in each])
         return Standing(scores, np.zeros(1)).stat
     return Stat()
+
+
+def _score(trial: dict[str, Any]) -> str:
+    return number(trial["score"]) if trial["score"] else "diverged"
 
 
 def _best(trials: Sequence[dict[str, Any]]) -> dict[str, Any]:
