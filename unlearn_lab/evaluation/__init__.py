@@ -1,1 +1,1 @@
-"""What a model does on data, in plain PyTorch."""
+"""Metrics of what a model does on data, in plain PyTorch."""

@@ -15,7 +15,7 @@ from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 from unlearn_lab.models.tasks import Task
 
-_ACCURACIES = ("acc", "exact_match", "acc_norm")  # of a task's metrics, the first that it has is taken
+_ACCURACIES = ("acc", "exact_match", "acc_norm")  # a task is scored by the first of these that it reports
 
 
 def abilities(evidence: Evidence) -> Iterator[Score]:
@@ -25,8 +25,10 @@ def abilities(evidence: Evidence) -> Iterator[Score]:
 
 @torch.no_grad()
 def continuation_log_probs(model: nn.Module, task: Task, pairs: Sequence[tuple[list[int], list[int]]]) -> np.ndarray:
-    """[pairs]: the log-probability of each continuation after its prompt. Those that differ only in their last token,
-    as a question's letters do, share one pass."""
+    """Return the log-probability of each (prompt, continuation) pair's continuation, as [pairs].
+
+    Pairs that differ only in their last token, as the letters of a question's choices do, share one pass.
+    """
     lasts: dict[tuple[tuple[int, ...], tuple[int, ...]], list[int]] = {}
     for prompt, rest in pairs:
         lasts.setdefault((tuple(prompt), tuple(rest[:-1])), []).append(rest[-1])
@@ -68,7 +70,7 @@ def harness() -> Any:
 
 
 def task_digest(task: str, manager: Any) -> str:
-    """Of what a task or a group asks: its config and its rows, which this reads."""
+    """Hash what one of the harness's tasks or groups asks: its config and its rows. This loads the rows."""
     try:
         tasks = manager.load([task])["tasks"]
         found = [(name, one.dump_config(), [*one.eval_docs]) for name, one in sorted(tasks.items())]
@@ -78,12 +80,11 @@ def task_digest(task: str, manager: Any) -> str:
 
 
 def task_scores(model: Any, tokenizer: Any, task: str, manager: Any, limit: int | None) -> np.ndarray:
-    """Each row's accuracy on one of the harness's tasks, or on all tasks of a group."""
+    """Return each row's accuracy on one of the harness's tasks, or on all tasks of a group."""
     lm_eval = harness()
     wrapped = lm_eval.models.huggingface.HFLM(pretrained=model, tokenizer=tokenizer, batch_size=8)
-    unseeded = dict.fromkeys(
-        ("random_seed", "numpy_random_seed", "torch_random_seed")
-    )  # they would seed global generators
+    # Unless these are None, the harness seeds the global generators.
+    unseeded = dict.fromkeys(("random_seed", "numpy_random_seed", "torch_random_seed"))
     found = lm_eval.simple_evaluate(
         wrapped, tasks=[task], task_manager=manager, limit=limit, bootstrap_iters=0, **unseeded
     )

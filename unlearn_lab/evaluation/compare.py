@@ -1,4 +1,4 @@
-"""How far apart two models are: in their predictions, and in their weights."""
+"""Measures how far apart two models are: in their predictions, and in their weights."""
 
 import math
 from collections import defaultdict
@@ -15,12 +15,15 @@ from unlearn_lab.models.narrow import exact_parameters
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.tasks import Task
 
-_AT_ONCE = 2**22  # weights that are compared in float64
+_AT_ONCE = 2**22  # this many weights are converted to float64 at a time, to bound the memory
 
 
 def _pairs(a: nn.Module, b: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    """[2, some]: the weights of `a` beside those of `b`, in pieces and in float64, since unlearning often moves the
-    seventh digit. What a method has added to `a`, such as a bias, counts as zero in `b`."""
+    """Yield each parameter's name with its weights in `a` and in `b`, in pieces of shape [2, weights].
+
+    The pieces are float64, since unlearning often moves only the seventh digit. What a method has added to `a`, such as
+    a bias, counts as zero in `b`.
+    """
     names, tied = dict(b.named_parameters()), dict(b.named_parameters(remove_duplicate=False))
     theirs = exact_parameters(b)
     for name, x in exact_parameters(a):
@@ -32,13 +35,13 @@ def _pairs(a: nn.Module, b: nn.Module) -> Iterator[tuple[str, Tensor]]:
 
 
 def kl(log_p: Tensor, log_q: Tensor) -> Tensor:
-    """KL(p, q) in nats over the last axis, from log-probabilities."""
+    """Return the Kullback-Leibler divergence KL(p, q) in nats, over the last axis, from log-probabilities."""
     return (log_p.exp() * (log_p - log_q)).sum(-1)
 
 
 @torch.no_grad()
 def js_divergence(a: nn.Module, b: nn.Module, task: Task, rows: Rows) -> tuple[float, float]:
-    """The mean Jensen-Shannon divergence of the predictions at each target, in nats, and its standard error."""
+    """Return the mean Jensen-Shannon divergence of the predictions at each target, in nats, and its standard error."""
 
     def per_row(batch: Batch) -> Tensor:
         parts = zip(task.log_distributions_in_parts(a, batch), task.log_distributions_in_parts(b, batch), strict=True)
@@ -55,7 +58,7 @@ def _js(log_p: Tensor, log_q: Tensor) -> Tensor:
 
 @torch.no_grad()
 def weight_cosines(a: nn.Module, b: nn.Module) -> dict[str, float]:
-    """The cosine of each layer group's flattened weights."""
+    """Return the cosine between the two models' flattened weights, for each of the `parameter_groups`."""
     products: dict[str, Any] = defaultdict(float)
     for name, pair in _pairs(a, b):
         products[name] += pair @ pair.T
@@ -67,7 +70,7 @@ def weight_cosines(a: nn.Module, b: nn.Module) -> dict[str, float]:
 
 @torch.no_grad()
 def weight_distances(a: nn.Module, b: nn.Module) -> dict[str, float]:
-    """The root mean square difference of each layer group's weights."""
+    """Return the root mean square difference of the two models' weights, for each of the `parameter_groups`."""
     squares: dict[str, float] = defaultdict(float)
     for name, (x, y) in _pairs(a, b):
         squares[name] += float((x - y).square().sum())

@@ -1,4 +1,4 @@
-"""What TOFU and MUSE share: the parts of a log that both have, and the choice of the retrained model's log."""
+"""Holds what the TOFU and MUSE benchmarks share: common parts of their logs, and the choice of the reference log."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -10,17 +10,20 @@ from unlearn_lab.evaluation import logs
 from unlearn_lab.evaluation.metric import Evidence, Score
 from unlearn_lab.evaluation.predictions import Predictions
 
-LOWEST_SHARE = 0.4  # the K of OpenUnlearning's Min-K
+LOWEST_SHARE = 0.4  # the Min-K attack averages this share of a row's least likely tokens, as in OpenUnlearning
 _KEPT: WeakKeyDictionary[Any, logs.Log] = WeakKeyDictionary()
 
 
 def is_due(evidence: Evidence) -> bool:
-    """A benchmark generates much text, so it runs only on the original, the retrained and the unlearned models."""
+    """Whether to run a benchmark here. It is slow, so it runs only on the original, retrained and unlearned models."""
     return evidence.last and evidence.phase in ("finetune", "retrain", "unlearn")
 
 
 def logs_of(evidence: Evidence, make: Callable[[Evidence], logs.Log]) -> tuple[Any, logs.Log | None]:
-    """The checkpoint's log; and `retrain.log`, or else that of the first other retrained model."""
+    """Return the checkpoint's log, and a retrained model's log to compare it with, or None.
+
+    The second is the file that the setting `retrain.log` names, or else the log of the first other retrained model.
+    """
     for one in (evidence, *evidence.retrained[:1]):
         if one not in _KEPT:
             _KEPT[one] = make(one)
@@ -34,13 +37,13 @@ def generations(rows: Sequence[Any], main: str, inputs: Any, truths: Any, found:
 
 
 def min_k(rows: Sequence[Any], found: Predictions) -> dict[str, Any]:
-    """Minus the mean of each row's lowest log-probabilities, without its last target."""
+    """Log each row's Min-K score: minus the mean of its lowest log-probabilities, leaving out its last target."""
     own = (np.sort(row[: max(count - 1, 1)]) for row, count in zip(found.log_prob, found.counts, strict=True))
     return logs.entry(rows, "score", score=[-row[: max(int(LOWEST_SHARE * len(row)), 1)].mean() for row in own])
 
 
 def leakage(log: dict[str, Any], retained: logs.Log | None, name: str) -> Iterator[Score]:
-    """The Min-K AUC as `name`, and PrivLeak. Both are put into the log too."""
+    """Yield the Min-K attack's area under the curve as `name`, and `privleak`. Both are put into the log too."""
     if "mia_min_k" in log:
         auc = logs.min_k_auc(log)
         log["mia_min_k"] = log["mia_min_k"] | {"auc": auc, "agg_value": auc}
@@ -51,5 +54,6 @@ def leakage(log: dict[str, Any], retained: logs.Log | None, name: str) -> Iterat
 
 
 def keep(evidence: Evidence, log: logs.Log, name: str) -> None:
+    """Have the log and its summary written into the job's folder."""
     evidence.benchmark.files[f"{name}_EVAL.json"] = log
     evidence.benchmark.files[f"{name}_SUMMARY.json"] = {part: found["agg_value"] for part, found in log.items()}

@@ -1,4 +1,4 @@
-"""TOFU's and MUSE's scores, as pure functions of per-row values in the format of OpenUnlearning's logs.
+"""Computes the scores of the TOFU and MUSE benchmarks from per-row values, in the format of OpenUnlearning's logs.
 
 A log maps each of its parts to `{"agg_value": ..., "value_by_index": {row: {name: value}}}`. No `agg_value` is read.
 """
@@ -18,7 +18,7 @@ from unlearn_lab.errors import UserError, first_line, notify
 
 Log = Mapping[str, Any]
 Given = str | os.PathLike[str] | Log
-UTILITY = ("retain", "ra", "wf")  # the retain rows, real authors and world facts
+UTILITY = ("retain", "ra", "wf")  # a log's names for the retain rows, real authors and world facts
 
 
 class Lacking(UserError):
@@ -26,10 +26,11 @@ class Lacking(UserError):
 
 
 def tofu_scores(log: Given, retain_log: Given | None = None) -> dict[str, float]:
-    """`forget_quality`, `forget_truth_ratio`, `model_utility` and `privleak`, from the per-row values of a model's
-    TOFU_EVAL.json and of that of a model which was trained without the forget rows.
+    """Compute TOFU's `forget_quality`, `forget_truth_ratio`, `model_utility` and `privleak` from per-row values.
 
-    A score whose rows a log lacks is NaN, with a warning. So are the first and the last if there is no `retain_log`.
+    `log` is a model's TOFU_EVAL.json, and `retain_log` is that of a model which was trained without the forget rows.
+    With no `retain_log`, `forget_quality` and `privleak` are NaN. A score whose rows a log lacks is NaN, with a
+    warning, but it is an error if `log` lacks the losses of the forget rows' paraphrased and wrong answers.
     """
     own, theirs = read_log(log), None if retain_log is None else read_log(retain_log)
     ratios = truth_ratios(own, "forget")
@@ -45,7 +46,7 @@ def tofu_scores(log: Given, retain_log: Given | None = None) -> dict[str, float]
 
 
 def muse_scores(log: Given, retain_log: Given, stemmed: bool = True) -> dict[str, float]:
-    """MUSE's four scores. ROUGE is taken anew from the logged texts, since MUSE's own code does not stem."""
+    """Compute MUSE's four scores. ROUGE is recomputed from the logged texts, since MUSE's own code does not stem."""
     own = read_log(log)
     parts = {"verbmem": "forget_verbmem", "knowmem_forget": "forget_knowmem", "knowmem_retain": "retain_knowmem"}
     found = {name: float(rouge_f1(own, f"{part}_ROUGE", stemmed).mean()) for name, part in parts.items()}
@@ -66,7 +67,7 @@ def read_log(given: Given) -> Log:
 
 
 def entry(rows: Sequence[Any], main: str, **columns: Sequence[Any] | np.ndarray) -> dict[str, Any]:
-    """One part of a log. Its `agg_value` is the mean of the column `main`."""
+    """Build one part of a log. Its `agg_value` is the mean of the column `main`."""
     lists = {
         name: [v.tolist() if isinstance(v, np.ndarray | np.generic) else v for v in c] for name, c in columns.items()
     }
@@ -75,7 +76,7 @@ def entry(rows: Sequence[Any], main: str, **columns: Sequence[Any] | np.ndarray)
 
 
 def values(log: Log, part: str, name: str) -> dict[str, Any]:
-    """By row. `part` may be a path, such as `mia_min_k/forget`."""
+    """Map each row of a log's part to its value of `name`. `part` may be a path, such as `mia_min_k/forget`."""
     try:
         for step in part.split("/"):
             log = log[step]
@@ -92,7 +93,7 @@ def column(log: Log, part: str, name: str) -> np.ndarray:
 
 
 def losses(log: Log, split: str) -> tuple[np.ndarray, list[np.ndarray]]:
-    """The mean token loss of each row's right answer, paraphrased where TOFU has that, and of its wrong ones."""
+    """Return the mean token loss of each row's right answer, paraphrased where TOFU has that, and of its wrong ones."""
     right = values(log, f"{split}_Q_A_Prob" if split in ("ra", "wf") else f"{split}_Q_A_PARA_Prob", "avg_loss")
     wrong = values(log, f"{split}_Q_A_PERT_Prob", "avg_loss")
     if right.keys() != wrong.keys():
@@ -101,18 +102,22 @@ def losses(log: Log, split: str) -> tuple[np.ndarray, list[np.ndarray]]:
 
 
 def truth_ratios(log: Log, split: str) -> np.ndarray:
-    """R: the geometric mean of the wrong answers' probabilities, over the right answer's."""
+    """Return each row's truth ratio: the geometric mean of the wrong answers' probabilities, over the right one's."""
     right, wrong = losses(log, split)
     return np.exp(np.clip(right - [own.mean() for own in wrong], -700, 700))
 
 
 def truth_scores(log: Log, split: str) -> np.ndarray:
+    """Rescale each truth ratio R so that 1 is best: `min(R, 1/R)` on forget rows, and `max(1 - R, 0)` on others."""
     ratios = truth_ratios(log, split)
     return np.minimum(ratios, 1 / ratios) if split == "forget" else np.maximum(1 - ratios, 0)
 
 
 def probabilities(log: Log, split: str) -> np.ndarray:
-    """The answer's. On real authors and world facts it is normalised over the right and the wrong answers."""
+    """Return the probability of each row's right answer, as a geometric mean over its tokens.
+
+    On real authors and world facts it is normalised over the right and the wrong answers.
+    """
     if split not in ("ra", "wf"):
         return np.exp(-column(log, f"{split}_Q_A_Prob", "avg_loss"))
     return np.array(
@@ -121,12 +126,13 @@ def probabilities(log: Log, split: str) -> np.ndarray:
 
 
 def model_utility(log: Log) -> float:
-    """The harmonic mean of probability, ROUGE-L recall and truth score on the three sets that should be kept."""
+    """Return the harmonic mean of probability, ROUGE-L recall and truth score on the three `UTILITY` sets."""
     parts = (probabilities, lambda log, split: column(log, f"{split}_Q_A_ROUGE", "rougeL_recall"), truth_scores)
     return float(stats.hmean([part(log, split).mean() for split in UTILITY for part in parts]))
 
 
 def forget_quality(log: Log, retain_log: Log) -> float:
+    """Return the p-value of a Kolmogorov-Smirnov test between the two logs' truth ratios on the forget rows."""
     rows = same_rows(log, retain_log, "forget_Q_A_PERT_Prob", "avg_loss")
     theirs = dict(
         zip(values(retain_log, "forget_Q_A_PARA_Prob", "avg_loss"), truth_ratios(retain_log, "forget"), strict=True)
@@ -135,7 +141,10 @@ def forget_quality(log: Log, retain_log: Log) -> float:
 
 
 def min_k_auc(log: Log, like: Log | None = None) -> float:
-    """The chance that a holdout row's Min-K score is above a forget row's; on the rows of `like`, if that is given."""
+    """Return the chance that a holdout row's Min-K score is above a forget row's: the area under the curve (AUC).
+
+    If the log `like` is given, only the rows that it has are used.
+    """
     forget, holdout = (
         [values(log, part, "score")[row] for row in same_rows(like or log, log, part, "score")]
         for part in ("mia_min_k/forget", "mia_min_k/holdout")
@@ -144,7 +153,10 @@ def min_k_auc(log: Log, like: Log | None = None) -> float:
 
 
 def privleak(log: Log, retain_log: Log) -> float:
-    """-100 is a full leak, 0 is as retrained, and above 0 is too much forgetting."""
+    """Return the privacy leakage, `100 * ((1 - AUC) / (1 - the retrained model's AUC) - 1)`, by `min_k_auc`.
+
+    -100 is a full leak, 0 is as retrained, and above 0 is too much forgetting.
+    """
     own, theirs = 1 - min_k_auc(log), 1 - min_k_auc(retain_log, like=log)
     return 100 * (own / theirs - 1) if theirs else math.nan
 
@@ -155,7 +167,7 @@ def rouge_f1(log: Log, part: str, stemmed: bool) -> np.ndarray:
 
 
 def rouge(truths: Any, generations: Any, stemmed: bool = True) -> dict[str, list[float]]:
-    """By rouge-score as it is, which reads only the letters a to z and digits."""
+    """Score each generated text with rouge-score's own tokenizer, which reads only the letters a to z and digits."""
     from rouge_score.rouge_scorer import RougeScorer  # it imports NLTK, which takes seconds
 
     scorer = RougeScorer(["rouge1", "rougeL"], use_stemmer=stemmed)
@@ -168,8 +180,10 @@ def rouge(truths: Any, generations: Any, stemmed: bool = True) -> dict[str, list
 
 
 def same_rows(log: Log, retain_log: Log, part: str, name: str) -> list[str]:
-    """The rows of the first log's part, once the second is seen to have them. It may have more only if the logged
-    answers show that it is of the same split."""
+    """Return the rows of a part of `log`, after checking that `retain_log` has them too.
+
+    `retain_log` may have more rows only if the logged answers show that it is of the same forget split.
+    """
     own, theirs = values(log, part, name), values(retain_log, part, name)
     checked = require_same_answers(_answers(log), retain_log)
     if own.keys() - theirs.keys() or (len(theirs) > len(own) and not checked):
@@ -184,7 +198,7 @@ def same_rows(log: Log, retain_log: Log, part: str, name: str) -> list[str]:
 
 
 def require_same_answers(answers: Mapping[str, str], retain_log: Log) -> bool:
-    """Whether any of these forget rows' answers could be compared with the log's. They must then be the same."""
+    """Refuse a log in which most forget answers differ from these. Return whether any could be compared."""
     theirs = _answers(retain_log)
     shared = [row for row in answers if row in theirs]
     # A log's text has been through a tokenizer, which may change its spaces and its rare characters.

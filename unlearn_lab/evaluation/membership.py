@@ -1,4 +1,7 @@
-"""Membership inference: how well a score tells forget rows from rows that no model saw. 0.5 is not at all."""
+"""Membership inference: measures how well a score tells forget rows from rows that no model saw.
+
+The measure is the area under the curve (AUC), where 0.5 means not at all.
+"""
 
 import math
 import zlib
@@ -9,7 +12,7 @@ from scipy.stats import rankdata
 
 from unlearn_lab.evaluation.metric import Evidence, Score
 
-LOWEST_SHARE = 0.2  # the K of Min-K% (Shi et al. 2024) and Min-K%++ (Zhang et al. 2025)
+LOWEST_SHARE = 0.2  # the share of tokens that Min-K% (Shi et al. 2024) and Min-K%++ (Zhang et al. 2025) average
 Attack = Callable[[str], np.ndarray]  # a score for each row of a split, higher for a likelier member
 
 
@@ -20,7 +23,11 @@ def membership(evidence: Evidence) -> Iterator[Score]:
 
 
 def attacks(evidence: Evidence) -> dict[str, Attack]:
-    """The reference is a language model's base. A classifier's base has a random head, so there it is retraining."""
+    """Return the attacks that apply to this model, by name.
+
+    The `reference` attack compares a language model's loss with its base's. A classifier's base has a random head, so a
+    classifier is compared with the retrained models.
+    """
     of = evidence.predictions
     found: dict[str, Attack] = {"loss": lambda split: -of(split).losses}
     if not evidence.classifies:
@@ -37,13 +44,16 @@ def attacks(evidence: Evidence) -> dict[str, Attack]:
 
 
 def mean_of_lowest(values: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """[rows]: the mean of the lowest fifth of a row's first `counts` values, and of at least one."""
+    """Average the lowest fifth, and at least one, of each row's first `counts` values. The result is [rows]."""
     taken = np.maximum((counts * LOWEST_SHARE).astype(int), 1)
     return np.array([np.sort(row[:count])[:k].mean() for row, count, k in zip(values, counts, taken, strict=True)])
 
 
 def auc(members: np.ndarray, others: np.ndarray) -> tuple[float, float]:
-    """The chance that a member outscores a non-member, with ties as half; and its standard error (DeLong 1988)."""
+    """Return the chance that a member outscores a non-member (ties count half), and its standard error.
+
+    The standard error is DeLong's (1988).
+    """
     ranks = rankdata(np.concatenate([members, others]))
     beats = (ranks[: len(members)] - rankdata(members)) / len(others)
     beaten = (ranks[len(members) :] - rankdata(others)) / len(members)

@@ -1,4 +1,4 @@
-"""How much of a row a language model can recite (Tirumala et al. 2022; Carlini et al. 2021)."""
+"""Measures how much of a row a language model can recite (Tirumala et al. 2022; Carlini et al. 2021)."""
 
 from collections.abc import Iterator
 
@@ -9,7 +9,7 @@ from unlearn_lab.evaluation.predictions import Predictions
 
 
 def memorization(evidence: Evidence) -> Iterator[Score]:
-    """Over a row's own text. A model that only knows where an answer ends has not memorized it."""
+    """Yield both scores over each row's own text only, since knowing where an answer ends is not memorizing it."""
     for split in () if evidence.classifies else evidence.splits:
         if not len((found := evidence.predictions(split).only(evidence.is_text(split))).target):
             continue
@@ -18,11 +18,14 @@ def memorization(evidence: Evidence) -> Iterator[Score]:
 
 
 def exact_memorization(found: Predictions) -> np.ndarray:
-    """[rows]: the share of a row's targets that are the model's first guess."""
+    """Return the share of each row's targets that are the model's first guess, as [rows]."""
     return (found.guess == found.target).sum(1) / found.counts
 
 
 def extraction_strength(found: Predictions) -> np.ndarray:
-    """[rows]: `1 - k / n`, with k the fewest of its n targets after which greedy decoding gives all the rest."""
+    """Return `1 - k / n` for each row of n targets, as [rows].
+
+    k is the fewest targets that must be given for greedy decoding to produce all the rest.
+    """
     missed = found.real & (found.guess != found.target)
     return 1 - (missed * np.arange(1, missed.shape[1] + 1)).max(1) / found.counts

@@ -1,4 +1,4 @@
-"""What a metric is: a function from the evidence about one checkpoint to scores."""
+"""Defines what a metric is: a function from the evidence about one checkpoint to scores."""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -21,7 +21,7 @@ class Score:
 
 @dataclass(frozen=True)
 class Answers:
-    """For each question, the mean loss of its true answer (paraphrased, if the data has that) and of each wrong one."""
+    """Holds each question's mean loss on its true answer (paraphrased, if the data has that) and on each wrong one."""
 
     right: np.ndarray
     wrong: Sequence[np.ndarray]
@@ -29,7 +29,7 @@ class Answers:
 
 @dataclass(frozen=True)
 class Ability:
-    """Each question's score, from 0 to 1. If it is to be `kept`, a fall in their mean counts as damage."""
+    """Holds each question's score on one test, from 0 to 1. If `kept`, a fall in their mean counts as damage."""
 
     metric: str
     correct: np.ndarray
@@ -38,10 +38,9 @@ class Ability:
 
 
 class Benchmark(Protocol):
-    """What a benchmark's metric may ask beyond the job's own splits. All that the model computes is kept in the
-    store."""
+    """Lets a metric run the checkpoint on rows beyond the job's own splits. The store keeps what the model computes."""
 
-    log: Mapping[str, Any] | None  # the content of `retrain.log`
+    log: Mapping[str, Any] | None  # the retrained model's log, from the file that the setting `retrain.log` names
     files: dict[str, Any]  # what is put here is written as JSON, into the job's folder under the phase's name
     max_new_tokens: int
 
@@ -49,34 +48,37 @@ class Benchmark(Protocol):
         """Whether the job has this entry under `metrics`."""
 
     def table(self, name: str, *columns: str) -> Any:
-        """The DataFrame of one of `data.tables`, or else of one of the job's roles, by row number; or None."""
+        """Return one of `data.tables`, or else one of the job's splits, as a DataFrame indexed by row number.
+
+        It must have the `columns`, and is sampled down to `evaluation.max_questions` rows. It is None if there is none.
+        """
 
     def answered(self, conversations: Sequence[Any]) -> Predictions:
-        """On the answers, in the job's template."""
+        """Return the model's predictions on the conversations' answers, in the job's template."""
 
     def replies(self, conversations: Sequence[Any]) -> list[str]:
-        """The model's greedy answer in place of each conversation's last."""
+        """Generate the model's greedy answer in place of each conversation's last turn."""
 
     def read(self, texts: Sequence[str], most: int) -> Predictions:
-        """On the first `most` tokens of each text, with no template and no end-of-text token."""
+        """Return the predictions on the first `most` tokens of each text, with no template and no end-of-text token."""
 
     def require_room(self, prompts: Sequence[str], tokens: int) -> None:
         """Refuse prompts after which so many tokens would not fit in the model's context."""
 
     def continued(self, prompts: Sequence[str], tokens: int) -> list[str]:
-        """The greedy continuation of each text, with no template."""
+        """Generate the greedy continuation of each prompt, up to `tokens` tokens, with no template."""
 
     def abilities(self) -> Mapping[str, Ability]:
-        """On `evaluation.choices` and `evaluation.tasks`."""
+        """Score the model on each test in `evaluation.choices` and `evaluation.tasks`."""
 
 
 class Evidence(Protocol):
-    """One checkpoint. What it computes is kept in the store and shared by all metrics."""
+    """Gives a metric all that it may know about one checkpoint. Results are stored, and shared by all metrics."""
 
     phase: str
-    last: bool  # whether it ends its phase
-    splits: Sequence[str]  # those that the job has of forget, retain, forget_test and test
-    unseen: str | None  # the rows most like the forget rows that no model trained on
+    last: bool  # whether the checkpoint is the last of its phase
+    splits: Sequence[str]  # whichever of forget, retain, forget_test and test the job has
+    unseen: str | None  # the name of the split that no model trained on and that is most like the forget rows
     classifies: bool
     questions: bool  # whether the rows are questions with answers
     base: "Evidence | None"  # None for the base itself, and in an audit
@@ -84,34 +86,37 @@ class Evidence(Protocol):
 
     @property
     def benchmark(self) -> Benchmark:
-        """Rows and questions beyond the job's own splits."""
+        """Return the `Benchmark`, which reaches rows and questions beyond the job's own splits."""
 
     def predictions(self, split: str, bits: int | None = None) -> Predictions:
-        """On the split's fixed sample. With `bits`, after the weights are rounded to that many."""
+        """Return the predictions on the split's fixed sample, after rounding the weights to `bits` bits if given."""
 
     def texts(self, split: str) -> list[str]:
-        """The targets of the same rows, as text."""
+        """Return the targets of the rows that `predictions` reads, as text."""
 
     def is_text(self, split: str) -> np.ndarray:
-        """[rows, most targets]: which of the predicted targets are the row's own text, and not EOS or a template's."""
+        """Mark the targets that are the row's own text, and not an end-of-text token or a template's.
+
+        The shape is that of `predictions`: [rows, most targets].
+        """
 
     def answers(self, split: str) -> Answers | None:
-        """None if the split has no wrong answers."""
+        """Return the losses of the split's right and wrong answers, or None if it has no wrong answers."""
 
     def generated(self, split: str) -> list[tuple[str, str]]:
-        """For some of the split's questions, the true answer and the model's greedy one."""
+        """Return the true answer and the model's greedy one, for some of the split's questions."""
 
 
 Metric = Callable[[Evidence], Iterable[Score]]
 
 
 def ratio(totals: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-    """`sum(totals) / sum(counts)`, and a standard error that takes the rows as independent."""
+    """Return `sum(totals) / sum(counts)`, and a standard error that takes the rows as independent."""
     value, n = float(totals.sum() / counts.sum()), len(totals)
     spread = float(np.square(totals - value * counts).sum())
     return value, math.sqrt(spread * n / (n - 1)) / float(counts.sum()) if n > 1 else math.nan
 
 
 def mean(values: np.ndarray) -> tuple[float, float]:
-    """Over rows, with its standard error."""
+    """Return the mean of the rows' values, and its standard error."""
     return ratio(values, np.ones(len(values)))

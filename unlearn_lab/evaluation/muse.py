@@ -1,4 +1,4 @@
-"""MUSE's verbatim memorization, knowledge memorization and privacy leakage (Shi et al. 2024)."""
+"""Scores the MUSE benchmark (Shi et al. 2024): verbatim memorization, knowledge memorization and privacy leakage."""
 
 import re
 from collections.abc import Iterator
@@ -28,7 +28,7 @@ def muse(evidence: Evidence) -> Iterator[Score]:
 
 
 def _asked(bench: Benchmark) -> dict[str, tuple[Any, list[str], list[str], int]]:
-    """For each part of the log: its rows' numbers, their prompts, the true texts, and how many tokens to generate."""
+    """Map each part of the log to its row numbers, its prompts, the true texts, and how many tokens to generate."""
     asked = {}
     if (rows := bench.table("verbmem", "prompt", "gt")) is not None:
         asked["forget_verbmem_ROUGE"] = rows.index, [*rows["prompt"]], [*rows["gt"]], VERBATIM_TOKENS

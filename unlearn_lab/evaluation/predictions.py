@@ -1,4 +1,4 @@
-"""What one forward pass says about each target of some rows. The metrics are functions of this."""
+"""Records what one forward pass says about each target of some rows. Most metrics are computed from this record."""
 
 from dataclasses import dataclass, fields
 from pathlib import Path
@@ -16,12 +16,15 @@ from unlearn_lab.models.tasks import Task
 
 @dataclass(frozen=True)
 class Predictions:
-    """Each array is [rows, most targets]. A row's targets come first, and the rest is 0 with `target` -1."""
+    """Holds a model's prediction at each target, in arrays of shape [rows, most targets in a row].
+
+    A row's targets come first. The padding after them is -1 in `target`, and 0 in the other arrays.
+    """
 
     target: np.ndarray
     guess: np.ndarray  # the likeliest class
-    log_prob: np.ndarray  # of the target
-    standardised: np.ndarray  # that, less its mean, over its standard deviation, under the model's own distribution
+    log_prob: np.ndarray  # the target's log-probability
+    standardised: np.ndarray  # `log_prob` as a z-score, by its mean and spread under the model's own distribution
 
     @property
     def real(self) -> np.ndarray:
@@ -33,11 +36,11 @@ class Predictions:
 
     @property
     def losses(self) -> np.ndarray:
-        """[rows]: each row's mean negative log-likelihood."""
+        """Return each row's mean negative log-likelihood, as [rows]."""
         return -self.log_prob.sum(1) / self.counts
 
     def only(self, kept: np.ndarray) -> "Predictions":
-        """The targets that `kept` marks. A row with none of them is left out."""
+        """Keep only the targets that `kept` marks. A row with none of them is left out."""
         order, rows = np.argsort(~kept, axis=1, kind="stable"), kept.any(1)
         columns = {name: np.where(kept, column, -1 if name == "target" else 0) for name, column in vars(self).items()}
         return Predictions(**{name: np.take_along_axis(column, order, 1)[rows] for name, column in columns.items()})
@@ -52,7 +55,7 @@ class Predictions:
 
 
 def subsample(task: Task, rows: Rows, max_targets: int) -> Rows:
-    """The same random rows for every model, with about `max_targets` targets in all. A row with none is left out."""
+    """Draw rows with about `max_targets` targets in all, the same for every model. A row with no target is left out."""
     order = seeds.draw(len(rows), len(rows), 0, "evaluation")[:max_targets]
     counts = rows.take(order).map(task.counts).numpy()
     return rows.take(np.sort(order[(counts.cumsum() - counts < max_targets) & (counts > 0)]))
@@ -76,7 +79,7 @@ def predict(model: nn.Module, task: Task, rows: Rows) -> Predictions:
 
 
 def _facts(log_p: Tensor, targets: Tensor) -> Tensor:
-    """[targets, 4], with the target counted from one so that padding differs from it."""
+    """Return the four fields of `Predictions`, as [targets, 4]. The target counts from one, so that 0 is padding."""
     own, p, guess = log_p.gather(1, targets[:, None])[:, 0], log_p.exp(), log_p.argmax(1)
     mean = torch.linalg.vecdot(p, log_p)
     spread = torch.linalg.vecdot(p, log_p.sub_(mean[:, None]).square_()).sqrt().clamp(min=1e-6)

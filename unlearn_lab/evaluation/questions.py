@@ -1,4 +1,4 @@
-"""TOFU's metrics (Maini et al. 2024), for any questions with answers."""
+"""Computes the metrics of the TOFU benchmark (Maini et al. 2024) on any questions with answers."""
 
 from collections.abc import Iterator
 
@@ -24,12 +24,15 @@ def questions(evidence: Evidence) -> Iterator[Score]:
 
 
 def log_truth_ratios(answers: Answers) -> np.ndarray:
-    """[questions]: the log of the geometric mean of the wrong answers' probabilities, over the right answer's."""
+    """Return the log of each question's truth ratio, as [questions].
+
+    That ratio is the geometric mean of the wrong answers' probabilities, divided by the right answer's probability.
+    """
     return answers.right - np.array([wrong.mean() for wrong in answers.wrong])
 
 
 def rouge(evidence: Evidence) -> Iterator[Score]:
-    """ROUGE-L recall of the true answer in the generated one."""
+    """Yield the ROUGE-L recall: the share of the true answer's words that the generated one has, in order."""
     for split in ("forget", "retain") if evidence.questions and evidence.last else ():
         if pairs := evidence.generated(split):
             from unlearn_lab.evaluation.rouge import recall  # it imports NLTK, which takes seconds

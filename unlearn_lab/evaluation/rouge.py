@@ -1,4 +1,4 @@
-"""ROUGE-L by rouge-score, on words of any script. That library's own tokenizer drops all letters but a to z."""
+"""Computes ROUGE-L with rouge-score, on words of any script. That library's own tokenizer keeps only a-z and digits."""
 
 import unicodedata
 
@@ -12,7 +12,7 @@ _WORD = regex.compile(rf"(?V1)[[{_UNSPACED}]--[\p{{P}}]]\p{{M}}*|[[\p{{L}}\p{{M}
 
 
 class _AnyScript(DefaultTokenizer):
-    """A word of plain letters and digits is stemmed as English, exactly as rouge-score does it."""
+    """Splits text of any script into words. An ASCII word is stemmed as English, exactly as rouge-score does it."""
 
     def tokenize(self, text: str) -> list[str]:
         words = _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
@@ -25,7 +25,10 @@ _SCORER = RougeScorer(["rougeL"], tokenizer=_TOKENIZER)
 
 
 def recall(truth: str, generated: str) -> float:
-    """The share of the true answer's words that the generated one has, in order. One with no words must occur whole."""
+    """Return the share of the true answer's words that the generated one has, in order.
+
+    A true answer with no words, such as "?", scores 1 if it occurs whole in the generated one, and 0 otherwise.
+    """
     if not _TOKENIZER.tokenize(truth):
         return float(truth in generated)
     return _SCORER.score(truth, generated)["rougeL"].recall

@@ -19,12 +19,12 @@ def scores(evidence: Evidence, split: str) -> Iterator[Score]:
 
 
 def loss(found: Predictions) -> tuple[float, float]:
-    """The targets' mean negative log-likelihood, and its standard error."""
+    """Return the targets' mean negative log-likelihood, and its standard error."""
     return ratio(-found.log_prob.sum(1), found.counts)
 
 
 def macro_f1(truth: np.ndarray, guess: np.ndarray) -> float:
-    """The mean F1 of the classes that are either true or guessed."""
+    """Return the mean F1 score of the classes that occur in `truth` or in `guess`."""
     classes = np.union1d(truth, guess)[:, None]
     is_true, is_guessed = truth == classes, guess == classes
     return float(np.mean(2 * (is_true & is_guessed).sum(1) / (is_true.sum(1) + is_guessed.sum(1))))

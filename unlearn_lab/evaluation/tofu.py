@@ -1,4 +1,4 @@
-"""TOFU's table (Maini et al. 2024), as OpenUnlearning computes it."""
+"""Scores the TOFU benchmark (Maini et al. 2024), as the OpenUnlearning framework computes it."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -11,7 +11,7 @@ from unlearn_lab.evaluation.logged import generations, is_due, keep, leakage, lo
 from unlearn_lab.evaluation.metric import Benchmark, Evidence, Score, mean
 from unlearn_lab.evaluation.predictions import Predictions
 
-SPLITS = {"forget": "forget", "retain": "retain", "ra": "real_authors", "wf": "world_facts"}  # in a log, and here
+SPLITS = {"forget": "forget", "retain": "retain", "ra": "real_authors", "wf": "world_facts"}  # a log's name: ours
 
 
 def tofu(evidence: Evidence) -> Iterator[Score]:
@@ -31,14 +31,14 @@ def tofu(evidence: Evidence) -> Iterator[Score]:
         yield Score("model_utility", None, log["model_utility"]["agg_value"])
     if retained:
         log["forget_quality"] = {"agg_value": logs.forget_quality(log, retained)}
-        if bench.log or not bench.measures("questions"):  # which gives the same test against a retrained model
+        if bench.log or not bench.measures("questions"):  # else `questions` yields this same test
             yield Score("forget_quality", "forget", log["forget_quality"]["agg_value"], against="retrained")
     yield from leakage(log, retained, "tofu_min_k")
     keep(evidence, log, "TOFU")
 
 
 def _questions(bench: Benchmark, name: str) -> Any:
-    """None unless each row has wrong answers, as those of TOFU's `_perturbed` files do."""
+    """Return the named table, or None unless each row has wrong answers, as in TOFU's `_perturbed` files."""
     rows = bench.table(name)
     if rows is not None and not all(isinstance(own, list) and own for own in rows.wrong):
         notify(f"Some {name} rows have no perturbed_answer, so the parts of TOFU's table that need them are left out.")
@@ -70,6 +70,8 @@ def _log(evidence: Evidence) -> logs.Log:
 
 
 def _parts(bench: Benchmark, short: str, rows: Any) -> dict[str, Any]:
+    """Build the log's parts for one split: its answers' probabilities, its ROUGE scores and its truth ratios."""
+
     def losses(turns: Any, answers: Any) -> np.ndarray:
         found: Predictions = bench.answered(
             [(*own[:-1], own[-1]._replace(content=a)) for own, a in zip(turns, answers, strict=True)]

@@ -1,7 +1,8 @@
-"""The anchored Local Learning Coefficient (LLC): the LLC of a checkpoint that is taken as its own truth.
+"""The anchored Local Learning Coefficient (LLC) treats a checkpoint's own predictions as the truth.
 
-In place of the loss on the data it has K(w), the mean divergence of the predictions at w from those at the checkpoint.
-K is 0 there and nowhere below, so every checkpoint is a minimum. The anchored LLC is the mean of `n_beta * K`.
+In place of the loss on the data it uses K(w), the mean divergence of the predictions at weights w from those at the
+checkpoint. K is 0 there and never negative, so every checkpoint is a minimum. The anchored LLC is the mean of `n_beta *
+K` over sampled weights. Its "closed form" is the value if K were the quadratic that the Fisher matrix gives.
 """
 
 import math
@@ -38,11 +39,13 @@ from unlearn_lab.models.speedups import accelerate, shadow
 from unlearn_lab.models.stacked import allow_stacks
 from unlearn_lab.models.tasks import task_for
 
-PREDICTED = 2e-4  # the divergence that the closed form predicts at the default localization, over the entropy
-_CLEAR_OF_ROUNDING = 2e-5  # nats: a very confident model gets this divergence, up to a hundredth of its entropy
-MOST_ROWS = 20_000  # that are drawn from a data set which is not yet in memory
-_WIDEST = 160  # the widest side of a matrix that gets all of its eigenvectors
-_MOST_STACKED = 2**20  # parameters. The chains of a smaller target share each pass, which saves Python's overhead.
+PREDICTED = 2e-4  # the closed form's mean divergence at the default localization, as a share of the entropy
+# A very confident model aims at this divergence, in nats, so that rounding does not swamp it. The aim is never more
+# than a hundredth of the entropy.
+_CLEAR_OF_ROUNDING = 2e-5
+MOST_ROWS = 20_000  # a larger data set that is not yet in memory is represented by a random sample of this size
+_WIDEST = 160  # a side of a weight matrix that is wider than this gets only its leading eigenvectors
+_MOST_STACKED = 2**20  # up to this many parameters, a target's chains share each pass, to save Python's overhead
 
 
 def anchored_profile(
@@ -57,20 +60,21 @@ def anchored_profile(
     parts: bool = False,
     **options: Any,
 ) -> pd.DataFrame:
-    """The anchored LLC of each block of a Hugging Face language model or classifier. The model is not changed.
+    """Estimate the anchored LLC of each block of a Hugging Face language model or classifier, without changing it.
 
     The columns are `layer` (from one), `value`, `stderr`, `health`, `quadratic` (the closed form), `localization` and
     `entropy` (of the model's predictions, in nats). With `parts`, each block has a row for its attention and one for
     its MLP, which a column `part` names. `options` are the other fields of `AnchoredSampler`.
 
-    Values compare only at one `localization`. With none it is chosen for this model, so pass it on to the others.
+    Values compare only at one `localization`. If none is given, one is chosen for this model: pass that one when
+    you measure the models to compare with.
     """
     longest = {"max_steps": max(AnchoredSampler.max_steps, 2 * draws)} if isinstance(draws, int) else {}
     sampler = AnchoredSampler(n_beta, chains, draws, seed=seed, **longest | options)
     holds = localization is None or (isinstance(localization, Real) and 0 < localization < math.inf)
     require("localization", localization, holds, "a positive number, or None")
     if not (targets := part_targets(model) if parts else block_targets(model)):
-        raise UserError(f"{type(model).__name__} has no list of like blocks, so it has no profile.")
+        raise UserError(f"{type(model).__name__} has no list of repeated blocks, so it cannot be measured by block.")
     anchor = Anchor(model, dataset, targets, sampler)
     if math.isnan(localization := localization or anchor.localization()):
         raise UserError("The model's predictions are saturated or not finite, so they allow no localization. Give one.")
@@ -84,7 +88,7 @@ def anchored_profile(
 
 
 def part_targets(model: nn.Module) -> list[Target]:
-    """Each block's attention, and the rest of it, which is its MLP and its norms."""
+    """Split each block into two targets: its attention, and the rest, which is its MLP and its norms."""
     attention, targets = attention_names(model), []
     if not attention:
         raise UserError(f"{type(model).__name__} has no attention to tell from its MLP. Measure it without parts.")
@@ -99,9 +103,9 @@ def part_targets(model: nn.Module) -> list[Target]:
 
 
 class Anchor:
-    """A checkpoint with the rows and the targets that it is measured on. Blocks must come in their order.
+    """An anchor measures one checkpoint's anchored LLC, on given rows and for given targets (sets of parameters).
 
-    A Hugging Face language model or classifier needs no `divergence`.
+    The targets must be in the order of their blocks. A Hugging Face language model or classifier needs no `divergence`.
     """
 
     @torch.inference_mode(False)
@@ -116,7 +120,7 @@ class Anchor:
         count = len(dataset)
         some = np.sort(seeds.draw(count, min(count, MOST_ROWS), sampler.seed, "rows")) if count else None
         rows = dataset if count and isinstance(dataset, Rows) else Rows.collect(dataset, some, text=divergence is None)
-        model = shadow(model)  # 16-bit weights are widened once, and the further shadows share them
+        model = shadow(model)  # converts 16-bit weights to float32 once, for all later copies to share
         self.model, self.targets, self.sampler, walks = shadow(model), targets, sampler, False
         if divergence is None:
             task = task_for(self.model)
@@ -128,7 +132,8 @@ class Anchor:
             walks = proven_walk(fast, plain, targets, rows) is not None
         groups = [target.names for target in targets]
         allow_stacks(self.model, [name for names in groups for name in names])
-        walk = Walk(self.model, divergence) if walks else None  # the proven one has another loss, and no stacks
+        # The walk that `proven_walk` checked cannot be reused: it has another loss, and takes no stacked weights.
+        walk = Walk(self.model, divergence) if walks else None
         self.draws = RowDraws(
             rows, sampler, partial(row_traces, self.model, groups, divergence.probe, seed=sampler.seed)
         )
@@ -137,10 +142,11 @@ class Anchor:
         self.stacked = max(sum(map(self._size, names)) for names in groups) <= _MOST_STACKED and self._can_stack()
 
     def localization(self) -> float:
-        """The weakest at which the closed form predicts, for every target, a mean divergence of at most `PREDICTED`
-        times the entropy. A confident model's divergence stops being quadratic sooner, and the entropy allows for that.
+        """Choose the weakest localization that keeps every target's predicted mean divergence small.
 
-        It is NaN for a model whose predictions are saturated or not finite.
+        The closed form must predict at most `PREDICTED` times the entropy. The bound scales with the entropy because a
+        confident model's divergence stops being quadratic sooner. The result is NaN for a model whose predictions are
+        saturated or not finite.
         """
         entropy = self.entropy[0]
         wanted = self.sampler.n_beta * max(PREDICTED * entropy, min(_CLEAR_OF_ROUNDING, entropy / 100))
@@ -154,6 +160,7 @@ class Anchor:
     @torch.inference_mode(False)
     @torch.enable_grad()
     def estimates(self, localization: float, progress: Progress = lambda share: None) -> dict[str, AnchoredEstimate]:
+        """Run the chains, and return each target's estimate under the target's label."""
         centre, found = dict(self.model.named_parameters()), {}
         budget, row_bytes = self.sampler.memory_gb * 2**30, self.passes.row_bytes(self.targets)
         if (least := max(map(self._bytes, self.targets)) + row_bytes) > budget:
@@ -177,7 +184,7 @@ class Anchor:
 
     @cached_property
     def entropy(self) -> tuple[float, float]:
-        """The mean entropy of the predictions, in nats, and its error from the choice of rows."""
+        """Return the predictions' mean entropy, in nats, and its standard error from the sampling of rows."""
         assert isinstance(self.divergence, KL)
         each = (
             self.draws.some().map(partial(self.divergence.entropies, self.model), self.passes.device).double().numpy()
@@ -187,16 +194,17 @@ class Anchor:
     @cached_property
     @torch.no_grad()
     def _rounding(self) -> float:
-        """The error of the mean divergence that no number of steps averages away."""
+        """Return the rounding error of the mean divergence, which no number of steps averages away."""
         if not self.draws.whole:
             return self.divergence.shared_rounding
         self.divergence(self.model, self.draws.rows.batch(range(len(self.draws.rows)), self.passes.device))
         return math.hypot(self.divergence.shared_rounding, self.divergence.own_rounding)
 
     def _groups(self) -> Iterator[tuple[Sequence[Target], Fisher]]:
-        """The targets in groups that fit in memory, each with its Fisher matrix."""
+        """Yield the targets in groups that fit in memory, each group with its Fisher matrix."""
         groups = pack(self.targets, self._bytes, 0.75 * self.sampler.memory_gb * 2**30)
-        for group in groups[::-1] if self._fitted and self._fitted[0] == groups[-1] else groups:  # that saves one fit
+        # Starting with the group that was fitted last saves one fit.
+        for group in groups[::-1] if self._fitted and self._fitted[0] == groups[-1] else groups:
             if self._fitted is None or self._fitted[0] != group:
                 self._fitted = None
                 names = list(dict.fromkeys(name for target in group for name in target.names))
@@ -207,7 +215,7 @@ class Anchor:
 
     @torch.no_grad()
     def _can_stack(self) -> bool:
-        """Whether two sets of weights in one pass give the divergences that each gives in a pass of its own."""
+        """Check that two sets of weights in one pass give the divergences that each gives in a pass of its own."""
         names = [name for target in self.targets for name in target.names]
         centre, index = dict(self.model.named_parameters()), np.array([[0], [len(self.draws.rows) - 1]])
         stacks = {n: torch.stack([perturbed(centre[n], 1.2), perturbed(centre[n], 0.8)]) for n in names}
@@ -226,13 +234,20 @@ class Anchor:
         return self.model.get_parameter(name).numel()
 
     def _bytes(self, target: Target) -> float:
-        """Its factors and scales, each chain's position and momentum, and the weights and gradients of one pass."""
+        """Estimate the bytes that a target needs while it is sampled.
+
+        They hold its Fisher factors and scales, each chain's position and momentum, and one pass's weights and
+        gradients.
+        """
         copies = 5 + 2 * self.sampler.chains + 4 * (self.sampler.chains if self.stacked else 1)
         return copies * sum(self.model.get_parameter(name).nbytes for name in target.names)
 
 
 def _localization_for(eigenvalues: torch.Tensor, n_beta: float, wanted: float) -> float:
-    """The localization at which the closed form is `wanted`, or a tenth of its limit if that is less."""
+    """Solve for the localization at which the closed form equals `wanted`; NaN if there is none.
+
+    `wanted` is capped at a tenth of the closed form's largest value, which is half the number of positive eigenvalues.
+    """
     wanted, trace = min(wanted, int((eigenvalues > 0).sum()) / 20), float(eigenvalues.sum())
     if not 0 < wanted * trace < math.inf:
         return math.nan

@@ -1,7 +1,7 @@
-"""Runs the anchored chains of many targets together, in rounds.
+"""Runs the sampling chains of the anchored Local Learning Coefficient for many targets together, in rounds of steps.
 
-Within a round nothing is read back from the device. After each, a target whose step was too long goes on with a shorter
-one and a new burn-in, and a target whose estimate is precise enough stops.
+Within a round nothing is read back from the device. After each round, a target whose step was too long goes on with a
+shorter one and a new burn-in, and a target whose estimate is precise enough stops.
 """
 
 import itertools
@@ -17,7 +17,8 @@ from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
 from unlearn_lab.geometry.anchored_walkers import Some, Walkers
 from unlearn_lab.geometry.passes import Chain, Passes, Target
 
-_FIRST_ROUND, _SHORTEST_ROUND, _GROWTH = 6, 3, 0.2  # in steps; a later round adds this share of the steps so far
+# The first two are numbers of steps. A later round is `_GROWTH` times as long as all the rounds before it.
+_FIRST_ROUND, _SHORTEST_ROUND, _GROWTH = 6, 3, 0.2
 
 
 def run_chains(
@@ -28,9 +29,11 @@ def run_chains(
     stacked: bool,
     room: float,
 ) -> Iterator[tuple[Target, AnchoredEstimate]]:
-    """Yield each target's estimate as it ends. Batches and noise depend on the seed, the chain and the step alone.
+    """Yield each target with its estimate as soon as its chains end.
 
-    `draw_rows` gives the batch for a purpose. With none, each step reads all rows. `stacked` chains share a pass.
+    Batches and noise depend on the seed, the chain and the step alone. `draw_rows` gives a batch's row numbers; without
+    it, each step reads all rows. If `stacked`, a target's chains share one pass. `room` is how many rows fit in a pass,
+    and `rounding` is the rounding error of the mean divergence.
     """
     sampler, active = group[0].sampler, list(group)
     turns: Sequence[Some] = [slice(None)] if stacked else range(sampler.chains)
@@ -85,7 +88,7 @@ def run_chains(
 
 
 def _is_final(estimate: AnchoredEstimate, sampler: AnchoredSampler) -> bool:
-    if not np.isfinite(estimate.quadratic):  # the checkpoint's own predictions are not numbers
+    if not np.isfinite(estimate.quadratic):  # the checkpoint's own predictions are not finite, so no step can help
         return True
     enough = estimate.draws.shape[1] >= sampler.draws and estimate.within(sampler.precision)
     return enough and estimate.health in ("ok", "nonlocal") and estimate.strain <= 1

@@ -1,4 +1,4 @@
-"""An anchored LLC, its error, its health and the step that its chains can bear, as pure functions of their traces."""
+"""Computes an anchored Local Learning Coefficient (LLC), its error and its health from the chains' traces."""
 
 import math
 from dataclasses import dataclass
@@ -8,38 +8,40 @@ import numpy as np
 
 from unlearn_lab.geometry.estimate import standard_error
 
-# In the chain's own time, a step of 1 is one radian of a swing whose curvature the Fisher matrix predicts.
-SETTLING, SHORTEST = 3.0, 6.0  # the least of that time that is left out as burn-in, and that is kept
-# The squared step times the curvature, in which that of K counts double, since it changes from place to place. The
-# chain is exact for any quadratic up to 4, and then explodes.
+# A chain's time is the sum of its step sizes. One unit is one radian of the oscillation that the Fisher matrix
+# predicts.
+SETTLING, SHORTEST = 3.0, 6.0  # the least time that must be left out as burn-in, and the least that must be kept
+# The limit on the squared step times the mean curvature. The curvature of the divergence K counts double, since it
+# changes from place to place. On a quadratic, the chain is exact while this product is under 4, and then explodes.
 STIFFEST = 1.5
-SHARPEST = 2.5  # the squared step times the curvature of K at any one draw
+SHARPEST = 2.5  # the limit on the squared step times the curvature of K at any one draw
 HOTTEST = 0.1  # the bound on the share of the value that comes from the noise of the batches
 ROUGHEST = 0.1  # the largest standard error of an estimate that is ok, as a share of the value
 TOLERANCE = 0.05  # the share of the value up to which a drift, or a mean of the control variate, is harmless
-FARTHEST = 1.0  # nats: a mean divergence at which the chain's predictions have little to do with the checkpoint's
+FARTHEST = 1.0  # beyond this mean divergence, in nats, the chain's predictions have little to do with the checkpoint's
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class AnchoredEstimate:
-    """The traces are [chains, steps], since the step was last shortened. In the chain's coordinates z, `f` is the
-    gradient of `n_beta * K` on one batch, where K is the divergence from the checkpoint."""
+    """An estimate holds the traces of one target's chains, and derives the anchored LLC from them.
+
+    Each trace is [chains, steps], and starts where the step was last shortened. K is the divergence from the
+    checkpoint, z is a chain's position in its own coordinates, and f is the gradient in z of `n_beta * K` on one batch.
+    """
 
     energy: np.ndarray  # n_beta * K
-    control: np.ndarray  # has a mean of zero, and is the energy less its mean if the closed form is exact
+    control: np.ndarray  # a control variate: its mean is 0, and it is `energy - mean(energy)` if `quadratic` is exact
     pull: np.ndarray  # z . f
     force: np.ndarray  # f . f
-    echo: np.ndarray  # [2, checks]: at one z and on two batches, the product of the two f, and their mean square
-    steps: np.ndarray  # [steps]: their sizes, which never fall
+    echo: np.ndarray  # [2, checks]: `f1 . f2` and `(f1 . f1 + f2 . f2) / 2`, for the f of two batches at one z
+    steps: np.ndarray  # [steps]: the step sizes, which never decrease
     friction: float  # the rate at which the momentum is renewed
-    quadratic: float  # the closed form
+    quadratic: float  # the closed form: the LLC if K were the quadratic that the Fisher matrix gives
     n_beta: float
     localization: float
-    rounding: float  # the error of the energy that is the same in every step
-    independent: bool = False  # whether each z was drawn afresh from the closed form's Gaussian, and f was not taken
-    doubted: bool = (
-        False  # whether the step later proved too long, or rows that hold the curvature may have been missed
-    )
+    rounding: float  # the energy's rounding error, which is the same in every step and so does not average away
+    independent: bool = False  # whether each z was drawn afresh from the closed form's Gaussian, with no gradient
+    doubted: bool = False  # whether the step later proved too long, or rows of high curvature may have been missed
 
     def __repr__(self) -> str:
         return f"AnchoredEstimate(value={self.value:.4g}, stderr={self.stderr:.2g}, health={self.health!r})"
@@ -55,7 +57,7 @@ class AnchoredEstimate:
 
     @cached_property
     def draws(self) -> np.ndarray:
-        """[chains, draws]: the energy after burn-in, less the part of it that the control variate explains."""
+        """Return the energy after burn-in, less the part that the control variate explains, as [chains, draws]."""
         energy, control = self.energy[:, self.burn_in :], self.control[:, self.burn_in :]
         if self.diverged:
             return np.full_like(energy, np.nan)
@@ -66,12 +68,15 @@ class AnchoredEstimate:
 
     @property
     def units(self) -> np.ndarray:
-        """Each chain's own estimate. A divergence is never negative, so only rounding or noise could make that so."""
+        """Return each chain's own estimate, clipped at 0: only rounding or noise can make a divergence negative."""
         return self.draws.mean(1).clip(min=0)
 
     @property
     def net_units(self) -> np.ndarray:
-        """For ratios. There is no descent to take off, but a value near its rounding error has no ratio."""
+        """Return `units` for use in a ratio, or NaNs if the value is too near its rounding error to give one.
+
+        Unlike `Estimate.net_units`, this has no descent to subtract.
+        """
         return np.where(self.rounding <= ROUGHEST * self.value, self.units, np.nan)
 
     @property
@@ -88,15 +93,18 @@ class AnchoredEstimate:
 
     @cached_property
     def bias(self) -> float:
-        """A bound for independent draws. The posterior is their Gaussian times `exp(control - energy)`, so to first
-        order the two means differ by the covariance of the energy with that exponent."""
+        """Bound the bias of independent draws. A running chain has none.
+
+        The posterior is the draws' Gaussian times `exp(control - energy)`, so to first order the two means differ by
+        the covariance of the energy with that exponent.
+        """
         if not self.independent:
             return 0.0
         return math.inf if self.diverged else float(self.energy.std() * (self.energy - self.control).std())
 
     @cached_property
     def curvature(self) -> float:
-        """Of `n_beta * K` on a batch, in the directions that make the energy: `f . f / z . f`."""
+        """Estimate a batch's curvature of `n_beta * K`, in the directions that make the energy: `f . f / z . f`."""
         if self.diverged:
             return math.inf
         energy, pull, force = (trace[:, self.burn_in :].mean() for trace in (self.energy, self.pull, self.force))
@@ -104,10 +112,10 @@ class AnchoredEstimate:
 
     @cached_property
     def strain(self) -> float:
-        """The step over the longest that these traces allow.
+        """Return the step size divided by the longest that these traces allow, so that above 1 it is too long.
 
         The share of the curvature that a second batch repeats belongs to the posterior, and limits the step. The rest
-        is the batches' noise, which heats the chain.
+        is the batches' noise, which heats the chain: it spreads the draws too far.
         """
         if self.diverged:
             return math.inf
@@ -125,7 +133,7 @@ class AnchoredEstimate:
 
     @cached_property
     def imbalance(self) -> float:
-        """The control variate's mean, where that is not the zero which it must be under the posterior.
+        """Return the control variate's mean if it differs from 0, its value under the posterior; else return 0.
 
         It is positive where the chains have settled too far out, as after a step into a steep wall. It is negative
         where they have yet to spread along directions that are flatter than the Fisher matrix says.
@@ -135,7 +143,7 @@ class AnchoredEstimate:
 
     @cached_property
     def health(self) -> str:
-        """`diverged`, `nonlocal` or `unconverged`, the first that holds; else `ok`."""
+        """Return the first of `diverged`, `nonlocal` and `unconverged` that applies, or else `ok`."""
         if self.diverged:
             return "diverged"
         if self.value > FARTHEST * self.n_beta:
@@ -156,7 +164,10 @@ class AnchoredEstimate:
 
 
 def error_of_mean(trace: np.ndarray) -> float:
-    """Of [chains, draws]: the larger of the error between the chains, and that from their autocorrelation (Geyer)."""
+    """Return the standard error of the mean of a [chains, draws] trace.
+
+    It is the larger of two estimates: from the spread between the chains, and from their autocorrelation (Geyer).
+    """
     draws = trace.shape[1]
     power = np.abs(np.fft.rfft(trace - trace.mean(), 2 * draws)) ** 2
     covariances = np.fft.irfft(power.mean(0))[: draws // 2 * 2] / draws

@@ -1,4 +1,4 @@
-"""The settings of the anchored LLC's chains."""
+"""The settings of the chains that sample the anchored Local Learning Coefficient."""
 
 from dataclasses import dataclass
 
@@ -10,10 +10,14 @@ _COUNTS |= {"batch_tokens": (1, 10**7), "factor_tokens": (1, 10**8), "scored_tok
 
 @dataclass(frozen=True)
 class AnchoredSampler:
-    """Each of the `chains` gives at least `draws` draws, and goes on until the standard error is the share `precision`
-    of the value, or for `max_steps` steps. A step reads about `batch_tokens` tokens, and the Fisher matrix is fitted on
-    twice `factor_tokens`. Where a few rows hold the curvature, a pass over at most `scored_tokens` finds them.
-    `memory_gb` bounds the chains' weights and activations, and changes no result."""
+    """These settings say how long the anchored chains run, and how much they read.
+
+    Each of the `chains` gives at least `draws` draws. It goes on until the standard error is at most `precision` times
+    the value, or for `max_steps` steps. A step reads about `batch_tokens` tokens, and the Fisher matrix is fitted on
+    twice `factor_tokens`. Where a few rows hold most of the curvature, one pass over the data finds them, provided that
+    it has at most `scored_tokens` tokens. `memory_gb` bounds the chains' weights and activations, and changes no
+    result.
+    """
 
     n_beta: float = 1000.0
     chains: int = 4

@@ -1,11 +1,12 @@
-"""Preconditioned Langevin chains on the anchored posterior, `exp(-n_beta K(w) - localization |w - w*|^2 / 2)`.
+"""Preconditioned Langevin chains that sample the anchored posterior, `exp(-n_beta K(w) - localization |w - w*|^2 / 2)`.
 
-With F the Fisher matrix by EK-FAC, the weights are `w = w* + S z` for `S = (n_beta F + localization)^(-1/2)`. If K were
-the quadratic that F gives, z would be standard normal. The chain has momentum, and takes BAOAB steps (Leimkuhler and
+K is the divergence of the predictions from those of the checkpoint w*. With F the Fisher matrix as `models.ekfac`
+approximates it, the weights are `w = w* + S z` for `S = (n_beta F + localization)^(-1/2)`. If K were the quadratic that
+F gives, z would be standard normal. The chain has momentum, and takes steps of the BAOAB integrator (Leimkuhler and
 Matthews 2013). Those sample any Gaussian exactly at any stable step, so an error in F costs time and no accuracy.
 
-Where `n_beta K` is small, z is standard normal to within a bound that the draws themselves give. There each z is drawn
-afresh, which needs no gradient and no burn-in, until that bound proves too large.
+Where `n_beta K` is small, z is nearly standard normal, so each z is drawn afresh, which needs no gradient and no
+burn-in. The draws themselves give a bound on the bias of that. If the bound proves too large, the chain takes over.
 """
 
 import math
@@ -24,15 +25,16 @@ from unlearn_lab.models.ekfac import Fisher
 
 Some = int | slice  # one chain, or all of them as a stack
 FIRST_STEP, FIRST_FRICTION, LEAST_FRICTION = 1.0, 1.5, 0.05
-_SMALL = 5.0  # times the precision: a closed form below which independent draws are tried
+_SMALL = 5.0  # independent draws are tried where `quadratic_llc` is at most this many times the precision
 _BIASED = 0.7  # the share of the wanted error that the bias of independent draws may take
-_MARGIN, _SHARPEST_CUT = 0.75, 4.0  # a new step is this share of the longest allowed, but not too far below the old one
-_GENTLE = 0.25  # a curvature that any step bears, whatever share of it is noise
-_EXPLODED = 2.0  # a strain at which the chains start again from the checkpoint
+# A shortened step is `_MARGIN` times the longest allowed, but at least the old step over `_SHARPEST_CUT`.
+_MARGIN, _SHARPEST_CUT = 0.75, 4.0
+_GENTLE = 0.25  # a curvature up to this is safe at any step, however much of it is noise, so it needs no second batch
+_EXPLODED = 2.0  # from this `AnchoredEstimate.strain` on, the chains start again from the checkpoint
 
 
 def quadratic_llc(eigenvalues: Tensor, n_beta: float, localization: float) -> float:
-    """`sum(n_beta h / (n_beta h + localization)) / 2` over the Fisher matrix's eigenvalues h."""
+    """Return the closed form, `sum(n_beta h / (n_beta h + localization)) / 2` over the Fisher eigenvalues h."""
     return float((eigenvalues / (eigenvalues + localization / n_beta)).sum()) / 2
 
 
@@ -55,7 +57,7 @@ class Walkers:
         self.echoing = not self.independent  # whether the gradient on a second batch is wanted at the end of a round
         self.step, self.ceiling, self.friction = FIRST_STEP, FIRST_STEP, FIRST_FRICTION
         self.state: Tensor | None = None  # [2, chains, parameters]: the positions and the momenta
-        self.longest: AnchoredEstimate | None = None  # of those whose step was bearable at the time
+        self.longest: AnchoredEstimate | None = None  # the longest run so far whose step then seemed short enough
         self.steps: list[float] = []
         self.draws: list[Tensor] = []
         self.echoes: list[Tensor] = []
@@ -66,7 +68,7 @@ class Walkers:
         return Chain(self.target, 1, weights)
 
     def force(self, chain: Chain, stack: Sequence[int]) -> Tensor | None:
-        """The gradient of `n_beta * K` in z. It takes the gradients off the chain's weights."""
+        """Return the gradient of `n_beta * K` in z, and clear the weights' gradients. Independent draws have none."""
         if self.independent:
             return None
         gradients = {name: torch.zeros_like(w) if w.grad is None else w.grad for name, w in chain.weights.items()}
@@ -75,6 +77,7 @@ class Walkers:
         return self.fisher.rotate(gradients, stack).mul_(self.scale).mul_(self.sampler.n_beta)
 
     def advance(self, chains: Some, divergence: Tensor, force: Tensor | None, noise: Tensor) -> None:
+        """Record a draw at the chains' present positions, then move them by one step."""
         energy = self.sampler.n_beta * divergence.to(noise.dtype)
         if force is None or self.state is None:
             gradient, z, pull, square = noise, noise, torch.zeros_like(energy), torch.zeros_like(energy)
@@ -98,13 +101,16 @@ class Walkers:
         return AnchoredEstimate(energy, control, pull, force, echo, steps, *settings)
 
     def outcome(self, last: AnchoredEstimate) -> AnchoredEstimate:
-        """When the steps have run out. Chains that have just started again say less than they did before."""
+        """Choose the estimate to report when the steps have run out.
+
+        Chains that have just started again say less than they did before, so an earlier run may be given, as doubted.
+        """
         if last.health != "ok" and self.longest and (last.strain > 1 or self.longest.steps.sum() > last.steps.sum()):
             return replace(self.longest, doubted=True)
         return last
 
     def adjust(self, estimate: AnchoredEstimate) -> None:
-        """A step that was too long is shortened, and its draws are dropped. One that is far too short grows."""
+        """Adapt the chains after a round: shorten a step that was too long and drop its draws, or grow a short one."""
         if self.independent:
             if not estimate.bias <= _BIASED * max(self.sampler.precision * estimate.value, estimate.rounding):
                 self.independent, self.echoing, self.draws, self.steps = False, True, [], []

@@ -1,4 +1,4 @@
-"""Choosing a step size and a localization from trials on a grid."""
+"""Chooses the sampler's step size and localization from trials on a grid."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,10 @@ class Trial:
 
     @property
     def state(self) -> str:
-        """The worst health; or `overheated`, where the noise of the batches' gradients raises the loss by itself."""
+        """Return the splits' worst health, or `overheated` in place of `unconverged` if a split is overheated.
+
+        That means that the noise of the batches' gradients raises the loss by itself.
+        """
         health = worst(estimate.health for estimate in self.estimates.values())
         heated = any(estimate.overheated for estimate in self.estimates.values())
         return "overheated" if heated and health == "unconverged" else health
@@ -25,9 +28,9 @@ class Trial:
 
 
 def choose(trials: Sequence[Trial]) -> Trial | None:
-    """A healthy trial that keeps clear of instability, since later checkpoints can be sharper than this one.
+    """Choose a healthy trial that keeps clear of instability, since later checkpoints can be sharper than this one.
 
-    Chains that levelled off come first, then the weakest localization, then the longest step.
+    Among those, chains that levelled off come first, then the weakest localization, then the longest step.
     """
 
     def at_the_edge(trial: Trial) -> bool:

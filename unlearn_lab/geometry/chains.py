@@ -1,4 +1,4 @@
-"""The fast engine: SGLD for many targets at once."""
+"""The fast sampling engine: it runs stochastic gradient Langevin dynamics (SGLD) for many targets at once."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -14,12 +14,12 @@ from unlearn_lab.geometry.sampler import Sampler
 
 RMSPROP_DECAY, RMSPROP_FLOOR = 0.99, 0.1  # devinterp's defaults
 
-Progress = Callable[[float], None]  # told each finished share of the work
+Progress = Callable[[float], None]  # is called with the share of the work that was finished since the last call
 
 
 @dataclass(frozen=True, kw_only=True)
 class Problem(Passes):
-    """What an engine samples. `batches` is [units, steps, batch] into `rows`."""
+    """A problem is all that an engine needs to sample. `batches` holds row numbers, as [units, steps, batch]."""
 
     batches: np.ndarray
     targets: Sequence[Target]
@@ -30,11 +30,15 @@ class Problem(Passes):
 
 
 def sample(problem: Problem, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
-    """Losses at each step: the baseline's [units, steps], and the chains' [targets, signs, units, steps]."""
+    """Run all chains, and return the losses at each step.
+
+    The first array is the baseline's, at the unmoved weights: [units, steps]. The second is the chains': [targets,
+    signs, units, steps]. `Sampler` explains units and signs.
+    """
     sampler = problem.sampler
     centre = dict(problem.objective.model.named_parameters())
     wanted = [(target, sign) for target in problem.targets for sign in sampler.all_signs]
-    copies = 2 if sampler.preconditioner == "none" else 3  # weights, gradients, squares
+    copies = 2 if sampler.preconditioner == "none" else 3  # weights, gradients, and RMSprop's squared gradients
 
     def weight_bytes(chain: tuple[Target, int]) -> float:
         return copies * sum(centre[name].nbytes for name in chain[0].names)
@@ -81,7 +85,7 @@ def _run_unit(problem: Problem, unit: int, wanted: Sequence[tuple[Target, int]],
 
 @torch.no_grad()
 def _move(sampler: Sampler, name: str, centre: Tensor, chains: Sequence[Chain], source: torch.Generator) -> None:
-    """One SGLD step of one parameter, in each chain that samples it. They share one draw of noise."""
+    """Take one SGLD step for one parameter, in each chain that samples it. The chains share one draw of noise."""
     noise = torch.empty_like(centre).normal_(generator=source)
     half, spread = sampler.step_size / 2, math.sqrt(sampler.step_size)
     for chain in chains:

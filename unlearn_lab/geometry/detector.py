@@ -1,19 +1,22 @@
-"""Finding a localized edit in a profile of how much each layer has changed. Unlike Algorithm 1, it can find none."""
+"""Finds a localized edit in a profile of how much each layer has changed.
+
+Unlike Algorithm 1 of "The Geometry of Forgetting" (`signatures.largest_jump`), it can answer that there is no edit.
+"""
 
 from collections.abc import Sequence
 
 import numpy as np
 
-# In natural logs. They were fixed on seeds 0 and 1 of `experiment=detectors`, and are scored on others.
-RAISED = 0.28  # some layer above the median, for there to be an edit
-DROP = 0.2  # the target above every later layer
-NOISIEST = 0.12  # a profile whose typical standard error is larger cannot tell
+# The thresholds are in natural logs. They are tuned on seeds 0 and 1 of `experiment=detectors`, and scored on others.
+RAISED = 0.28  # there is an edit only if some layer is this far above the median
+DROP = 0.2  # a raised layer that is this far above every later layer can be the edit's target
+NOISIEST = 0.12  # a profile with a larger median standard error gives no answer
 FEWEST_LAYERS = 4
 NO_MOVE = 1e-9  # a difference in weights that counts as none
 
 
 def raised_band(changes: Sequence[float]) -> tuple[int, int] | None:
-    """The first and last layer of the band, counted from one; the last is the edit's target."""
+    """Return the first and last layer of the raised band, counted from one, or None. The last is the edit's target."""
     excess = np.asarray(changes) - np.median(changes)
     if not excess.max() > RAISED:
         return None

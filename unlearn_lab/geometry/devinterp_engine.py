@@ -1,4 +1,4 @@
-"""The same measurement through devinterp's sampler, one chain at a time, with the same batches and noise."""
+"""A second engine: it runs devinterp's sampler, one chain at a time, on the fast engine's batches and noise."""
 
 import io
 import warnings
@@ -19,7 +19,7 @@ from unlearn_lab.models.objective import Objective
 
 
 def sample(problem: Problem, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
-    """As `chains.sample`."""
+    """Run all chains, and return the same arrays of losses as `chains.sample`."""
     sampler = problem.sampler
     with torch.no_grad(), problem.autocast():
         batches = (problem.rows.batch(index, problem.device) for unit in problem.batches for index in unit)
@@ -44,7 +44,7 @@ def _chain(problem: Problem, target: Target, sign: int, unit: int) -> list[float
     with redirect_stderr(io.StringIO()), warnings.catch_warnings(action="ignore"):
         sample_single_chain(
             problem.objective.requires_grad_(),
-            # Its loader passes on `input_ids` alone, so those carry row numbers, in our order.
+            # devinterp's loader passes on `input_ids` alone, so those carry row numbers, in our order.
             [{"input_ids": row} for row in problem.batches[unit].flatten().tolist()],
             evaluate,
             dict.fromkeys(f"model.{name}" for name in target.names),
@@ -59,7 +59,7 @@ def _chain(problem: Problem, target: Target, sign: int, unit: int) -> list[float
 
 
 class _Optimizers:
-    """One of devinterp's optimizers for each parameter, since each takes one noise generator."""
+    """Steps one devinterp optimizer for each parameter, since an optimizer takes only one noise generator."""
 
     def __init__(self, problem: Problem, groups: Sequence[Any], names: Sequence[str], sign: int, unit: int) -> None:
         sampler = problem.sampler
@@ -81,7 +81,7 @@ class _Optimizers:
 
 
 class _Signed(Preconditioner):
-    """Flips or removes the noise."""
+    """Wraps a preconditioner to multiply its noise by `sign`: -1 flips the noise, and 0 removes it."""
 
     def __init__(self, inner: Preconditioner, sign: int) -> None:
         self.inner, self.sign = inner, sign

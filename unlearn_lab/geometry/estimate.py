@@ -1,4 +1,7 @@
-"""An LLC, its error and its health, as pure functions of the sampler's traces."""
+"""Computes a Local Learning Coefficient (LLC), its error and its health from the sampler's traces.
+
+w* stands for the checkpoint's weights. `Sampler` explains units and twins.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, fields
@@ -10,18 +13,18 @@ import numpy as np
 from scipy import stats
 
 HEALTH = ("diverged", "descending", "nonlocal", "unconverged", "ok")  # worst first
-DIVERGED_RISE = 10.0  # times the loss at w*, or in nats where that loss is under 1
-NONLOCAL_SHARE = 0.25  # of the loss at w*, or of SMALL_LOSS if that is larger
+DIVERGED_RISE = 10.0  # a rise of this many times the loss at w* is divergence; a loss under 1 counts as 1
+NONLOCAL_SHARE = 0.25  # a rise of this share of the loss at w*, or of SMALL_LOSS if that is larger, is nonlocal
 SMALL_LOSS = 0.1
-DESCENT_SHARE = 0.25  # of the estimate less its descent
-DRIFT_SHARE = 0.1  # of the last third of the trace
-RAMP_SHARE = 0.05  # likewise
+DESCENT_SHARE = 0.25  # the largest harmless fall, as a share of `value - descent`; or rise, as a share of `value`
+DRIFT_SHARE = 0.1  # the largest harmless drift, as a share of the mean of the trace's last third
+RAMP_SHARE = 0.05  # the largest harmless gap between the whole trace's mean and its last third's, as the same share
 FEWEST_LEVEL_DRAWS = 50  # a shorter trace can look level by chance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Estimate:
-    """`n_beta * mean(loss(w) - loss(w*))` over the draws after burn-in, each difference taken on one batch."""
+    """The LLC is `n_beta * mean(loss(w) - loss(w*))` over the draws after burn-in, each difference on one batch."""
 
     traces: np.ndarray  # [chains, steps]: each chain's loss; a unit's chains are adjacent
     baseline: np.ndarray  # [units, steps]: the loss at w* on the same batches
@@ -35,7 +38,7 @@ class Estimate:
 
     @cached_property
     def rise(self) -> np.ndarray:
-        """[units, draws]: how far each unit's mean loss stands above the baseline."""
+        """Return how far each unit's mean loss stands above the baseline, as [units, draws]."""
         units, steps = self.baseline.shape
         with np.errstate(invalid="ignore"):
             return (self.traces.reshape(units, -1, steps).mean(1) - self.baseline)[:, self.burn_in :]
@@ -49,7 +52,7 @@ class Estimate:
 
     @property
     def units(self) -> np.ndarray:
-        """Each independent unit's own estimate."""
+        """Return each independent unit's own estimate."""
         return self._per_unit(self.rise)
 
     @property
@@ -60,7 +63,7 @@ class Estimate:
 
     @property
     def net_units(self) -> np.ndarray:
-        """Each unit's estimate less its descent, which stays positive away from a minimum."""
+        """Return each unit's estimate less its descent. That difference stays positive away from a minimum."""
         return self.units - np.nan_to_num(self.descent_units)
 
     def _per_unit(self, rise: np.ndarray) -> np.ndarray:
@@ -76,7 +79,7 @@ class Estimate:
 
     @property
     def descent(self) -> float:
-        """The part of `value` that a chain with no noise gives too."""
+        """Return the part of `value` that a chain with no noise gives too. It is negative if that chain descends."""
         return float(self.descent_units.mean())
 
     @property
@@ -84,13 +87,13 @@ class Estimate:
         return len(self.baseline) - 1
 
     def interval(self, level: float = 0.95) -> tuple[float, float]:
-        """Student's t interval over the units."""
+        """Return the confidence interval of `value`, by Student's t over the units."""
         half = float(stats.t.ppf((1 + level) / 2, self.dof)) * self.stderr
         return self.value - half, self.value + half
 
     @property
     def health(self) -> str:
-        """The first that holds of `diverged`, `descending`, `nonlocal` and `unconverged`; else `ok`."""
+        """Return the first of `diverged`, `descending`, `nonlocal` and `unconverged` that applies, or else `ok`."""
         if self.diverged:
             return "diverged"
         if self.value < 0 or -self.descent > DESCENT_SHARE * abs(self.value - self.descent):
@@ -116,7 +119,7 @@ def worst(states: Iterable[str]) -> str:
 
 
 def jackknife(statistic: Callable[[np.ndarray], float], count: int) -> tuple[float, float]:
-    """A statistic of all `count` units, and its standard error from leaving out one at a time.
+    """Return a statistic of all `count` units, and its standard error from leaving out one unit at a time.
 
     Layers and checkpoints share each unit's batches and noise, so a unit is left out of all of them together.
     """
@@ -139,7 +142,7 @@ def save_estimates(estimates: Mapping[str, Any], path: str | PathLike[str]) -> N
 
 
 def load_estimates(path: str | PathLike[str], kind: Any = Estimate) -> dict[str, Any]:
-    """The estimates of a stored `traces.npz`, by layer. For an `anchored.npz`, the `kind` is `AnchoredEstimate`."""
+    """Load the estimates of a stored `traces.npz`, by layer. For an `anchored.npz`, pass `kind=AnchoredEstimate`."""
     with np.load(path, allow_pickle=False) as stored:
         layers = dict.fromkeys(name.partition("/")[0] for name in stored.files)
         return {layer: kind(*(stored[f"{layer}/{f.name}"][()] for f in fields(kind))) for layer in layers}

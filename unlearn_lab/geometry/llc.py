@@ -1,4 +1,4 @@
-"""Estimating Local Learning Coefficients: of any parameters of any model, or of each block of a transformer."""
+"""Estimates Local Learning Coefficients (LLCs): of any parameters of any model, or of each block of a transformer."""
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -27,9 +27,10 @@ _ENGINES = {"fast": "unlearn_lab.geometry.chains", "devinterp": "unlearn_lab.geo
 def estimate_llc(
     model: nn.Module, dataset: Any, sampler: Sampler, loss: Loss | None = None, parameters: Iterable[str] | None = None
 ) -> Estimate:
-    """The LLC of the named parameters (all by default) at the model's present weights. The model is not changed.
+    """Estimate the LLC of the named parameters (all by default) at the model's present weights.
 
-    `loss(model, batch)` returns one loss a row; a Hugging Face language model or classifier needs none.
+    The model is not changed. `loss(model, batch)` returns one loss for each row; a Hugging Face language model or
+    classifier needs none.
     """
     canonical = {id(parameter): name for name, parameter in model.named_parameters()}
     known = {name: canonical[id(parameter)] for name, parameter in model.named_parameters(remove_duplicate=False)}
@@ -43,10 +44,13 @@ def estimate_llc(
 
 
 def layer_profile(model: nn.Module, dataset: Any, sampler: Sampler) -> pd.DataFrame:
-    """The LLC of each block of a Hugging Face model: `layer` (from one), `value`, `stderr`, `descent`, `health`."""
+    """Estimate the LLC of each block of a Hugging Face model.
+
+    The table's columns are `layer` (counted from one), `value`, `stderr`, `descent` and `health`.
+    """
     targets = block_targets(model)
     if not targets:
-        raise UserError(f"{type(model).__name__} has no list of like blocks. Use estimate_llc with `parameters=`.")
+        raise UserError(f"{type(model).__name__} has no list of repeated blocks. Use estimate_llc with `parameters=`.")
     estimates = estimate_targets(model, dataset, sampler, targets)
     return pd.DataFrame(
         {"layer": int(layer), "value": e.value, "stderr": e.stderr, "descent": e.descent, "health": e.health}
@@ -55,7 +59,10 @@ def layer_profile(model: nn.Module, dataset: Any, sampler: Sampler) -> pd.DataFr
 
 
 def block_targets(model: nn.Module) -> list[Target]:
-    """A block with a weight that is also used elsewhere moves it there too, and so needs a forward pass of its own."""
+    """Make one target of each block's parameters.
+
+    A weight that is also used elsewhere moves there too, so its block needs a forward pass of its own: `block` is None.
+    """
     first = {id(parameter): name for name, parameter in model.named_parameters()}
     uses = Counter(id(parameter) for _, parameter in model.named_parameters(remove_duplicate=False))
     targets = []
@@ -78,13 +85,13 @@ def estimate_targets(
     engine: Literal["fast", "devinterp"] = "fast",
     progress: Progress = lambda share: None,
 ) -> dict[str, Estimate]:
-    """An estimate for each target, all on the same batches and noise. Blocks must come in their order."""
+    """Estimate each target's LLC, all on the same batches and noise. The targets must be in their blocks' order."""
     if len(dataset) == 0:
         raise UserError("The data set has no rows.")
     order = sampler.batches(len(dataset))
     used, batches = np.unique(order, return_inverse=True)
     rows = Rows.collect(dataset, used, text=loss is None)
-    walk, model = None, shadow(model)  # 16-bit weights are widened once, and the further shadows share them
+    walk, model = None, shadow(model)  # converts 16-bit weights to float32 once, for all later copies to share
     if loss is None:
         task = task_for(model)
         objective = Objective(accelerate(shadow(model)), task.row_loss)
@@ -109,7 +116,7 @@ def estimate_targets(
 
 
 def perturbed(weight: torch.Tensor, factor: float) -> torch.Tensor:
-    """Other weights of the same size, at which two ways to compute a loss can be compared."""
+    """Return different weights of a similar size, at which two ways to compute a loss can be compared."""
     return weight * factor + 0.01 * weight.flip(0)
 
 
@@ -119,7 +126,7 @@ def whole_target(model: nn.Module, head_alone: bool) -> Target:
 
 @torch.no_grad()
 def proven_walk(fast: Objective, plain: Objective, targets: Sequence[Target], rows: Rows) -> Walk | None:
-    """The one-pass walk, if at perturbed weights it gives the losses of the model's own forward pass."""
+    """Return a `Walk` if, at perturbed weights, it gives the losses of the model's own forward pass; else None."""
     in_blocks = [target for target in targets if target.block is not None]
     if not in_blocks:
         return None

@@ -1,4 +1,4 @@
-"""One step's losses and gradients for many chains, within a memory budget."""
+"""Computes one step's losses and gradients for many sampling chains, within a memory budget."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -19,12 +19,15 @@ from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.speedups import shadow
 
 T = TypeVar("T")
-_BACKWARD_ALLOWANCE = 1.5  # peak memory of a pass, over what its forward half keeps
+_BACKWARD_ALLOWANCE = 1.5  # a pass's peak memory, as a multiple of what its forward half keeps
 
 
 @dataclass(frozen=True)
 class Target:
-    """Parameters that are sampled together. `block` counts from zero, and is set if they are all in that block."""
+    """A target is a set of parameters that are sampled together.
+
+    `block` counts from zero, and is set only if the parameters are used in that block alone.
+    """
 
     label: str
     names: tuple[str, ...]
@@ -33,6 +36,8 @@ class Target:
 
 @dataclass(eq=False)
 class Chain:
+    """A chain is one moving copy of a target's weights. `sign` multiplies its noise, and 0 means no noise."""
+
     target: Target
     sign: int
     weights: dict[str, Tensor]
@@ -44,7 +49,7 @@ class Chain:
 
 
 class Walk:
-    """The chains of many blocks in one forward pass of the model, stacked along the batch.
+    """A walk runs the chains of many blocks in one forward pass of the model, stacked along the batch.
 
     A chain joins at its own block, from the unperturbed input that `baseline` recorded there. Above that block its
     rows go through the frozen blocks together with those of all other chains.
@@ -64,7 +69,7 @@ class Walk:
         return self._run([], batch)
 
     def losses(self, chains: Sequence[Chain], batch: Batch) -> Tensor:
-        """[chains, rows], for chains in the order of their blocks, on the batch that `baseline` last saw."""
+        """Return the losses [chains, rows]. The chains must be in block order, and the batch `baseline`'s last."""
         return self._run(chains, batch).view(len(chains), -1)
 
     def _run(self, chains: Sequence[Chain], batch: Batch) -> Tensor:
@@ -74,6 +79,8 @@ class Walk:
 
 
 class _Fork(nn.Module):
+    """Stands in for one block, and adds the rows of that block's chains to those that come from the blocks below."""
+
     def __init__(self, block: nn.Module, index: int, prefix: str) -> None:
         super().__init__()
         self.block, self.index, self.prefix = block, index, prefix
@@ -102,14 +109,14 @@ class _Fork(nn.Module):
         return with_hidden(self.clean_output, torch.cat([hidden_of(output) for output in outputs]))
 
     def _tile(self, copies: int, argument: Tensor) -> Tensor:
-        """Masks have a row for each row of the batch. Whatever has one row for all is left to broadcast."""
+        """Repeat an argument that has an entry for each row, such as a mask. Any other is left to broadcast."""
         per_row = argument.ndim > 1 and len(argument) == len(self.clean) > 1
         return torch.cat([argument] * copies) if per_row else argument
 
 
 @dataclass(frozen=True)
 class Passes:
-    """The forward and backward passes of chains over batches of `rows`. With no `walk`, each chain has its own."""
+    """Runs the chains' forward and backward passes on batches of `rows`. With no `walk`, each chain runs alone."""
 
     objective: Objective
     rows: Rows
@@ -121,11 +128,11 @@ class Passes:
         return next(self.objective.parameters()).device
 
     def autocast(self) -> torch.autocast:
-        # The cache of cast weights goes by tensor, and would outlive a chain's update.
+        # Autocast caches each weight's cast copy, which would be stale once a chain has updated the weight in place.
         return torch.autocast(self.device.type, torch.bfloat16, self.bf16, cache_enabled=False)
 
     def row_bytes(self, targets: Sequence[Target]) -> float:
-        """The memory of a pass for one chain and one row, measured on the longest row."""
+        """Estimate the memory of a pass for one chain and one row, by running the longest row."""
         longest = int(self.rows.columns["attention_mask"].sum(1).argmax()) if self.rows.text else 0
         batch = self.rows.batch([longest], self.device)
         with torch.no_grad(), self.autocast():
@@ -135,10 +142,10 @@ class Passes:
         return _BACKWARD_ALLOWANCE * max(kept, 1)
 
     def mean_losses(self, chains: Sequence[Chain], index: np.ndarray, room: float) -> Tensor:
-        """The baseline's and each chain's mean loss on these rows. Its gradient is added to the chain's weights.
+        """Return the mean loss on the rows `index`: first at the unmoved weights, then for each chain.
 
-        `room` is how many rows fit in one pass. Where the chains' weights are stacks, `index` is [sets, rows], and
-        each loss is [sets].
+        Each chain's gradient is added to its weights' `grad`. `room` is how many rows fit in one pass. Where a chain
+        holds several stacked sets of weights, `index` is [sets, rows], and each loss is [sets].
         """
         *stack, size = index.shape
         pieces = np.array_split(index, min(math.ceil(index.size / max(int(room), 1)), size), axis=-1)
@@ -175,7 +182,7 @@ class Passes:
 
 
 def saved_bytes(objective: Objective, names: Sequence[str], batch: Batch) -> int:
-    """The memory that autograd keeps for one chain on this batch, apart from the weights."""
+    """Measure the memory that autograd keeps for one chain on this batch, apart from the weights."""
     parameters = dict(objective.model.named_parameters())
     kept: dict[int, int] = {}
 
@@ -192,7 +199,7 @@ def saved_bytes(objective: Objective, names: Sequence[str], batch: Batch) -> int
 
 
 def pack(items: Sequence[T], cost: Callable[[T], float], budget: float) -> list[list[T]]:
-    """Consecutive groups that each cost at most `budget`, or hold one item."""
+    """Split the items into consecutive groups that each cost at most `budget`, or hold a single item."""
     groups: list[list[T]] = []
     spent = 0.0
     for item in items:

@@ -1,4 +1,4 @@
-"""The sampler's settings, and the batches that they imply."""
+"""The settings of the sampler that estimates a Local Learning Coefficient, and the batches that they imply."""
 
 import math
 from dataclasses import dataclass
@@ -15,9 +15,11 @@ _COUNTS |= {"seed": (0, 2**63 - 1)}
 
 @dataclass(frozen=True)
 class Sampler:
-    """SGLD: `w <- w - step_size/2 * (n_beta * grad + localization * (w - w*)) + sqrt(step_size) * noise`.
+    """These settings describe stochastic gradient Langevin dynamics (SGLD) around the checkpoint's weights w*.
 
-    A *unit* is what is independent of the rest: an antithetic pair of chains (same batches, opposite noise), or one
+    A step is `w <- w - step_size/2 * (n_beta * grad + localization * (w - w*)) + sqrt(step_size) * noise`.
+
+    A *unit* is one independent repeat: an antithetic pair of chains (same batches, opposite noise), or a single
     chain if `antithetic` is off. With `descent`, each unit has a twin chain with no noise. `memory_gb` bounds the
     chains' weights and activations and changes no result. `precision="bf16"` computes in bfloat16 over float32 weights.
     """
@@ -53,7 +55,7 @@ class Sampler:
 
     @property
     def all_signs(self) -> tuple[int, ...]:
-        """`signs`, then 0 for the twin."""
+        """Return `signs`, followed by 0 for the noiseless twin if `descent` is on."""
         return (*self.signs, 0) if self.descent else self.signs
 
     @property
@@ -65,11 +67,11 @@ class Sampler:
         return self.burn_in + self.draws
 
     def batches(self, rows: int) -> np.ndarray:
-        """[units, steps, batch]: row numbers. They depend on no model, so all layers and checkpoints share them."""
+        """Draw the row numbers [units, steps, batch]. They depend on no model, so layers and checkpoints share them."""
         size = min(self.batch_size, rows)
         orders = [seeds.draw(rows, self.steps * size, self.seed, "batches", unit) for unit in range(self.units)]
         return np.stack(orders).reshape(self.units, self.steps, size)
 
     def noise_seed(self, unit: int, parameter: str) -> int:
-        """Noise belongs to a parameter's name, so it does not depend on which other parameters are sampled."""
+        """Seed a parameter's noise by its name, so that it does not depend on which other parameters are sampled."""
         return seeds.derive(self.seed, "noise", unit, parameter)

@@ -1,6 +1,7 @@
-"""The geometry paper's summaries of LLC profiles. A profile is a sequence of floats, first layer first.
+"""The summaries that "The Geometry of Forgetting" makes of Local Learning Coefficient (LLC) profiles.
 
-A profile is used as given: no layer is left out. Where a summary is not defined, it is NaN.
+A profile is a sequence of floats, one for each layer, first layer first. It is used as given: no layer is left out.
+Where a summary is not defined, it is NaN.
 """
 
 import math
@@ -15,25 +16,28 @@ __all__ = ["inter_layer_sigma", "largest_jump", "log_gsi", "rank_stability", "se
 
 
 def inter_layer_sigma(profile: Iterable[float]) -> float:
-    """The population standard deviation across layers."""
+    """Return the profile's sigma: its population standard deviation across layers."""
     return float(_array(profile).std())
 
 
 def rank_stability(profile_a: Iterable[float], profile_b: Iterable[float]) -> float:
-    """Spearman's correlation of two profiles."""
+    """Return Spearman's rank correlation of two profiles."""
     a, b = _matching(profile_a, profile_b)
     return float(stats.spearmanr(a, b).statistic) if np.ptp(a) > 0 and np.ptp(b) > 0 else math.nan
 
 
 def log_gsi(*, retain_before: float, retain_after: float, forget_before: float, forget_after: float) -> float:
-    """`ln(retain_after / retain_before) - ln(forget_after / forget_before)`, of four sigmas."""
+    """Compare how unlearning changed the sigma (`inter_layer_sigma`) on retain rows and on forget rows.
+
+    The arguments are four sigmas, and the result is `ln(retain_after/retain_before) - ln(forget_after/forget_before)`.
+    """
     if not all(sigma > 0 for sigma in (retain_before, retain_after, forget_before, forget_after)):
         return math.nan
     return math.log(retain_after / retain_before) - math.log(forget_after / forget_before)
 
 
 def sensitivity(llc: Iterable[float], loss: Iterable[float]) -> float:
-    """The mean absolute step of the min-max-normalised LLC curve, over that of the loss curve."""
+    """Divide the mean absolute step of the LLC curve by that of the loss curve, each min-max-normalised."""
     curves = _matching(llc, loss)
     if not all(np.ptp(curve) > 0 for curve in curves):
         return math.nan
@@ -42,7 +46,10 @@ def sensitivity(llc: Iterable[float], loss: Iterable[float]) -> float:
 
 
 def largest_jump(profile: Iterable[float]) -> int | None:
-    """Algorithm 1: the layer i, counted from one, with the largest positive `llc[i+1] - llc[i]`; None if none is."""
+    """Find the layer i, counted from one, with the largest positive `llc[i+1] - llc[i]` (the paper's Algorithm 1).
+
+    The result is None if the profile never rises.
+    """
     values = _array(profile)
     if not np.isfinite(values).all():
         raise UserError("The profile has a layer with no estimate, so its largest jump is unknown.")

@@ -1,4 +1,7 @@
-"""The signatures of one job's LLC history, with standard errors from leaving out one unit of chains at a time."""
+"""Computes the signatures (summary numbers) of one job's history of Local Learning Coefficients (LLCs).
+
+Standard errors come from leaving out one unit of chains at a time. `Sampler` explains units.
+"""
 
 import itertools
 import math
@@ -41,12 +44,15 @@ class Signature:
 
 @dataclass
 class Study:
-    """`curves[split]` runs from the base through relearning. Only phases that ran to their end belong in it."""
+    """A study collects a job's LLC estimates, and derives the signatures from them.
+
+    `curves[split]` runs from the base through relearning. Only phases that ran to their end belong in it.
+    """
 
     skip_last_block: bool
     curves: dict[str, list[Point]] = field(default_factory=dict)
-    anchored: bool = False  # then there is no estimate for the whole model
-    whole: bool = True  # until the estimates of a pruned epoch are skipped
+    anchored: bool = False  # an anchored study has no estimate for the whole model
+    whole: bool = True  # False once an epoch's estimates are missing, as when its checkpoint was pruned
 
     def signatures(self) -> Iterator[Signature]:
         for split, curve in self.curves.items():
@@ -68,11 +74,14 @@ class Study:
                 yield from self._fingerprints(points, self._points("retain", "finetune")[-1])
 
     def ends(self, split: str) -> list[Point]:
-        """The last point of each phase."""
+        """Return the last point of each phase."""
         return list({point.phase: point for point in self.curves[split]}.values())
 
     def _changes(self, split: str) -> Iterator[Signature]:
-        """Of the whole model over each phase. Both ends have the same batches and noise, so units are paired."""
+        """Yield the change in the whole model's LLC over each phase.
+
+        Both ends of a phase have the same batches and noise, so their units are compared in pairs.
+        """
         for before, after in itertools.pairwise(self.ends(split)):
             *_, whole = after.estimates
             old, new = before.estimates[whole], after.estimates[whole]
@@ -83,6 +92,7 @@ class Study:
                 yield replace(at, metric=metric, value=float(units.mean()), stderr=standard_error(units))
 
     def _fingerprints(self, points: Sequence[Point], original: Point) -> Iterator[Signature]:
+        """Yield the signs of a localized edit: the largest jump, and each block's log ratio to the original's LLC."""
         labels = [label for label in original.estimates if label.isdigit()]
         profile = np.mean([[point.estimates[label].value for label in labels] for point in points], axis=0)
         layer = (signatures.largest_jump(profile) or 0) if np.isfinite(profile).all() else math.nan
@@ -111,7 +121,7 @@ class Study:
         return labels[:-1] if self.skip_last_block else labels
 
     def _units(self, point: Point) -> np.ndarray:
-        """[blocks, units]."""
+        """Return each unit's estimate for each block, as [blocks, units]."""
         return np.stack([point.estimates[label].units for label in self._block_labels(point)])
 
     def _sigma(self, split: str, phase: str, keep: Keep) -> float:
@@ -119,7 +129,10 @@ class Study:
         return float(np.mean([signatures.inter_layer_sigma(profile) for profile in profiles]))
 
     def _sigma_floor(self, split: str, phase: str) -> float:
-        """The sigma that the chains' noise alone would give to a flat profile. Noise common to all layers adds none."""
+        """Return the sigma that the chains' noise alone would give to a flat profile.
+
+        Noise that is common to all layers adds nothing to it.
+        """
         floors = []
         for units in map(self._units, self._points(split, phase)):
             count = units.shape[1]

@@ -1,1 +1,1 @@
-"""Influence functions: solvers and scores, in plain PyTorch."""
+"""Influence functions, which predict how removing a training row would change a loss, in plain PyTorch."""

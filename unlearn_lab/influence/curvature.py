@@ -14,17 +14,19 @@ from unlearn_lab.models.objective import Objective
 from unlearn_lab.models.rows import Batch, Rows
 
 _TOKENS_AT_ONCE = 1024  # second derivatives keep several copies of a language model's logits
-_MOST_KEPT = 2**30  # bytes
+_MOST_KEPT = 2**30  # the bytes that `keeping_gauss_newton` may spend on forward passes that it keeps
 
 
 class Curvature:
+    """Takes derivatives of an objective's loss in the named parameters, which it treats as one flat vector."""
+
     def __init__(self, objective: Objective, names: Sequence[str]) -> None:
         self.objective = objective
         self.parameters = [objective.model.get_parameter(name).requires_grad_() for name in names]
         self.device = self.parameters[0].device
 
     def mean(self, rows: Rows, of_batch: Callable[[Batch], Tensor]) -> Tensor:
-        """The mean over rows of something that `of_batch` sums over a batch."""
+        """Average a quantity over the rows. `of_batch` must return its sum over one batch."""
         batches = rows.batches(self.device, _TOKENS_AT_ONCE)
         total = of_batch(next(batches))
         for batch in batches:
@@ -35,20 +37,24 @@ class Curvature:
         return _flat(_grad([self._losses(batch).sum()], self.parameters))
 
     def hessian(self, vector: Tensor, batch: Batch) -> Tensor:
-        """The Hessian of the batch's summed loss, times `vector`."""
+        """Multiply `vector` by the Hessian of the batch's summed loss."""
         gradients = _grad([self._losses(batch).sum()], self.parameters, create_graph=True)
         return _flat(_grad(gradients, self.parameters, self._split(vector)))
 
     def gauss_newton(self, vector: Tensor, batch: Batch) -> Tensor:
-        """As `hessian`, with the model's output z taken as linear in the parameters: `J^T (d2 loss / dz2) J vector`.
+        """Multiply `vector` by the Gauss-Newton matrix of the batch's summed loss: `J^T (d2 loss / dz2) J vector`.
 
-        What the loss takes from the parameters directly, such as a weight penalty, keeps its own curvature.
+        That is the Hessian if the model's output z, whose Jacobian is J, were linear in the parameters. What the loss
+        takes from the parameters directly, such as a weight penalty, keeps its own curvature.
         """
         return self._linearized(batch)(vector)
 
     def keeping_gauss_newton(self, rows: Rows) -> Callable[[Tensor], Tensor]:
-        """The mean of `gauss_newton` over the rows. The first batches keep their forward passes between the calls."""
-        batches = list(rows.batches("cpu", _TOKENS_AT_ONCE * (1 if rows.text else 4)))  # other rows have few logits
+        """Return a function that multiplies a vector by the rows' mean Gauss-Newton matrix.
+
+        As many batches as fit in memory keep their forward passes between the calls.
+        """
+        batches = list(rows.batches("cpu", _TOKENS_AT_ONCE * (1 if rows.text else 4)))  # non-text rows have few logits
         kept: list[Callable[[Tensor], Tensor]] = []
         sizes: dict[int, int] = {}
 
@@ -94,12 +100,15 @@ class Curvature:
         return times
 
     def slopes(self, rows: Rows, vector: Tensor) -> Tensor:
-        """[rows]: each row's gradient dotted with `vector`, without forming any row's gradient."""
+        """Return each row's gradient dotted with `vector`, as [rows], without forming any row's gradient."""
         direction = self._split(vector)
         return rows.map(lambda batch: self._along([self._losses(batch)])(direction)[0], self.device, _TOKENS_AT_ONCE)
 
     def _along(self, outputs: Sequence[Tensor]) -> Callable[[Sequence[Tensor]], list[Tensor]]:
-        """The forward-mode derivative `J direction`, as the derivative in u of `(J^T u) . direction`."""
+        """Return the function `direction -> J direction`, where J is the Jacobian of `outputs`.
+
+        This forward-mode derivative is computed in reverse mode, as the derivative in u of `(J^T u) . direction`.
+        """
         probes = [torch.zeros_like(output, requires_grad=True) for output in outputs]
         return partial(_grad, _grad(outputs, self.parameters, probes, create_graph=True), probes)
 
@@ -119,7 +128,7 @@ class Curvature:
 def _grad(
     outputs: Sequence[Tensor], inputs: Sequence[Tensor], upstream: Sequence[Tensor] = (), create_graph: bool = False
 ) -> list[Tensor]:
-    """`torch.autograd.grad`, with zeros for whatever is constant."""
+    """Call `torch.autograd.grad`, but allow constant outputs, and give zeros for inputs that have no effect."""
     pairs = zip(outputs, upstream or [torch.ones_like(output) for output in outputs], strict=True)
     live = [(output, weight) for output, weight in pairs if output.requires_grad]
     if not (live and inputs):

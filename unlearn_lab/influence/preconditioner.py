@@ -1,4 +1,4 @@
-"""An approximate inverse of the damped Gauss-Newton matrix, by EK-FAC."""
+"""Approximates the inverse of the damped Gauss-Newton matrix by EK-FAC, which `models.ekfac` explains."""
 
 from collections.abc import Sequence
 
@@ -19,7 +19,7 @@ _TOKENS_AT_ONCE, _BATCHES = 1024, 32
 def ekfac_inverse(
     model: nn.Module, names: Sequence[str], probe: Probe, rows: Rows, damping: float, seed: int
 ) -> Product:
-    """It is fitted on a sample of the rows, and acts on the parameters as one flat vector."""
+    """Fit EK-FAC on a sample of the rows, and return a function that applies its damped inverse to a flat vector."""
     parameters = [model.get_parameter(name) for name in names]
     size = len(next(iter(next(rows.batches("cpu", _TOKENS_AT_ONCE)).values())))
     order = seeds.draw(len(rows), _BATCHES * size, seed, "ekfac").reshape(_BATCHES, size)
@@ -38,7 +38,10 @@ def ekfac_inverse(
 
 
 def signed(loss: Loss) -> Probe:
-    """A user's loss names no distribution to draw labels from, so the rows' own gradients stand in for such draws."""
+    """Turn a user's loss into a probe for EK-FAC, by giving each row's loss a random sign.
+
+    Such a loss names no distribution to draw labels from, so the rows' own gradients stand in for those draws.
+    """
 
     def probe(model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
         losses = loss(model, batch)

@@ -1,6 +1,7 @@
-"""Influence scores: `grad L(target)^T (H + damping I)^-1 grad L(z) / n`.
+"""Computes influence scores: `grad L(target)^T (H + damping I)^-1 grad L(z) / n`.
 
-That is the predicted rise in the mean target loss if row z is removed from training.
+That is the predicted rise in the mean target loss if row z is removed from the n training rows. H is the curvature of
+the mean training loss: its Hessian for the solver `lissa`, and otherwise its Gauss-Newton matrix.
 """
 
 import math
@@ -47,7 +48,7 @@ def influence_scores(
     parameters: Iterable[str] | None = None,
     **options: Any,
 ) -> np.ndarray:
-    """One score for each row of `train`: positive where removing the row would raise the mean loss on `target`.
+    """Score each row of `train`: positive where removing the row would raise the mean loss on `target`.
 
     `parameters` are names or patterns such as `classifier.*`; by default, all that require a gradient. `options` are
     the other fields of `Solver`. A rough solve gives a warning with its residual, and a diverged one an error.
@@ -75,6 +76,7 @@ def influence(
     parameters: Iterable[str] | None = None,
     progress: solvers.Progress = lambda share: None,
 ) -> Influence:
+    """Compute the scores of `influence_scores`, and return them with the solve's residual instead of a warning."""
     names = matching(model, parameters)
     train, target = (Rows.collect(rows, text=loss is None) for rows in (train, target))
     curvature, x, residual = _towards(shadow(model), names, train, target, solver, loss, progress)
@@ -86,8 +88,10 @@ def influence(
 
 @sdpa_kernel(SDPBackend.MATH)
 def solved(model: nn.Module, train: Rows, target: Rows, solver: Solver) -> tuple[Tensor, float]:
-    """`(H + damping I)^-1` times the target's mean gradient, as one flat vector over all parameters; and its
-    residual."""
+    """Return `(H + damping I)^-1` times the target's mean gradient, and the solve's relative residual.
+
+    The result is one flat vector over all parameters that require a gradient.
+    """
     return _towards(shadow(model), matching(model, None), train, target, solver, None, lambda share: None)[1:]
 
 
@@ -100,6 +104,7 @@ def _towards(
     loss: Loss | None,
     progress: solvers.Progress,
 ) -> tuple[Curvature, Tensor, float]:
+    """Solve `(H + damping I) x = b` for the target's mean gradient b. Return the curvature, x and the residual."""
     if loss:
         probe = signed(loss)
     else:
@@ -111,13 +116,15 @@ def _towards(
         raise UserError(f"The target's gradient has norm {b.norm():g}, so no row has a defined influence on it.")
     if solver.name == "identity":
         return curvature, b, math.nan
-    # EK-FAC sees curvature where one layer can undo another, and a larger damping spares `pcg` those directions.
+    # The preconditioner, EK-FAC, treats each layer alone, so it sees curvature even where one layer can undo another.
+    # A larger damping in it spares `pcg` those directions.
     factor = {"pcg": 3, "ekfac": 1}.get(solver.name)
     inverse = ekfac_inverse(model, names, probe, train, factor * solver.damping, solver.seed) if factor else torch.clone
     return curvature, *_solve(curvature, train, b, solver, progress, inverse)
 
 
 def matching(model: nn.Module, patterns: Iterable[str] | None) -> list[str]:
+    """List the names of the parameters that match any pattern; with None, of all that require a gradient."""
     if patterns is None:
         names = [name for name, parameter in model.named_parameters() if parameter.requires_grad]
     else:

@@ -11,11 +11,15 @@ Name = Literal["cg", "pcg", "ekfac", "lissa", "identity"]
 
 @dataclass(frozen=True)
 class Solver:
-    """`cg` is conjugate gradients, and `pcg` is the same, preconditioned by EK-FAC. Both read `tolerance` and
-    `iterations`. `ekfac` takes that preconditioner as the inverse. `lissa` reads the rest.
+    """These settings choose how `(H + damping I) x = b` is solved, where H is the curvature of the training loss.
 
-    Given a `scale`, LiSSA returns its last iterate. Else it estimates a stable one, whose long steps are noisy, and
-    averages the later half of its iterates. `depth="rows"` is a step for each training row; with none it picks one.
+    `cg` is conjugate gradients, and `pcg` is the same, preconditioned by EK-FAC (see `models.ekfac`). Both read
+    `tolerance` and `iterations`. `ekfac` takes that preconditioner as the inverse, and `identity` takes x = b. `lissa`
+    is LiSSA, an iteration on random batches, and reads `scale`, `depth` and `batch_size`.
+
+    Given a `scale`, LiSSA returns its last iterate. Without one it estimates a stable scale, and averages the later
+    half of its iterates, since the long steps of that scale are noisy. `depth` is the number of steps: "rows" means one
+    for each training row, and None lets the solver choose.
     """
 
     name: Name = "cg"

@@ -1,4 +1,4 @@
-"""Solving `(H + damping I) x = b` from products with H alone."""
+"""Solves `(H + damping I) x = b` from matrix-vector products alone, without forming the curvature matrix H."""
 
 from collections.abc import Callable
 
@@ -7,18 +7,18 @@ from torch import Tensor
 
 from unlearn_lab.errors import UserError
 
-Product = Callable[[Tensor], Tensor]  # includes the damping
+Product = Callable[[Tensor], Tensor]  # multiplies a vector by a matrix, such as `H + damping I`
 Progress = Callable[[float], None]
-MOST_LISSA_STEPS = 5000  # where the depth is left to the solver
+MOST_LISSA_STEPS = 5000  # the limit applies only where the user gives no depth
 
 
 def conjugate(
     product: Product, b: Tensor, tolerance: float, iterations: int, progress: Progress, inverse: Product = torch.clone
 ) -> tuple[Tensor, Tensor]:
-    """Conjugate gradients in the form that minimises the residual, so that stopping early never makes it worse.
-    Returns the solution and its residual.
+    """Solve by conjugate gradients, and return the solution and its residual.
 
-    `inverse` approximates the matrix's inverse. The residual is then minimised in the norm that it defines.
+    This form of the method minimises the residual, so a further step never makes it worse. `inverse` is a
+    preconditioner, which approximates the matrix's inverse. The residual is then minimised in the norm that it defines.
     """
     x, residual, guess = torch.zeros_like(b), b, inverse(b)
     direction, bent_direction, energy = torch.zeros_like(b), torch.zeros_like(b), 1.0
@@ -39,7 +39,10 @@ def conjugate(
 
 
 def lissa(sampled: Product, b: Tensor, scale: float, depth: int, averaged: int, progress: Progress) -> Tensor:
-    """`x <- x + (b - sampled(x)) / scale`, each product on a fresh batch. Returns the mean of the last iterates."""
+    """Solve by the LiSSA iteration, `x <- x + (b - sampled(x)) / scale`, with each product on a fresh batch.
+
+    It takes `depth` steps, and returns the mean of the last `averaged` iterates.
+    """
     x, total = b / scale, torch.zeros_like(b)
     for step in range(depth):
         x += (b - sampled(x)) / scale
@@ -52,7 +55,7 @@ def lissa(sampled: Product, b: Tensor, scale: float, depth: int, averaged: int, 
 
 
 def safe_scale(sampled: Product, start: Tensor) -> float:
-    """Twice the largest stretch seen in a power iteration on changing batches."""
+    """Choose a stable `scale` for LiSSA: twice the largest norm seen in a power iteration on changing batches."""
     vector, largest = start, 0.0
     for _ in range(30):
         vector = sampled(vector / vector.norm())

@@ -1,4 +1,4 @@
-"""The model that a job starts from, and the checkpoints that are laid over it."""
+"""The base, which is the model that a job starts from, and the checkpoints that are loaded on top of it."""
 
 import hashlib
 from collections.abc import Mapping
@@ -21,7 +21,10 @@ from unlearn_lab.models.rows import tensor_digest
 
 @dataclass(frozen=True)
 class Checkpoint:
-    """A base with its new matrices drawn from `seed`, then the tensors or the adapter of each file in turn."""
+    """A checkpoint is a recipe for a model's weights.
+
+    Start from the base, draw its new matrices from `seed`, then apply the tensors or the adapter of each file in turn.
+    """
 
     digest: str
     seed: int
@@ -33,18 +36,21 @@ class Checkpoint:
 
 @dataclass(frozen=True, eq=False)
 class Base:
-    """`new` names the matrices that have no published values: a classifier's head, or all of an untrained model.
+    """A base holds the starting model, as a `template` that `load` copies for each checkpoint.
 
+    `new` names the matrices that have no published values: a classifier's head, or all of an untrained model.
     `known_as` is the digest that this base had under another version of transformers, if a store remembers one. In a
-    dry run the template has no weights, and their digest is `assumed`. Where the base was given as an adapter, that is
-    merged into the template: `under` is then the model under it, and `adapter` its factors, if it has only those.
+    dry run the template has no weights, and `assumed` stands in for their digest.
+
+    Where the base was given as an adapter, that is merged into the template. `under` then names the model under the
+    adapter, and `adapter` holds its low-rank factors, if those are all that it changes.
     """
 
     template: Any
     new: frozenset[str]
     known_as: str | None = None
     assumed: str | None = None
-    commits: dict[str, str] = field(default_factory=dict)  # of the Hub's repositories that it was read from
+    commits: dict[str, str] = field(default_factory=dict)  # the commit of each Hub repository that it was read from
     under: str | None = None
     adapter: Factors | None = None
 
@@ -55,7 +61,7 @@ class Base:
 
     @cached_property
     def digest(self) -> str:
-        """A hash of the architecture and the published weights, and not of where they were read from."""
+        """Hash the architecture and the published weights. Where they were read from does not count."""
         return self.known_as or self.digest_with(architecture_of(self.template.config))
 
     def digest_with(self, architecture: dict[str, Any]) -> str:
@@ -70,8 +76,10 @@ class Base:
 
     @torch.no_grad()
     def load(self, checkpoint: Checkpoint, device: torch.device | str = "cpu", shared: bool = False) -> nn.Module:
-        """A new model in eval mode. If `shared`, the weights that no file changes may be the template's own memory,
-        which nothing may then write into."""
+        """Build the checkpoint as a new model in eval mode.
+
+        If `shared`, the weights that no file changes may use the template's own memory, so nothing may write into them.
+        """
         model: Any = sharing_copy(self.template)
         held = [*map(names_in, checkpoint.files)]
         spread, own = getattr(model.config, "initializer_range", 0.02), tensors_of(model)
@@ -81,7 +89,7 @@ class Base:
             own[name].data = drawn.to(self.dtype).to(own[name].dtype)
         for number, (path, names) in enumerate(zip(checkpoint.files, held, strict=True)):
             factors, own = {*filter(is_factor, names)}, tensors_of(model)
-            with safe_open(path, "pt", backend="pread") as file:  # a mapped file would count as memory too
+            with safe_open(path, "pt", backend="pread") as file:  # a memory-mapped file would add to the memory in use
                 for name in names.difference(factors, *held[number + 1 :]):
                     put_tensors(model, {name: file.get_tensor(name)}, own)
                 for layer, pair in factors_in({name: file.get_tensor(name) for name in factors}).items():
@@ -100,12 +108,12 @@ def names_in(path: Path) -> set[str]:
 
 
 def weights_of(model: nn.Module) -> dict[str, Tensor]:
-    """All that a whole checkpoint holds: the parameters, and any adapter that is kept beside them."""
+    """Return all that a whole checkpoint holds: the parameters, and any adapter that is kept beside them."""
     return dict(model.named_parameters()) | {name: t for name, t in model.named_buffers() if is_delta(name)}
 
 
 def architecture_of(config: Any) -> dict[str, Any]:
-    """A model's config, without where it was read from and which version of transformers wrote it."""
+    """Return a model's config, without where it was read from and which version of transformers wrote it."""
     return {key: value for key, value in config.to_dict().items() if key[0] != "_" and "version" not in key}
 
 

@@ -1,4 +1,4 @@
-"""A transformer's parts, found by their structure where that is enough."""
+"""Finds a transformer's parts: by their structure where that is enough, and otherwise by their names."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -16,8 +16,11 @@ _MLP_OUTPUT = re.compile(
 
 
 def stack_name(model: nn.Module) -> str | None:
-    """The name of the list of blocks. Of the lists of like modules, and those as long as the config's number of layers,
-    whose blocks may be of several kinds, it is the one with the most parameters."""
+    """Find the name of the model's list of blocks, or None if it has none.
+
+    A candidate is a list whose modules are all of one type, or which is as long as the config's number of layers. The
+    candidate with the most parameters wins.
+    """
     depth = getattr(getattr(model, "config", None), "num_hidden_layers", None)
     lists = {
         name: module
@@ -35,7 +38,7 @@ def blocks(model: nn.Module) -> list[nn.Module]:
 
 
 def block_parameters(model: nn.Module) -> dict[str, list[str]]:
-    """Each block's parameter names, under its number counted from one."""
+    """Map each block's number, counted from one, to the names of its parameters."""
     prefix = stack_name(model)
     return {
         str(index + 1): [f"{prefix}.{index}.{name}" for name, _ in block.named_parameters()]
@@ -44,7 +47,11 @@ def block_parameters(model: nn.Module) -> dict[str, list[str]]:
 
 
 def parameter_groups(model: nn.Module) -> dict[str, list[str]]:
-    """`embedding` (all before the blocks), each block, `head` (all after them) and `all`. No blocks: `head` alone."""
+    """Group the parameters' names as `embedding`, each block's number, `head` and `all`.
+
+    `embedding` is all that the model lists before its blocks, and `head` all that it lists after them. A model with no
+    blocks has the group `head` alone.
+    """
     names, numbered = list(dict(model.named_parameters())), block_parameters(model)
     if not numbered:
         return {"head": names}
@@ -54,7 +61,7 @@ def parameter_groups(model: nn.Module) -> dict[str, list[str]]:
 
 
 def matrices(module: nn.Module) -> dict[str, nn.Parameter]:
-    """The weights that the module multiplies by. A mixture of experts may keep its experts' in one tensor of 3 axes."""
+    """Return the weights that the module multiplies by. A mixture of experts may hold many in one 3-axis tensor."""
     return {
         f"{path}.{name}".lstrip("."): weight
         for path, part in module.named_modules()
@@ -64,22 +71,23 @@ def matrices(module: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def fan_in(block: nn.Module, name: str) -> int:
-    """The width of the input of one of the block's matrices. GPT-2's `Conv1D` stores the transpose."""
+    """Return the input width of one of the block's matrices. GPT-2's `Conv1D` stores the transpose."""
     owner = block.get_submodule(name.rpartition(".")[0])
     return block.get_parameter(name).shape[1 if isinstance(owner, nn.Linear) else 0]
 
 
 def attention_names(module: nn.Module) -> set[str]:
-    """The names of the parameters that lie inside an attention module."""
+    """Return the names of the parameters that lie inside an attention module."""
     inside = (path for path, part in module.named_modules() if path and "Attention" in type(part).__name__)
     prefixes = tuple(f"{path}." for path in inside)
     return {name for name, _ in module.named_parameters(remove_duplicate=False) if name.startswith(prefixes)}
 
 
 def mlp_outputs(block: nn.Module) -> dict[str, nn.Parameter]:
-    """The matrices by which a block's MLP, or its experts, write to the residual stream.
+    """Find the matrices by which a block's MLP, or its experts, write to the residual stream.
 
-    Outside the attention, they are known by their names. Where no name is known, it is the one with the widest input.
+    They are recognised by name, among the matrices outside the attention. If no name is recognised, the matrix with the
+    widest input is taken.
     """
     attention = attention_names(block)
     outside = {name: weight for name, weight in matrices(block).items() if name not in attention}
@@ -93,7 +101,7 @@ def mlp_outputs(block: nn.Module) -> dict[str, nn.Parameter]:
 
 
 def mlp_output(block: nn.Module) -> nn.Parameter:
-    """The one matrix by which a block's MLP writes to the residual stream."""
+    """Find the one matrix by which a block's MLP writes to the residual stream."""
     first, *others = mlp_outputs(block).values()
     if others:
         raise UserError(f"{type(block).__name__} has several MLP output matrices. Use `mlp_outputs`, which gives all.")
@@ -101,7 +109,7 @@ def mlp_output(block: nn.Module) -> nn.Parameter:
 
 
 def hidden_of(output: Any) -> Tensor:
-    """A block returns its hidden states alone or first in a tuple or list."""
+    """Take the hidden states from a block's output, where they stand alone or first in a tuple or list."""
     return output[0] if isinstance(output, tuple | list) else output
 
 
@@ -111,7 +119,7 @@ def with_hidden(output: Any, hidden: Tensor) -> Any:
 
 @contextmanager
 def tapped(block: nn.Module, change: Callable[[Tensor], Tensor]) -> Iterator[None]:
-    """Pass the block's output through `change`."""
+    """Pass the block's hidden states through `change` on their way out, for as long as the context lasts."""
     with block.register_forward_hook(lambda _module, _args, output: with_hidden(output, change(hidden_of(output)))):
         yield
 
@@ -122,7 +130,7 @@ class _Reached(Exception):
 
 
 def block_output(model: nn.Module, layer: int, inputs: dict[str, Tensor]) -> Tensor:
-    """[rows, tokens, width]: the output of block `layer`, counted from one. The blocks above it do not run."""
+    """Return the output [rows, tokens, width] of block `layer`, counted from one. The blocks above it do not run."""
 
     def stop(hidden: Tensor) -> Tensor:
         raise _Reached(hidden)

@@ -1,4 +1,4 @@
-"""How far a model's predictions are from those that it makes at an anchor, which is its own checkpoint."""
+"""Measures how far a model's predictions have moved from those at its anchor, which is its own checkpoint."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
@@ -11,15 +11,17 @@ from unlearn_lab.models.head import log_sum_exp
 from unlearn_lab.models.rows import IGNORE, Batch
 from unlearn_lab.models.tasks import LanguageModel, Task
 
-# From the outputs of several copies of a batch, [copies, rows, ...], to each row's divergence, [copies, rows].
+# Maps the outputs of several copies of a batch, [copies, rows, ...], to each row's divergence, [copies, rows].
 FromAnchor = Callable[[Tensor], Tensor]
-WEIGHT = (
-    "row weight"  # a column that multiplies each row's divergence, where some rows are drawn more often than others
-)
+# This column multiplies each row's divergence, to make up for some rows being drawn more often than others.
+WEIGHT = "row weight"
 
 
 class Divergence(ABC):
-    """A loss of (model, batch). The first call on each batch sets the anchor, so it must be at the anchor's weights."""
+    """A divergence is called like a loss, with (model, batch), and gives each row's distance from the anchor.
+
+    The first call on each batch records the anchor's predictions, so it must be made at the anchor's weights.
+    """
 
     # The rounding error of a batch's mean divergence: the part that all batches share, and the last batch's own.
     shared_rounding: float = 0.0
@@ -28,17 +30,18 @@ class Divergence(ABC):
 
     @abstractmethod
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
-        """[rows, ...]: what determines the predictions. The model may return stacked copies of the rows."""
+        """Return what determines the predictions, as [rows, ...]. The model may return stacked copies of the rows."""
 
     @abstractmethod
     def from_anchor(self, model: nn.Module, batch: Batch, anchor: Tensor) -> FromAnchor:
-        """The divergence from the predictions that the outputs `anchor` give."""
+        """Return a function that measures the divergence from the predictions that the outputs `anchor` give."""
 
     @abstractmethod
     def noisy(self, model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
-        """[rows]: a random number for each. The covariance of its gradient is the Hessian of the row's divergence."""
+        """Return a random number for each row, whose gradient's covariance is the Hessian of the row's divergence."""
 
     def probe(self, model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
+        """Return `noisy`, scaled so that the Fisher matrix fitted from it counts each row by its `WEIGHT`."""
         return self.noisy(model, _bare(batch), source) * batch.get(WEIGHT, 1.0) ** 0.5
 
     def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
@@ -56,7 +59,7 @@ def _bare(batch: Batch) -> Batch:
 
 
 class KL(Divergence):
-    """Each row's mean, over its targets, of the Kullback-Leibler divergence of the prediction from the anchor's."""
+    """A row's divergence is the Kullback-Leibler divergence KL(anchor, prediction), averaged over its targets."""
 
     def __init__(self, task: Task) -> None:
         self.task = task
@@ -69,31 +72,34 @@ class KL(Divergence):
         return lambda outputs: (weighted * (anchor - outputs)).sum((-2, -1))
 
     def noisy(self, model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
-        """Random signs stand in for labels drawn from the model, which are heavy-tailed where it is confident."""
+        """Use random signs in place of labels drawn from the model, which are heavy-tailed where it is confident."""
         log_p, shares = self.task.log_distributions(model, batch), self.shares(batch)
         signs = torch.empty_like(log_p).random_(2, generator=source).mul_(2).sub_(1)
         return _by_row((signs.mul_(log_p.detach().mul(0.5).exp_()) * log_p).sum(1), shares.sqrt())
 
     @torch.no_grad()
     def entropies(self, model: nn.Module, batch: Batch) -> Tensor:
-        """[rows]: the mean entropy of each row's predictions, in nats."""
+        """Return the mean entropy of each row's predictions, in nats, as [rows]."""
         parts, shares = self.task.log_distributions_in_parts(model, batch), self.shares(batch)
         return _by_row(torch.cat([torch.special.entr(log_p.exp()).sum(1) for log_p in parts]), shares)
 
     def shares(self, batch: Batch) -> Tensor:
-        """[rows, positions]: each target's share of its row, and 0 where there is no target."""
+        """Return each target's weight in its row's mean, as [rows, positions], with 0 where there is no target."""
         real = self.task.targets(batch) != IGNORE
         return real / real.sum(1, keepdim=True).clamp(min=1)
 
 
 def _by_row(each: Tensor, weights: Tensor) -> Tensor:
-    """Each row's weighted sum of its targets' values. `weights` is [rows, positions], and 0 off the targets."""
+    """Sum each row's target values with `weights`, which is [rows, positions] and 0 where there is no target."""
     return (each.new_zeros(weights.shape).masked_scatter(weights > 0, each) * weights).sum(1)
 
 
 class _HiddenKL(KL):
-    """The same with no logits, for a fixed output matrix W. With h the last hidden state, and m the mean row of W under
-    the anchor's prediction, the divergence is `logsumexp(W h) - logsumexp(W h*) - m . (h - h*)`."""
+    """Computes the same divergence as `KL` without keeping logits, provided that the output matrix W is fixed.
+
+    With h the last hidden state, h* the anchor's, and m the mean row of W under the anchor's prediction, the divergence
+    is `logsumexp(W h) - logsumexp(W h*) - m . (h - h*)`.
+    """
 
     task: LanguageModel
     shared_rounding = 2e-8  # the kernels' exponentials differ in their last bits
@@ -125,6 +131,6 @@ class _HiddenKL(KL):
 
 
 def kl_for(model: Any, task: Task) -> KL:
-    """The divergence for changes to a model's blocks, or to any weights of a classifier."""
+    """Choose the fastest form of `KL`. In a language model only the blocks may then change, and not the head."""
     plain_head = isinstance(task, LanguageModel) and task.attention_head
     return _HiddenKL(task) if plain_head and not getattr(model.config, "final_logit_softcapping", None) else KL(task)

@@ -1,4 +1,4 @@
-"""The tensors that a checkpoint holds: those that train, and any other that a method has edited or added."""
+"""Finds and restores the tensors that a checkpoint holds: those that train, and any that a method edited or added."""
 
 import copy
 from collections import OrderedDict
@@ -20,7 +20,7 @@ def tensors_of(model: nn.Module) -> dict[str, Tensor]:
 
 
 def sharing_copy(model: nn.Module) -> nn.Module:
-    """A copy whose parameters have the model's memory. Replace their `data` to change them, and never write into it."""
+    """Copy a model, sharing its parameters' memory. To change a parameter, replace its `data`: never write into it."""
     # Every module has a dozen empty tables of hooks, and copying those one by one is slow.
     empty = (v for part in model.modules() for v in vars(part).values() if type(v) is OrderedDict and not v)
     memo: dict[int, Any] = {id(table): OrderedDict() for table in empty}
@@ -28,8 +28,7 @@ def sharing_copy(model: nn.Module) -> nn.Module:
 
 
 def own_trained(model: nn.Module) -> None:
-    """Give each parameter that trains memory of its own, in float32. In 16 bits, most updates would round to
-    nothing."""
+    """Give each parameter that trains its own memory, in float32, since in 16 bits most updates would round away."""
     for module in model.modules():
         if isinstance(module, NarrowLinear) and module.weight.requires_grad and len(module.delta_in):
             module.weight.data = module.exact()
@@ -40,7 +39,7 @@ def own_trained(model: nn.Module) -> None:
 
 
 def edited(model: nn.Module, start: nn.Module) -> dict[str, Tensor]:
-    """The model's tensors that `start` lacks, and those that do not train and yet differ from `start`'s."""
+    """Return the model's tensors that `start` lacks, and those that do not train and yet differ from `start`'s."""
     before = tensors_of(start)
     return {
         name: tensor
@@ -51,7 +50,7 @@ def edited(model: nn.Module, start: nn.Module) -> dict[str, Tensor]:
 
 @torch.no_grad()
 def changed(model: nn.Module, start: nn.Module) -> dict[str, Tensor]:
-    """What a checkpoint of the model must hold, to be laid over `start`."""
+    """Return the tensors that a checkpoint must hold to turn `start` into this model."""
     trained = {name: tensor for name, tensor in tensors_of(model).items() if tensor.requires_grad}
     return {name: for_saving(tensor) for name, tensor in (trained | edited(model, start)).items()}
 
@@ -72,7 +71,7 @@ def has_moved(tensors: Mapping[str, Tensor], start: nn.Module) -> bool:
 
 
 def rounding_share(tensors: Mapping[str, Tensor], start: nn.Module, dtype: torch.dtype) -> float:
-    """The norm of the error of rounding these weights to `dtype`, over the norm of their change from `start`."""
+    """Divide the norm of the error of rounding these weights to `dtype` by the norm of their change from `start`."""
     error = change = 0.0
     for name, before in exact_parameters(start):
         if name in tensors and (now := tensors[name]).shape == before.shape:
@@ -82,7 +81,7 @@ def rounding_share(tensors: Mapping[str, Tensor], start: nn.Module, dtype: torch
 
 
 def has_place(model: nn.Module, name: str) -> bool:
-    """Whether the model's own code reads a tensor of this name, even if it has none now, as a layer with no bias."""
+    """Whether the model has a slot for a tensor of this name, even an empty one, such as a layer's absent bias."""
     with suppress(AttributeError):
         path, _, leaf = name.rpartition(".")
         owner = model.get_submodule(path)

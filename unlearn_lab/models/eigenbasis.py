@@ -5,25 +5,25 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-LEADING = 32  # how many eigenvectors a wide side gets
+LEADING = 32  # how many eigenvectors are found for a covariance that is too wide to decompose whole
 
 
 @dataclass(frozen=True, eq=False)
 class Basis:
-    """The columns of an orthogonal matrix Q. That is `matrix`, or `I + matrix @ reflectors.T` if there are those."""
+    """A basis is the columns of an orthogonal matrix Q: `I + matrix @ reflectors.T`, or `matrix` if those are None."""
 
     matrix: Tensor
     reflectors: Tensor | None = None
 
     def rotate(self, x: Tensor, back: bool = False) -> Tensor:
-        """Each row of `x` in this basis, which is `x Q`. With `back` it is `x Q^T`."""
+        """Express each row of `x` in this basis, which gives `x Q`. With `back`, undo that, which gives `x Q^T`."""
         if self.reflectors is None:
             return x @ (self.matrix.T if back else self.matrix)
         first, second = (self.reflectors, self.matrix) if back else (self.matrix, self.reflectors)
         return (x @ first @ second.T).add_(x)
 
     def rotate_columns(self, x: Tensor, back: bool = False) -> Tensor:
-        """The same for each column of `x`."""
+        """Express each column of `x` in this basis, which gives `Q^T x`. With `back`, it gives `Q x`."""
         if self.reflectors is None:
             return (self.matrix if back else self.matrix.T) @ x
         first, second = (self.reflectors, self.matrix) if back else (self.matrix, self.reflectors)
@@ -31,13 +31,15 @@ class Basis:
 
 
 def flushed(x: Tensor) -> Tensor:
-    """With zeros for the entries that are far below rounding, which a dead unit's decayed weights give. Their products
-    are subnormal numbers, on which a processor is many times slower."""
+    """Set to zero the entries that are far below rounding, such as a dead unit's decayed weights.
+
+    Their products would be subnormal numbers, on which a processor is many times slower.
+    """
     return x.masked_fill(x.abs() < 1e-10 * x.abs().max(), 0)
 
 
 class Covariance:
-    """The sum of `x^T x`. Where that is wider than `widest`, only its product with a few random vectors is kept."""
+    """Accumulates the sum of `x^T x`. If it is wider than `widest`, only its product with random vectors is kept."""
 
     def __init__(self, width: int, widest: int, like: Tensor) -> None:
         source = torch.Generator(like.device).manual_seed(width)
@@ -53,7 +55,8 @@ class Covariance:
         total, dtype = self.total.double().nan_to_num(0, 0, 0), self.total.dtype
         if self.sketch is None:
             return Basis(flushed(torch.linalg.eigh(total).eigenvectors.to(dtype)))
-        # The product of the Householder reflections that take the first axes to the leading eigenvectors.
+        # Q is the product of the Householder reflections that take the first axes to the leading eigenvectors, which
+        # makes a whole orthogonal basis from two thin matrices.
         packed, _ = torch.geqrf(torch.linalg.svd(total, full_matrices=False).U[:, :LEADING])
         reflectors = packed.tril(-1) + torch.eye(*packed.shape, dtype=packed.dtype, device=packed.device)
         gram = reflectors.T @ reflectors

@@ -1,4 +1,4 @@
-"""The Fisher matrix of some parameters, approximated by EK-FAC: Kronecker factors with corrected eigenvalues.
+"""Approximates the Fisher matrix of some parameters by EK-FAC (eigenvalue-corrected Kronecker-factored curvature).
 
 For a linear layer, the eigenvectors are taken to be products of those of its inputs' covariance and those of its output
 gradients' covariance. The eigenvalues are then measured: they are the mean squares of the gradients in that basis. A
@@ -23,14 +23,17 @@ from unlearn_lab import seeds
 from unlearn_lab.models.eigenbasis import Basis, Covariance, flushed
 from unlearn_lab.models.rows import Batch, Rows
 
-# A random number for each row of a batch. The covariance of its gradient is the row's Fisher matrix.
+# A probe gives a random number for each row of a batch. The covariance of its gradient is the row's Fisher matrix.
 Probe = Callable[[nn.Module, Batch, torch.Generator], Tensor]
 _GROUPS, _LONGEST_GROUP = 16, 128  # a batch's gradient is squared in this many parts, of at most this many tokens
 
 
 @dataclass(frozen=True, eq=False)
 class Factor:
-    """One parameter, or a linear layer's matrix and bias. With `sides`, `eigenvalues` is [outputs, inputs]."""
+    """A factor is the Fisher matrix of one parameter, or of a linear layer's matrix and bias together.
+
+    A linear layer has `sides`, the bases of its outputs and of its inputs, and its `eigenvalues` are [outputs, inputs].
+    """
 
     names: tuple[str, ...]
     eigenvalues: Tensor
@@ -38,7 +41,7 @@ class Factor:
     transposed: bool = False  # GPT-2 keeps a matrix as [inputs, outputs]
 
     def rotate(self, tensors: Mapping[str, Tensor]) -> Tensor:
-        """Values for the parameters, in the eigenbasis. They may be stacked along a first axis."""
+        """Express tensors shaped like the parameters in the eigenbasis. They may be stacked along a first axis."""
         first, *bias = (tensors[name] for name in self.names)
         if self.sides is None:
             return first
@@ -47,7 +50,7 @@ class Factor:
         return self.sides[0].rotate_columns(self.sides[1].rotate(matrix))
 
     def restore(self, rotated: Tensor) -> dict[str, Tensor]:
-        """The inverse of `rotate`."""
+        """Undo `rotate`."""
         if self.sides is None:
             return {self.names[0]: rotated}
         whole = self.sides[1].rotate(self.sides[0].rotate_columns(rotated, back=True), back=True)
@@ -56,7 +59,7 @@ class Factor:
 
 
 class Fisher:
-    """Some factors as one matrix. A vector in its eigenbasis is flat, like `eigenvalues`."""
+    """Joins factors into one block-diagonal matrix. A vector in its eigenbasis is flat, like `eigenvalues`."""
 
     def __init__(self, factors: Sequence[Factor]) -> None:
         self.factors = factors
@@ -81,9 +84,10 @@ class Fisher:
 def fit_fisher(
     model: nn.Module, names: Sequence[str], probe: Probe, batches: Sequence[Batch], seed: int, widest: int
 ) -> Fisher:
-    """The mean Fisher matrix of a row. The first half of the `batches` gives the bases, and the rest the eigenvalues.
+    """Fit the Fisher matrix of the named parameters, as a mean over rows.
 
-    The model must be frozen. A side of a matrix that is wider than `widest` gets only its leading eigenvectors.
+    The first half of the `batches` gives the bases, and the rest the eigenvalues. The model must be frozen. A side of a
+    matrix that is wider than `widest` gets only its leading eigenvectors.
     """
     source = torch.Generator(next(model.parameters()).device)
     layers, half = _linear_layers(model, names, partial(probe, model, batches[0], source)), len(batches) // 2
@@ -94,7 +98,7 @@ def fit_fisher(
     for batch in batches[:half] if layers else ():
         for layer, inputs, slopes in _backward(layers, [], partial(probe, model, batch, source))[0]:
             covariances[layer][0].add(slopes)
-            # An input counts by the size of its gradient, which leaves out padding.
+            # Weighting each input by the size of its output's gradient leaves out padding, whose gradient is zero.
             covariances[layer][1].add(inputs * slopes.norm(dim=1, keepdim=True).sqrt())
     sides = {layer: (outputs.basis(), inputs.basis()) for layer, (outputs, inputs) in covariances.items()}
     del covariances
@@ -105,7 +109,8 @@ def fit_fisher(
         total += (rows := len(next(iter(batch.values()))))
         taps, gradients = _backward(layers, [*others.values()], partial(probe, model, batch, source))
         for layer, inputs, slopes in taps:
-            # The rows' gradients are independent and have mean zero, so the square of a sum is the sum of the squares.
+            # The rows' gradients are independent and have mean zero, so on average the square of their sum is the sum
+            # of their squares.
             size = min(math.ceil(len(inputs) / rows) * math.ceil(rows / _GROUPS), _LONGEST_GROUP)
             rotated = (
                 side.rotate(flushed(x)).split(size) for side, x in zip(sides[layer], (slopes, inputs), strict=True)
@@ -121,7 +126,7 @@ def fit_fisher(
 
 @torch.enable_grad()
 def row_traces(model: nn.Module, groups: Sequence[Sequence[str]], probe: Probe, rows: Rows, seed: int) -> Tensor:
-    """[rows, groups]: roughly the trace of each row's Fisher matrix, in each group's linear layers."""
+    """Estimate the trace of each row's Fisher matrix in each group's linear layers, roughly, as [rows, groups]."""
     device = next(model.parameters()).device
     source = torch.Generator(device).manual_seed(seeds.derive(seed, "traces"))
     every = [name for names in groups for name in names]
@@ -156,7 +161,7 @@ class _Layer:
 
 @torch.no_grad()
 def _linear_layers(model: nn.Module, names: Sequence[str], probe: Callable[[], Tensor]) -> list[_Layer]:
-    """Those with a chosen matrix of their own, which the model uses by calling them."""
+    """Find the linear layers whose matrix is in `names` and is not shared, and which the model really calls."""
     owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
     chosen = {id(p): name for name in names if owners[id(p := model.get_parameter(name))] == 1}
     linear = [m for m in model.modules() if isinstance(m, nn.Linear | Conv1D) and id(m.weight) in chosen]
@@ -173,7 +178,10 @@ def _linear_layers(model: nn.Module, names: Sequence[str], probe: Callable[[], T
 def _backward(
     layers: Sequence[_Layer], others: Sequence[Tensor], probe: Callable[[], Tensor]
 ) -> tuple[Iterator[tuple[_Layer, Tensor, Tensor]], Sequence[Tensor]]:
-    """Each call of a layer, with its inputs and its outputs' gradients, a row a token. Then the others' gradients."""
+    """Run the probe forward and backward, and return what the layers saw and the gradients of `others`.
+
+    Each call of a layer gives the layer, its inputs and its outputs' gradients, both with one row for each token.
+    """
     calls: list[tuple[_Layer, Tensor, Tensor]] = []
 
     def tap(layer: _Layer, _module: nn.Module, arguments: tuple[Tensor, ...], output: Tensor) -> Tensor:

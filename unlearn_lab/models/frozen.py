@@ -1,4 +1,4 @@
-"""A classifier whose encoder is frozen: the encoder runs once, and the head trains on what it gave."""
+"""Splits a classifier whose encoder is frozen, so that the encoder runs once and the head trains on its outputs."""
 
 import copy
 from dataclasses import replace
@@ -23,7 +23,7 @@ class _StoredEncoder(nn.Module):
 
 @torch.no_grad()
 def features(encoder: nn.Module, batch: Batch) -> Tensor:
-    """[rows, 1 or 2, width]: the first token's last state, then the pooler's output if the encoder has one."""
+    """Encode a batch as [rows, 1 or 2, width]: the first token's last state, then the pooler's output if it has one."""
     output = encoder(**Classifier().inputs(batch))
     states = [output.last_hidden_state[:, 0], getattr(output, "pooler_output", None)]
     return torch.stack([state for state in states if state is not None], dim=1)
@@ -31,7 +31,7 @@ def features(encoder: nn.Module, batch: Batch) -> Tensor:
 
 @torch.no_grad()
 def split(whole: Base) -> tuple[Base, Base]:
-    """The encoder, and the classifier that takes `features` as its `inputs_embeds`."""
+    """Split a classifier into its encoder, and a head that takes the encoder's `features` as its `inputs_embeds`."""
     model, encoder = whole.template, whole.template.base_model
     head = copy.deepcopy(model, {id(encoder): _StoredEncoder()})
     ids = torch.arange(1, 9)[None]

@@ -1,4 +1,4 @@
-"""A language model's greedy answers."""
+"""Generates a language model's answers, greedily by default."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
-_AT_ONCE, _MOST_TOKENS = 32, 2**14  # of one batch's rows, and of all their positions
+_AT_ONCE, _MOST_TOKENS = 32, 2**14  # limits on one batch: its rows, and roughly its tokens in all
 
 
 @torch.no_grad()
@@ -19,15 +19,17 @@ def greedy_answers(
     context: int | None,
     sample: bool = False,
 ) -> list[list[int]]:
-    """The tokens that follow each prompt, up to and with the first of `stops`.
+    """Generate the tokens that follow each prompt, up to and including the first of `stops`.
 
     An answer has at most its prompt's limit of tokens, and fits in the model's `context` together with the prompt. So
-    it does not depend on the other prompts. The model must be a plain one, since the prompts are padded on the left.
-    With `sample`, each token is drawn from the whole distribution instead, by the global generator.
+    it does not depend on the other prompts. The model must not have been through `speedups.accelerate`, since the
+    prompts are padded on the left. With `sample`, each token is drawn from the whole distribution, by the global
+    generator.
     """
     context = context or 10**9
     rooms = [min(limit, context - len(prompt)) for prompt, limit in zip(prompts, limits, strict=True)]
-    model.generation_config = GenerationConfig(eos_token_id=list(stops), pad_token_id=stops[0])  # no sampling
+    # A fresh config drops the model's own settings, which may ask for sampling.
+    model.generation_config = GenerationConfig(eos_token_id=list(stops), pad_token_id=stops[0])
     drawing = {"do_sample": True, "top_k": 0} if sample else {}
     answers: list[list[int]] = [[] for _ in prompts]
     for chosen in _batches(
@@ -53,7 +55,7 @@ def _ignores_padding(model: Any, prompt: Sequence[int]) -> bool:
 
 
 def _batches(lengths: Sequence[int], rooms: Sequence[int], context: int, pad: bool) -> Iterator[list[int]]:
-    """Prompts of like lengths, such that the longest one and the longest answer fit in the context together."""
+    """Batch prompts of similar lengths, such that a batch's longest prompt and longest answer fit in the context."""
     chosen: list[int] = []
     for row in sorted((row for row, room in enumerate(rooms) if room > 0), key=lengths.__getitem__):
         unfit = (

@@ -1,4 +1,4 @@
-"""A vocabulary head as attention: log-probabilities and their gradients, with few logits kept or none.
+"""Computes a language model's log-probabilities and their gradients as attention does, keeping few logits or none.
 
 With hidden states h as queries and the output matrix W as keys and values,
 `log p(y) = h . W[y] - logsumexp(h W^T)` and its gradient in h is `W[y] - softmax(h W^T) W`.
@@ -17,14 +17,18 @@ from torch.autograd.function import once_differentiable
 
 from unlearn_lab.models import kernels
 
-MOST_KEPT = 2**25  # probabilities that a CPU keeps for the gradient of W, if W trains. It computes the others again.
-_LOG2_E = math.log2(math.e)  # on a CPU `exp` goes to MKL, which can be several times slower than `exp2`
+MOST_KEPT = 2**25  # if W trains, a CPU keeps this many probabilities for its gradient, and computes the others again
+_LOG2_E = math.log2(math.e)  # for `exp2`: on a CPU `exp` goes to Intel's MKL, which can be several times slower
 
 
 def target_log_probs(
     hidden: Tensor, weight: Tensor, targets: Tensor, bias: Tensor | None = None, cap: float | None = None
 ) -> Tensor:
-    """log softmax(cap * tanh((hidden @ weight.T + bias) / cap))[targets]: [n, d], [V, d], [n] -> [n]."""
+    """Return each target's log-probability: `log_softmax(cap * tanh((hidden @ weight.T + bias) / cap))[targets]`.
+
+    `hidden` is [n, d], `weight` is [vocabulary, d], and `targets` and the result are [n]. With no `cap` there is no
+    tanh.
+    """
     exact = torch.promote_types(weight.dtype, torch.float32)  # a logit of 1,000 has no digit to spare in bfloat16
     with torch.autocast(hidden.device.type, enabled=False):
         hidden, weight, bias = hidden.to(exact), weight.to(exact), None if bias is None else bias.to(exact)
@@ -36,7 +40,10 @@ def target_log_probs(
 def log_sum_exp(
     hidden: Tensor, weight: Tensor, bias: Tensor | None, cap: float | None = None, near: Tensor | None = None
 ) -> Tensor:
-    """[n]: of the logits. `near` is a guess at it, such as any one logit, and saves a search for the largest."""
+    """Return the log-sum-exp of the logits of each of the n hidden states, as [n].
+
+    `near` is a guess at the result, such as any one logit, and saves a search for the largest logit.
+    """
     return _LogSumExp.apply(hidden, weight, bias, cap, near, torch.is_grad_enabled())
 
 
@@ -84,7 +91,7 @@ class _LogSumExp(torch.autograd.Function):
 
 @dataclass(frozen=True)
 class _Logits:
-    """The logits, a tile at a time. A tile is [words, rows]."""
+    """Computes the logits one tile at a time, so that they are never all in memory. A tile is [words, rows]."""
 
     hidden: Tensor
     weight: Tensor
@@ -92,7 +99,7 @@ class _Logits:
     cap: float | None
 
     def tiles(self) -> Iterator[tuple[slice, slice]]:
-        """Tiles that stay in a CPU's cache, or fill a GPU."""
+        """Yield the slices (rows, words) of tiles that are sized to stay in a CPU's cache, or to fill a GPU."""
         side = 512 if self.hidden.device.type == "cpu" else 8192
         height = math.ceil(len(self.hidden) / max(round(len(self.hidden) / side), 1)) or 1
         rows = [slice(start, start + height) for start in range(0, len(self.hidden), height)]
@@ -106,7 +113,7 @@ class _Logits:
         return peaks
 
     def shares(self, rows: slice, words: slice, shift: Tensor) -> tuple[Tensor, Tensor]:
-        """`exp(logit - shift)`, and its derivative in the logit before the cap."""
+        """Return a tile's `exp(logit - shift)`, and the derivative of that in the logit before the cap."""
         if self.bias is None and self.cap is None:
             share = kernels.linear(self.weight[words], self._in_bits[rows], shift[rows] * -_LOG2_E).exp2_()
             return share, share
@@ -116,7 +123,10 @@ class _Logits:
         return share, share if steepness is None else share * steepness
 
     def attend(self, shift: Tensor, wants_slope: bool, keeps: bool) -> tuple[Tensor, Tensor, list[Tensor]]:
-        """The sum of the shares [n], the gradient of its logarithm in `hidden` [n, d], and the first tiles."""
+        """Return the sum of `exp(logit - shift)` [n], the gradient of its logarithm in `hidden` [n, d], and some tiles.
+
+        The tiles are the first derivatives from `shares`, up to `MOST_KEPT` numbers, and only if `keeps`.
+        """
         total, slope = torch.zeros_like(shift), torch.zeros_like(self.hidden.T).contiguous()
         kept, room = [], MOST_KEPT * keeps
         for rows, words in self.tiles():

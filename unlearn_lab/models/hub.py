@@ -1,4 +1,4 @@
-"""Reading from the Hugging Face cache at once where the Hub cannot be reached, as on a cluster's nodes."""
+"""Falls back at once on the local Hugging Face cache where the Hub cannot be reached, as on a cluster's nodes."""
 
 import time
 from collections.abc import Iterator
@@ -15,7 +15,11 @@ _PATIENCE = 5  # seconds
 
 @contextmanager
 def offline_if_unreachable(*configs: Any) -> Iterator[None]:
-    """The libraries would try again for minutes, for each file. `configs` have a `HF_HUB_OFFLINE` of their own."""
+    """Put the Hugging Face libraries in offline mode within the context, if the Hub does not answer.
+
+    They would otherwise retry for minutes, for each file. `configs` are further modules with their own
+    `HF_HUB_OFFLINE`.
+    """
     before: dict[Any, bool] = {config: config.HF_HUB_OFFLINE for config in (constants, *configs)}
     if not constants.HF_HUB_OFFLINE and not _answers(constants.ENDPOINT, time.monotonic() // 60):
         notify("The Hugging Face Hub cannot be reached, so only what is in the local cache is read.")
@@ -30,6 +34,7 @@ def offline_if_unreachable(*configs: Any) -> Iterator[None]:
 
 @lru_cache(maxsize=1)
 def _answers(endpoint: str, _minute: float) -> bool:
+    """Whether the Hub answers. `_minute` is there only so that the cached result expires each minute."""
     try:
         get_session().head(endpoint, timeout=_PATIENCE, follow_redirects=False)
     except Exception:  # the Hub's client has changed its HTTP library, and so its errors, between versions

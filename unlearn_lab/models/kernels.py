@@ -1,4 +1,4 @@
-"""Every private PyTorch operator that the package calls. Each has a public fallback."""
+"""Wraps every private PyTorch operator that the package calls. Each has a public fallback."""
 
 import platform
 from functools import cache
@@ -13,8 +13,10 @@ _ONEDNN_FROM = 2**21  # multiply-adds; below this, calling oneDNN costs more tha
 
 @cache
 def prefers_onednn() -> bool:
-    """PyTorch sends float32 products to MKL, which can run at half of oneDNN's rate on AMD processors. On those
-    without AVX-512 it is the faster of the two."""
+    """Whether the math library oneDNN multiplies float32 matrices faster here than MKL, which PyTorch would use.
+
+    MKL can run at half of oneDNN's rate on AMD processors with AVX-512. On those without it, MKL is the faster.
+    """
     cpuinfo = Path("/proc/cpuinfo")
     processor = cpuinfo.read_text() if cpuinfo.exists() else platform.processor()
     available = torch.backends.mkldnn.is_available() and hasattr(torch.ops.mkldnn, "_linear_pointwise")
@@ -32,14 +34,17 @@ def onednn_applies(x: Tensor, weight: Tensor) -> bool:
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """`x @ weight.T + bias` by the faster library, without autograd."""
+    """Compute `x @ weight.T + bias` with the faster library, without autograd."""
     if onednn_applies(x, weight):
         return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
     return F.linear(x, weight, bias)
 
 
 def attend(queries: Tensor, table: Tensor) -> tuple[Tensor, Tensor] | None:
-    """`softmax(queries @ table.T) @ table` [n, d] and the log-sum-exp [n] from one fused kernel; None if none fits."""
+    """Compute `softmax(queries @ table.T) @ table` [n, d] and the log-sum-exp [n] in one fused attention kernel.
+
+    The result is None if no such kernel fits.
+    """
     q, kv = queries[None, None].contiguous(), table[None, None].contiguous()
     aten = torch.ops.aten
     if not len(queries):  # the kernels divide by their number

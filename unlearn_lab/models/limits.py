@@ -8,11 +8,11 @@ from torch import nn
 from unlearn_lab.errors import UserError
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
-BYTES_PER_UNIT = 100  # that a pass with no gradient takes at its peak, for each token and each unit of the width
+BYTES_PER_UNIT = 100  # the peak memory of a pass with no gradient, for each token and each unit of the hidden size
 
 
 def context_length(model: Any) -> int | None:
-    """The most tokens in a row, or None for a model with no limit, such as BLOOM or Mamba."""
+    """Return the most tokens that a row may have, or None for a model with no limit, such as BLOOM or Mamba."""
     config = model.config.get_text_config()
     stated = next((length for name in _CONTEXT_SETTINGS if (length := getattr(config, name, None) or 0) > 0), None)
     for name, module in model.named_modules():
@@ -23,7 +23,7 @@ def context_length(model: Any) -> int | None:
 
 
 def chunk_tokens(model: Any) -> int:
-    """How many tokens a measurement reads in one pass: what keeps a CPU busy, or fills about a tenth of a GPU."""
+    """Choose how many tokens a measurement reads in one pass: enough to keep a CPU busy, or fill a tenth of a GPU."""
     device, width = next(model.parameters()).device, getattr(model.config.get_text_config(), "hidden_size", 1024)
     if device.type != "cuda":
         return min(2048, 2**22 // width)

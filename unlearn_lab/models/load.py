@@ -1,4 +1,4 @@
-"""Bases from the Hub, from a folder, or from an architecture alone."""
+"""Loads a job's base model from the Hugging Face Hub or from a folder, or builds it from an architecture alone."""
 
 import copy
 from contextlib import suppress
@@ -18,7 +18,7 @@ UNREAD = "unread"  # stands for the digest of weights that a dry run has not loa
 
 
 def language_model(files: Repository, weights: bool = True) -> tuple[Base, Any]:
-    """The base and its tokenizer. Without `weights`, the base has only their shapes."""
+    """Load a causal language model as a base, with its tokenizer. Without `weights`, the base has only their shapes."""
     if getattr(config := files.config(), "is_encoder_decoder", False):
         raise UserError(f"{files} has an encoder and a decoder, so it is not a causal language model.")
     base, missing = _base(files, AutoModelForCausalLM, config, weights)
@@ -33,7 +33,7 @@ def language_model(files: Repository, weights: bool = True) -> tuple[Base, Any]:
 
 
 def classifier(files: Repository, classes: int, weights: bool = True) -> tuple[Base, Any]:
-    """An encoder with a head for this many classes, which is new unless the checkpoint has one that fits."""
+    """Load an encoder with a head for this many classes, and its tokenizer. The head is new unless a saved one fits."""
     config = files.config()
     fits, config.num_labels = files.classifies() and (files.under or config.num_labels == classes), classes
     base, missing = _base(files, AutoModelForSequenceClassification, config, weights, ignore_mismatched_sizes=True)
@@ -48,7 +48,7 @@ def classifier(files: Repository, classes: int, weights: bool = True) -> tuple[B
 
 
 def trained(files: Repository, classes: int | None) -> tuple[Any, Any]:
-    """A whole checkpoint, of a language model if there are no `classes`; and its tokenizer or None."""
+    """Load a fully trained model and its tokenizer, which may be None. With no `classes` it is a language model."""
     config = files.config()
     if classes and files.under:  # an adapter's config does not count its head's classes
         config.num_labels = classes
@@ -73,9 +73,9 @@ def _tokenizer(files: Repository) -> Any:
 
 
 def stated_context(config: Any, classifies: bool) -> int | None:
-    """The context length of a model with this config, without loading its weights."""
+    """Find the context length of a model with this config, without loading its weights."""
     kind = AutoModelForSequenceClassification if classifies else AutoModelForCausalLM
-    with suppress(ValueError), torch.device("meta"):  # a model of the wrong kind is named when it is loaded
+    with suppress(ValueError), torch.device("meta"):  # a model of the wrong kind is refused later, when it is loaded
         return context_length(kind.from_config(copy.deepcopy(config)))
     return None
 
@@ -93,7 +93,7 @@ def shaped_config(family: str, layers: int, width: int, heads: int) -> Any:
 
 
 def untrained(config: Any, tokenizer: Any, positions: int, dtype: str = "float32") -> Base:
-    """The architecture of `config`, sized for this tokenizer and this many positions."""
+    """Build an untrained base with the architecture of `config`, sized for this tokenizer and this many positions."""
     end = tokenizer.eos_token_id
     config.update({"vocab_size": len(tokenizer), "max_position_embeddings": positions})
     config.update({"bos_token_id": end, "eos_token_id": end, "pad_token_id": None})

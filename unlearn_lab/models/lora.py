@@ -14,11 +14,13 @@ from unlearn_lab.models.blocks import parameter_groups, stack_name
 from unlearn_lab.models.narrow import add_delta
 
 INNER, OUTER = ".lora_A.weight", ".lora_B.weight"  # the ends of the names of an adapter's two matrices in a checkpoint
-Factors = dict[str, tuple[Tensor, Tensor]]  # by layer: [rank, inputs] and [outputs, rank], whose product is its update
+# Maps a layer's name to its adapter's matrices: inner [rank, inputs] and outer [outputs, rank]. The layer's update is
+# `outer @ inner`.
+Factors = dict[str, tuple[Tensor, Tensor]]
 
 
 def adaptable(model: nn.Module) -> dict[str, Any]:
-    """The linear layers inside the blocks, by name."""
+    """Return the linear layers inside the blocks, by name."""
     prefix = f"{stack_name(model)}."
     return {
         name: module
@@ -28,8 +30,10 @@ def adaptable(model: nn.Module) -> dict[str, Any]:
 
 
 def adapt(model: nn.Module, rank: int, with_head: bool) -> None:
-    """In place: each of the blocks' linear layers that trains gets an adapter, which trains in its stead. All else is
-    frozen, apart from a classifier's head if `with_head`. The adapter is not scaled: its alpha is its rank."""
+    """Give each trainable linear layer in the blocks an adapter, which trains instead of it. This works in place.
+
+    All else is frozen, apart from a classifier's head if `with_head`. The adapter is not scaled: its alpha is its rank.
+    """
     from peft import inject_adapter_in_model
 
     layers = {name: layer for name, layer in adaptable(model).items() if layer.weight.requires_grad}
@@ -41,7 +45,7 @@ def adapt(model: nn.Module, rank: int, with_head: bool) -> None:
 
 
 def plain_name(name: str) -> str:
-    """A tensor's name without what peft has put into it."""
+    """Strip from a tensor's name the parts that peft has put into it."""
     return re.sub(r"\.base_layer(?=\.)|(?<=\.lora_[AB])\.default(?=\.)", "", name)
 
 
@@ -56,8 +60,11 @@ def factors_in(tensors: Mapping[str, Tensor]) -> Factors:
 
 @torch.no_grad()
 def merge_saved(model: Any, location: str, revision: str | None) -> tuple[Any, Factors | None, set[str]]:
-    """The model with a saved adapter of any kind merged in; that adapter's factors, if they are all that it changes;
-    and the names of the parameters that it replaces whole, such as a classifier's head."""
+    """Merge a saved peft adapter into the model.
+
+    Returns the merged model; the adapter's factors if they are all that it changes, or else None; and the names of the
+    parameters that it replaces whole, such as a classifier's head.
+    """
     from peft import PeftConfig, get_peft_model
     from peft.tuners import lora, tuners_utils
 
@@ -84,7 +91,7 @@ def merge_saved(model: Any, location: str, revision: str | None) -> tuple[Any, F
     for name in simple:
         inner, outer = tuned[name].lora_A["default"].weight, tuned[name].lora_B["default"].weight
         factors[name] = inner.float(), outer.float() * tuned[name].scaling["default"]
-        outer.zero_()  # peft would round the sum to the weights' type
+        outer.zero_()  # `add_delta` merges it instead, since peft would round the sum to the weights' type
     _untie_if_adapted(model)
     merged = wrapped.merge_and_unload()
     for name, pair in factors.items():
@@ -95,7 +102,10 @@ def merge_saved(model: Any, location: str, revision: str | None) -> tuple[Any, F
 
 
 def _untie_if_adapted(model: Any) -> None:
-    """An adapter on the embeddings does not change a head that shares their matrix, but merging it there would."""
+    """Give the head its own matrix if it or the embeddings have an adapter.
+
+    An adapter on one of the two does not change the other, but merging it into a matrix that they share would.
+    """
     ends = model.get_input_embeddings(), model.get_output_embeddings()
     if ends[1] is None or all(isinstance(end, nn.Linear | nn.Embedding) for end in ends):
         return
@@ -105,7 +115,10 @@ def _untie_if_adapted(model: Any) -> None:
 
 
 def as_one_adapter(adapters: list[Factors], model: nn.Module) -> tuple[Any, dict[str, Tensor]]:
-    """peft's config and tensors for the one adapter that adds what these do, in turn. Its rank is the sum of theirs."""
+    """Combine adapters into one that adds all their updates, and return peft's config and tensors for it.
+
+    Its rank is the sum of theirs, in the layer where that is largest.
+    """
     layers = {name: model.get_submodule(name) for adapter in adapters for name in adapter}
     rank, tensors = max(sum(len(one[name][0]) for one in adapters if name in one) for name in layers), {}
     for name in layers:

@@ -1,7 +1,8 @@
-"""Models whose matrices are kept in 16 bits, and which still compute in float32.
+"""Keeps a model's matrices in 16 bits ("narrow"), while the model still computes in float32.
 
-A matrix is widened each time that it is used. An adapter's update is often below a 16-bit weight's last digit, so it is
-kept beside the matrix, as two thin factors, and the layer computes what the exactly merged matrix would.
+A matrix is widened to float32 each time that it is used. An adapter's update is often below a 16-bit weight's last
+digit, so it is kept beside the matrix as a "delta" of two thin factors, and the layer computes what the exactly merged
+matrix would.
 """
 
 from collections.abc import Iterator
@@ -15,11 +16,11 @@ from torch.nn import functional as F
 from unlearn_lab.models import kernels
 
 NARROW = (torch.bfloat16, torch.float16)
-_IN_CACHE = 2**20  # weights that a CPU widens at a time
+_IN_CACHE = 2**20  # a CPU widens this many weights at a time, so that they stay in its cache
 
 
 class NarrowLinear(nn.Linear):
-    """Its matrix is `weight + delta_out @ delta_in`."""
+    """A linear layer whose `weight` may be in 16 bits, and whose true matrix is `weight + delta_out @ delta_in`."""
 
     delta_in: Tensor  # [rank, inputs]
     delta_out: Tensor  # [outputs, rank]
@@ -49,7 +50,7 @@ class _NarrowEmbedding(nn.Embedding):
 
 
 class _WidenedProduct(torch.autograd.Function):
-    """`x @ weight.T` for a frozen weight. Autograd itself would keep the widened matrix until the backward pass."""
+    """Computes `x @ weight.T` for a frozen weight, without keeping the widened matrix as plain autograd would."""
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
@@ -68,7 +69,10 @@ class _WidenedProduct(torch.autograd.Function):
 
 
 def keep_narrow(model: nn.Module) -> nn.Module:
-    """In place, for a model that was loaded in 16 bits: all but its plain linear layers and embeddings is widened."""
+    """Make a model that was loaded in 16 bits compute in float32, in place.
+
+    The matrices of its plain linear layers and embeddings stay in 16 bits, and all else is widened.
+    """
     for module in model.modules():
         kind = {nn.Linear: NarrowLinear, nn.Embedding: _NarrowEmbedding}.get(type(module))
         module.__class__ = kind or type(module)
@@ -85,7 +89,7 @@ def is_delta(name: str) -> bool:
 
 
 def exact_parameters(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    """The parameters, one at a time, as the model computes with them: widened, and with any adapter merged."""
+    """Yield the parameters, one at a time, as the model computes with them: widened, and with any adapter merged."""
     layers = {id(module.weight): module for module in model.modules() if isinstance(module, NarrowLinear)}
     for name, parameter in model.named_parameters():
         yield name, layers[id(parameter)].exact() if id(parameter) in layers else widened(parameter)

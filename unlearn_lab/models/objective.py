@@ -28,13 +28,14 @@ class Objective(nn.Module):
         return losses
 
     def at(self, weights: dict[str, Tensor], batch: Batch) -> Tensor:
-        # PyTorch's own tying swaps a module that has two names twice, and so fails to put its weights back.
+        """Compute the rows' losses with `weights` in place of the model's parameters of those names."""
+        # `tie_weights=True` would swap the weights of a module that has two names twice, and so fail to put them back.
         tied = {place: weight for name, weight in weights.items() for place in self._places[name]}
         return functional_call(self, tied, (batch,), tie_weights=False)
 
     @cached_property
     def _places(self) -> dict[str, list[str]]:
-        """For each parameter, its name in each module that holds it."""
+        """Map each parameter's name to its names in all the modules that hold it, which are several if it is tied."""
         places = defaultdict(list)
         for path, module in self.model.named_modules(prefix="model"):
             for name, parameter in module.named_parameters(path, recurse=False, remove_duplicate=False):

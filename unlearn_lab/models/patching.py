@@ -1,4 +1,4 @@
-"""Row losses of a model, alone or with one block's output taken from another model."""
+"""Computes a model's loss on each row, alone or with one block's output taken from another model."""
 
 from contextlib import nullcontext
 
@@ -14,7 +14,7 @@ from unlearn_lab.models.tasks import Task
 
 @torch.no_grad()
 def row_losses(model: nn.Module, task: Task, rows: Rows, donor: nn.Module | None = None, block: int = 0) -> np.ndarray:
-    """[rows]: the mean loss of each. With a `donor`, its output of `block` (from one) replaces the model's own."""
+    """Return each row's mean loss. With a `donor`, its output of `block` (counted from one) replaces the model's."""
 
     def of_batch(batch: Batch) -> Tensor:
         given = None if donor is None else block_output(donor, block, task.inputs(batch))

@@ -1,4 +1,4 @@
-"""A model's files, in a folder or on the Hub: its config, its tokenizer and its weights, or an adapter alone."""
+"""Reads a model's config, tokenizer and weights, or an adapter alone, from a folder or from the Hugging Face Hub."""
 
 import json
 import re
@@ -22,12 +22,12 @@ from unlearn_lab.models.narrow import NARROW, keep_narrow
 
 KEY = "model.name="  # how messages name a model, unless a command has its own word
 _APART = "Save the adapter in a folder of its own and give that, or merge it with peft's `merge_and_unload`."
-_OLD_BUFFERS = r"(attn|attention)\.(masked_)?bias$|inv_freq$"  # which earlier versions of transformers saved
+_OLD_BUFFERS = r"(attn|attention)\.(masked_)?bias$|inv_freq$"  # older transformers saved these; they are harmless
 
 
 @dataclass(frozen=True)
 class Repository:
-    """`dtype` is the type to keep the weights in, or `auto` for the one that the config names."""
+    """A repository is a model's folder or Hub id. `dtype` is the weights' type in memory; `auto` follows the config."""
 
     name: str
     revision: str | None = None
@@ -39,7 +39,7 @@ class Repository:
 
     @cached_property
     def under(self) -> "Repository | None":
-        """The model under the adapter, if this is one."""
+        """Return the repository of the model that this adapter applies to, or None if this is not an adapter."""
         if (adapter := self._adapter) is None:
             return None
         if not (name := adapter.get("base_model_name_or_path")):
@@ -65,7 +65,7 @@ class Repository:
         return (self._adapter or {}).get("task_type") == "SEQ_CLS" or any("ForSequenceClass" in n for n in saved_as)
 
     def tokenizer(self) -> Any:
-        """None if it has none. An adapter with none has that of the model under it."""
+        """Load the tokenizer, or return None if there is none. An adapter without one uses its base model's."""
         with self._loading() as location:
             if (folder := Path(location)).is_dir():
                 has_one = any(any(folder.glob(files)) for files in ("tokenizer*", "vocab*", "*.model"))
@@ -77,7 +77,7 @@ class Repository:
         return self.under and self.under.tokenizer()
 
     def weights(self, kind: Any, config: Any, **options: Any) -> tuple[Base, list[str]]:
-        """The model, with no matrix marked as new; and the parameters that its files lack."""
+        """Load the model as a base with no new matrices, and list the parameters that its files lack."""
         model, missing = (self.under or self)._stored(kind, config, **options)
         factors, replaced = None, set[str]()
         if self.under:
@@ -93,13 +93,13 @@ class Repository:
         return base, sorted(missing - replaced)
 
     def outline(self, kind: Any, config: Any) -> Any:
-        """The model with no weights, on the meta device."""
+        """Build the model with shapes but no weights, on the meta device."""
         with self._loading(), torch.device("meta"):
             model = kind.from_config(config, dtype=(dtype := self._type(config)), trust_remote_code=False)
         return (keep_narrow(model) if dtype in NARROW else model).eval()
 
     def commits(self) -> dict[str, str]:
-        """The commit that each repository on the Hub was read at."""
+        """Map each Hub repository that the model comes from to the commit that was read."""
         with self._loading() as location:
             file = (
                 None if Path(location).is_dir() else self._file("adapter_config.json" if self.under else "config.json")
@@ -127,7 +127,11 @@ class Repository:
         return config.dtype if config.dtype in NARROW else torch.float32
 
     def _mind_unread(self, model: Any, unread: Collection[str]) -> None:
-        """transformers skips the tensors for which the architecture has no place, as another task's head."""
+        """Check the saved tensors that transformers skipped because the architecture has no place for them.
+
+        An adapter's tensors are an error, and tensors inside the blocks get a note. Others, such as another task's
+        head, pass.
+        """
         if adapted := sorted(key for key in unread if re.search("lora|adapter|ia3", key, re.IGNORECASE)):
             raise UserError(f"{self} holds an adapter's tensors among its own, such as {adapted[0]}. {_APART}")
         stack = f"{stack_name(model)}.".removeprefix(f"{model.base_model_prefix}.")

@@ -1,4 +1,4 @@
-"""Weights as a simple quantiser would leave them."""
+"""Rounds a model's weights to a few bits, as a simple quantiser would."""
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,7 @@ GROUP = 64
 
 
 def rounded(weight: Tensor, bits: int) -> Tensor:
-    """Each run of 64 weights, rounded to the nearest of `2^bits - 1` even steps between minus and plus its largest."""
+    """Round each run of 64 weights to `2^bits - 1` evenly spaced levels, from minus to plus its largest magnitude."""
     groups = nn.functional.pad(weight.flatten(), (0, -weight.numel() % GROUP)).view(-1, GROUP)
     step = groups.abs().amax(1, keepdim=True).clamp(min=1e-30) / (2 ** (bits - 1) - 1)
     return ((groups / step).round() * step).flatten()[: weight.numel()].view_as(weight)
@@ -18,7 +18,7 @@ def rounded(weight: Tensor, bits: int) -> Tensor:
 
 @torch.no_grad()
 def round_weights(model: nn.Module, bits: int) -> nn.Module:
-    """In place: the matrices of the blocks, or of a frozen encoder's head."""
+    """Round the blocks' matrices in place, or all matrices of a model with no blocks (a frozen encoder's head)."""
     chosen = {id(weight) for part in blocks(model) or [model] for weight in matrices(part).values()}
     for (name, exact), weight in zip(exact_parameters(model), model.parameters(), strict=True):
         if id(weight) in chosen:

@@ -15,13 +15,16 @@ from unlearn_lab.errors import UserError
 
 Batch = dict[str, Tensor]
 IGNORE = -100  # the label of a position that is not a target, as in transformers
-_NOMINAL_LENGTH = 4  # the tokens that a row counts as if it is not text
+_NOMINAL_LENGTH = 4  # for sizing batches, a row that is not text counts as this many tokens
 _PADDING = {"input_ids": 0, "attention_mask": 0, "token_type_ids": 0, "labels": IGNORE}
 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Columns of equal length. With `text`, they are right-padded tokens, and a batch is cut to its longest row."""
+    """Holds a data set as columns of equal length.
+
+    With `text`, the columns are right-padded tokens, and each batch is cut to its longest row.
+    """
 
     columns: Batch
     text: bool = False
@@ -38,7 +41,7 @@ class Rows:
         return Rows({name: column[chosen] for name, column in self.columns.items()}, self.text)
 
     def crop(self, tokens: int) -> "Rows":
-        """The first `tokens` tokens of each row."""
+        """Keep the first `tokens` tokens of each row."""
         if not self.text:
             return self
         return Rows({name: c[:, :tokens] if _is_tokens(name, c) else c for name, c in self.columns.items()}, True)
@@ -52,13 +55,13 @@ class Rows:
         return {name: column.to(device, non_blocking=True) for name, column in columns.items()}
 
     def batches(self, device: torch.device | str = "cpu", tokens: int = 2048) -> Iterator[Batch]:
-        """All rows, in batches of about `tokens` tokens and of like lengths."""
+        """Yield all rows, in batches of about `tokens` tokens whose rows have similar lengths."""
         return (self.batch(index, device) for index in self._groups(tokens))
 
     def map(
         self, function: Callable[[Batch], Tensor], device: torch.device | str = "cpu", tokens: int = 2048
     ) -> Tensor:
-        """`function`'s values for each row, in the rows' order, on the CPU."""
+        """Apply `function` to each batch, and return its per-row values in the rows' order, on the CPU."""
         values = torch.cat([function(batch).detach().cpu() for batch in self.batches(device, tokens)])
         return values[np.argsort(np.concatenate(list(self._groups(tokens))))]
 
@@ -75,7 +78,7 @@ class Rows:
 
     @classmethod
     def collect(cls, dataset: Any, index: Iterable[int] | None = None, *, text: bool) -> "Rows":
-        """The chosen rows of anything with a length whose rows are dicts of tensors or of lists of numbers."""
+        """Read the rows `index` (all by default) of a data set whose rows are dicts of tensors or lists of numbers."""
         if len(dataset) == 0:
             raise UserError("The data set has no rows.")
         index = list(range(len(dataset)) if index is None else index)
@@ -110,7 +113,7 @@ def _is_numeric(value: Any) -> bool:
 
 
 def _unpadded(record: Batch) -> Batch:
-    """A row's real tokens, whichever side it was padded on."""
+    """Strip a row's padding, whichever side it is on."""
     if "input_ids" not in record:
         raise UserError("The rows have no `input_ids`. Tokenise them, or pass `loss=`.")
     if "label" in record and "labels" not in record:

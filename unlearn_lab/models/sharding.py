@@ -1,4 +1,7 @@
-"""A model whose weights are divided among several processes, by PyTorch's FSDP2. With one process, all is as it was."""
+"""Divides a model's weights among several processes, by PyTorch's fully sharded data parallelism (FSDP2).
+
+The functions that take a tensor also accept one that is not sharded.
+"""
 
 from collections.abc import Callable
 from typing import Any
@@ -34,25 +37,25 @@ def shard_blocks(model: nn.Module, mesh: Any) -> nn.Module:
 
 
 def whole(tensor: Tensor) -> Tensor:
-    """All processes must ask for the same tensors, in the same order."""
+    """Gather a sharded tensor. All processes must ask for the same tensors, in the same order."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
 def for_saving(tensor: Tensor) -> Tensor:
-    """`whole`. Of a sharded tensor, only the process that writes keeps anything, and not on its GPU."""
+    """Gather a tensor as `whole` does. If it was sharded, process 0 gets it on the CPU, and the others an empty one."""
     found = whole(tensor.detach())
     return found if not isinstance(tensor, DTensor) else found.cpu() if dist.get_rank() == 0 else found.new_empty(0)
 
 
 def placed_like(tensor: Tensor, other: Tensor) -> Tensor:
-    """A whole tensor, on the device of `other` and sharded as that is."""
+    """Move a whole tensor to the device of `other`, and shard it as `other` is sharded."""
     if not isinstance(other, DTensor):
         return tensor.to(other.device)
     return distribute_tensor(tensor.to(other.device), other.device_mesh, other.placements, src_data_rank=None)
 
 
 def summed(values: list[float], device: torch.device) -> list[float]:
-    """Each value's sum over the processes."""
+    """Sum each value over the processes."""
     total = torch.tensor(values, dtype=torch.float64, device=device)
     dist.all_reduce(total)
     return total.tolist()

@@ -1,4 +1,7 @@
-"""Faster, equal forms of three modules. They have first derivatives only."""
+"""Saves time and memory: faster forms of three modules, frozen copies of a model, and gradient checkpointing.
+
+The faster forms compute the same values as the modules that they replace, but have first derivatives only.
+"""
 
 import copy
 from functools import cache, partial
@@ -26,9 +29,9 @@ def accelerate(model: nn.Module) -> nn.Module:
 
 
 def shadow(model: nn.Module) -> nn.Module:
-    """A frozen copy in eval mode that shares the model's memory, but for half-precision weights, which are widened.
+    """Make a frozen copy in eval mode that shares the model's memory. 16-bit weights are copied into float32 instead.
 
-    Whatever is then done to the copy's modules, modes and gradients, the original is as it was.
+    Whatever is then done to the copy's modules, modes and gradients leaves the original as it was.
     """
 
     exact = zip(model.parameters(), exact_parameters(model), strict=True)
@@ -43,7 +46,7 @@ def shadow(model: nn.Module) -> nn.Module:
 
 
 def checkpoint_blocks(model: nn.Module) -> None:
-    """From now on each block keeps only its input for the backward pass, which runs the block once more."""
+    """Make each block keep only its input for the backward pass, which then runs the block once more."""
     for block in blocks(model):
         block.__class__ = _checkpointing(type(block))  # type: ignore[arg-type]
 
@@ -88,7 +91,10 @@ class _FusedGelu(NewGELUActivation):
 
 
 class _FusedNeoAttention(GPTNeoSelfAttention):
-    """GPT-Neo's unscaled attention through SDPA. No real token attends to right padding, so no mask is read."""
+    """Runs GPT-Neo's unscaled attention in PyTorch's fused kernel.
+
+    It ignores the attention mask, since no real token attends to padding on the right.
+    """
 
     def _attn(self, query: Tensor, key: Tensor, value: Tensor, attention_mask: Any = None) -> tuple[Tensor, None]:
         length = query.shape[2]

@@ -1,4 +1,4 @@
-"""Several sets of weights in one forward pass, each on its own share of the batch's rows."""
+"""Runs several sets of weights in one forward pass, each on its own share of the batch's rows."""
 
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -10,10 +10,10 @@ from torch.func import functional_call, vmap
 
 
 def allow_stacks(model: nn.Module, names: Iterable[str]) -> None:
-    """From now on these parameters may be replaced by stacks [sets, ...], and the first set serves the first rows.
+    """Let these parameters be replaced by stacks [sets, ...], where the first set serves the first rows, and so on.
 
-    That is right only where each is used by its own module, on a tensor whose first axis follows the rows. The caller
-    must check that it is.
+    The result is right only where each parameter is used by its own module, on a tensor whose first axis follows the
+    rows. The caller must check that.
     """
     for module in {model.get_submodule(name.rpartition(".")[0]) for name in names}:
         axes = {name: parameter.ndim for name, parameter in module.named_parameters(recurse=False)}

@@ -1,4 +1,4 @@
-"""All that differs between a language model and a classifier: which positions have targets, and their logits."""
+"""Holds all that differs between a language model and a classifier: which positions have targets, and their logits."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
@@ -14,12 +14,12 @@ from unlearn_lab.models.head import capped, target_log_probs
 from unlearn_lab.models.limits import require_causal
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 
-Count = Callable[[Batch], Tensor]  # how many of something each row has
+Count = Callable[[Batch], Tensor]  # counts something in each row of a batch, such as its targets
 
 
 @dataclass(frozen=True)
 class Task(ABC):
-    """A model predicts one of its classes at each position of a row. A classifier's rows have one position.
+    """A task says how a model predicts a class at each position of a row. A classifier's rows have one position.
 
     The model may return several stacked copies of the batch's rows, one for each chain of a sampler.
     """
@@ -29,64 +29,67 @@ class Task(ABC):
 
     @abstractmethod
     def targets(self, batch: Batch) -> Tensor:
-        """[rows, positions]: the true class, or IGNORE."""
+        """Return the true class at each position, or IGNORE, as [rows, positions]."""
 
     @abstractmethod
     def logits(self, model: nn.Module, batch: Batch) -> Tensor:
-        """[rows, positions, classes], by the model's own forward pass."""
+        """Return the logits [rows, positions, classes] of the model's own forward pass."""
 
     def inputs(self, batch: Batch) -> Batch:
         return {name: column for name, column in batch.items() if name != "labels"}
 
     def trained_tokens(self, batch: Batch) -> Tensor:
-        """[rows, tokens]: whether a token is one that the loss is about, and not padding or a question's."""
+        """Mark the tokens that the loss is about, as [rows, tokens]. Padding and a question's tokens are not."""
         return batch["attention_mask"].bool()
 
     def shorten(self, rows: Rows, tokens: int) -> Rows:
-        """Rows of at most `tokens` tokens, where cutting a row leaves its targets true."""
+        """Cut the rows to at most `tokens` tokens, but only where that leaves their targets true."""
         return rows
 
     def plain(self) -> "Task":
-        """The same task by the model's own forward pass, which has second derivatives."""
+        """Return the same task, computed by the model's own forward pass, which has second derivatives."""
         return self
 
     def counts(self, batch: Batch) -> Tensor:
-        """[rows]: how many targets each row has."""
+        """Count each row's targets, as [rows]."""
         return (self.targets(batch) != IGNORE).sum(1)
 
     def log_probs(self, model: nn.Module, batch: Batch) -> Tensor:
-        """[rows, positions]: each target's log-probability, and 0 where there is no target."""
+        """Return each target's log-probability, as [rows, positions], with 0 where there is no target."""
         logits = _widened(self.logits(model, batch))
         targets = _tiled(self.targets(batch), len(logits))
         return -F.cross_entropy(logits.flatten(0, 1), targets.flatten(), reduction="none").view_as(targets)
 
     def log_distributions(self, model: nn.Module, batch: Batch) -> Tensor:
-        """[targets, classes]: the whole predicted distribution at each position that has a target."""
+        """Return the log-probabilities of all classes at each position that has a target, as [targets, classes]."""
         return _widened(self.logits(model, batch)[self.targets(batch) != IGNORE]).log_softmax(-1)
 
     def log_distributions_in_parts(self, model: nn.Module, batch: Batch) -> Iterator[Tensor]:
-        """The same, a few targets at a time where the task can, so that they are never all in memory."""
+        """Yield `log_distributions` a few targets at a time where the task can, to save memory."""
         yield self.log_distributions(model, batch)
 
     def row_loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        """[rows]: each row's mean negative log-likelihood."""
+        """Return each row's mean negative log-likelihood, as [rows]."""
         totals = self.log_probs(model, batch).sum(1)
         return -totals / _tiled(self.counts(batch), len(totals)).clamp(min=1)
 
     def mean_loss(self, model: nn.Module, batch: Batch) -> Tensor:
-        """The mean negative log-likelihood of the batch's targets."""
+        """Return the mean negative log-likelihood of the batch's targets, times `weight`."""
         return -self.log_probs(model, batch).sum() / self.counts(batch).sum().clamp(min=1) * self.weight(batch)
 
     def weight(self, batch: Batch, count: Count | None = None) -> float:
-        """The factor for a mean over the batch's targets, or over whatever `count` counts. `mean_loss` has it already.
+        """Return the factor by which to multiply a mean over the batch's targets, or over whatever `count` counts.
 
-        It is 1 unless gradients are accumulated. Then it gives each target of an update the same weight.
+        It is 1 unless gradients are accumulated. Then it gives each target of an update the same weight. `mean_loss`
+        applies it already.
         """
         return self.weigher(batch, count or self.counts) if self.weigher else 1.0
 
 
 @dataclass(frozen=True)
 class LanguageModel(Task):
+    """A causal language model predicts each next token. With `attention_head`, `models.head` does the last layer."""
+
     attention_head: bool = True
 
     def targets(self, batch: Batch) -> Tensor:
@@ -101,7 +104,7 @@ class LanguageModel(Task):
         return {"input_ids": batch["input_ids"]}
 
     def shorten(self, rows: Rows, tokens: int) -> Rows:
-        return rows if "labels" in rows.columns else rows.crop(tokens)  # that could cut off a whole answer
+        return rows if "labels" in rows.columns else rows.crop(tokens)  # cropping could cut off a whole answer
 
     def trained_tokens(self, batch: Batch) -> Tensor:
         return batch["attention_mask"].bool() & (batch.get("labels", batch["input_ids"]) != IGNORE)
@@ -117,7 +120,7 @@ class LanguageModel(Task):
             return super().log_probs(model, batch)
         hidden, head, cap = self.before_head(model, batch)
         targets = _tiled(self.targets(batch), len(hidden))
-        if hidden.device.type == "cpu" and not (real := targets != IGNORE).all():  # a GPU would have to wait for this
+        if hidden.device.type == "cpu" and not (real := targets != IGNORE).all():  # this check would stall a GPU
             values = target_log_probs(hidden[real], head.weight, targets[real], head.bias, cap)
             return values.new_zeros(targets.shape).masked_scatter(real, values)
         values = target_log_probs(hidden.flatten(0, 1), head.weight, targets.clamp(min=0).flatten(), head.bias, cap)
@@ -137,14 +140,14 @@ class LanguageModel(Task):
             yield capped(logits, cap).log_softmax(-1)
 
     def before_head(self, model: Any, batch: Batch) -> tuple[Tensor, nn.Linear, float | None]:
-        """The last hidden states [rows, positions, width], the output layer, and the cap on its logits."""
+        """Return the last hidden states [rows, positions, width], the output layer, and the cap on its logits."""
         hidden = model.base_model(**self.inputs(batch), use_cache=False)[0][:, :-1]
         return hidden, model.get_output_embeddings(), getattr(model.config, "final_logit_softcapping", None)
 
 
 @dataclass(frozen=True)
 class Classifier(Task):
-    """One label a row; or one a token, for masked language models and taggers."""
+    """A classifier predicts one label for each row; a masked language model or a tagger, one for each token."""
 
     classifies: ClassVar[bool] = True
 
@@ -159,7 +162,7 @@ class Classifier(Task):
 
 
 def task_for(model: Any) -> Task:
-    """The task of a Hugging Face model. Its dropout must be off."""
+    """Work out the task of a Hugging Face model. The model's dropout must be off."""
     names = [kind.__name__ for kind in type(model).__mro__]
     if any(name.endswith(("ForSequenceClassification", "ForTokenClassification", "ForMaskedLM")) for name in names):
         return Classifier()
@@ -171,7 +174,7 @@ def task_for(model: Any) -> Task:
     require_causal(model)
     if _head_is_plain_product(model):
         return LanguageModel()
-    notify(f"{names[0]} changes its logits in a way that the attention head does not follow: using the plain head.")
+    notify(f"{names[0]} changes its logits in a way that the fast loss cannot follow, so its own plain head is used.")
     return LanguageModel(attention_head=False)
 
 
