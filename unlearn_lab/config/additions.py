@@ -1,10 +1,10 @@
-"""The settings that were added after the first release, so that adding one changes no key and no folder's name."""
+"""Lists the settings added since the first release, so that adding one changes no store key or folder name."""
 
 from collections.abc import Mapping
 from typing import Any
 
 _OF_TOFU = {"retain": "retain", "real_authors": "real_authors", "world_facts": "world_facts"}
-# Each added setting, with the default at which the folders and keys of earlier releases stand. A method's argument is
+# Each added setting, with the value at which it is left out of store keys and folder names. A method's argument is
 # listed under its class, as in "unlearn_lab.methods.npo.NPO.gamma".
 ADDED: dict[str, Any] = {
     "anchored.batch_tokens": 256,
@@ -52,7 +52,10 @@ ADDED: dict[str, Any] = {
 
 
 def without_additions(settings: Mapping[str, Any], group: str = "") -> dict[str, Any]:
-    """The settings of `group` (by default a whole job's), less the added ones that are at their defaults or null."""
+    """Return the settings without the added ones that are null or at their value in `ADDED`.
+
+    `group` is the dotted name under which `settings` lie. It is empty for a whole job's settings.
+    """
     group, kept = settings.get("_target_", group), {}
     for key, value in settings.items():
         name = f"{group}.{key}" if group else key

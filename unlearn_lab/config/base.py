@@ -31,10 +31,10 @@ class Settings(BaseModel):
 
 
 def explain(error: ValidationError, prefix: tuple[str, ...] = ()) -> UserError:
-    """One line for each bad setting, under the name that the user types."""
+    """Turn pydantic's error into a UserError with one line for each bad setting, under the name that the user types."""
     lines: dict[str, str] = {}
     for problem in error.errors():
-        # A union's branches are in the location too, under the names of their types.
+        # Pydantic also puts the type names of a union's branches in the location, and users never type those.
         path = [str(part) for part in problem["loc"] if not re.search(r"\[|^(constrained-|str$|int$)", str(part))]
         key, message = ".".join([*prefix, *path]), problem["msg"].removeprefix("Value error, ")
         if problem["type"] == "extra_forbidden":
@@ -46,5 +46,5 @@ def explain(error: ValidationError, prefix: tuple[str, ...] = ()) -> UserError:
         else:
             line = f"{key}={problem['input']}: {message.replace('Input should', 'it should')}."
         lines.setdefault(key, line)
-    # Where a union's branch fits but for one of its entries, the other branches' complaints would mislead.
+    # If the fault lies inside a setting, as in one entry of a dict, a complaint about the whole setting would mislead.
     return UserError("\n".join(line for key, line in lines.items() if not any(k.startswith(f"{key}.") for k in lines)))

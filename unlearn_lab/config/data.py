@@ -17,13 +17,13 @@ class DataSettings(Settings):
     answers: bool = False
     """Whether each row is a question with an answer."""
     source: str | None = None
-    """Where a benchmark, such as `data=tofu`, finds all of its subsets."""
+    """The folder or Hub id in which a benchmark, such as `data=tofu`, finds all of its subsets."""
     forget_split: str | None = None
     """Which of TOFU's forget sets `data=tofu` uses."""
     train: str | None = None
-    """The source of the labelled training rows."""
+    """The source (a file, a folder or a Hub id) of the labelled training rows."""
     validation: str | None = None
-    """The source of the rows on which influence is measured."""
+    """The source of the validation rows, on whose loss each training row's influence is measured."""
     retain: str | None = None
     """The source of the rows that the model should keep."""
     forget: str | None = None
@@ -33,17 +33,17 @@ class DataSettings(Settings):
     forget_test: str | None = None
     """The source of held-out rows that are like the forget rows."""
     holdout: str | None = None
-    """The source of the unseen rows from which membership inference tries to tell the forget rows."""
+    """The source of unseen rows, with which the verdict and membership inference compare the forget rows."""
     splits: dict[Role, str]
-    """The split to read from each source that is a data set with several splits."""
+    """The split to read from each source that has several, by role, as in `data.splits.test=validation`."""
     subset: str | None
     """The subset (the Hub's "config") to read from every source."""
     subsets: dict[Role, str] = Field(default_factory=dict)
-    """The subset to read from a single source, in place of `subset`."""
+    """The subset to read from a single source, by role (such as `forget`), in place of `data.subset`."""
     revision: str | dict[Role, str] | None = None
-    """The commit, branch or tag to read from every source on the Hub, or from each named one."""
+    """The commit, branch or tag to read from the Hub: one for all sources, or one for each role, such as `forget`."""
     tables: dict[str, Annotated[str, Field(pattern=r"^[^/]+/[^/]+$")]] | None = None
-    """A benchmark's further rows in `source`, each under its name as `subset/split`. Only its metric reads them."""
+    """Further tables in `data.source` that only a benchmark's metric reads, each given by name as `subset/split`."""
     text_column: str | None
     """The column that holds the text. By default it is found among the usual names."""
     pair_column: str | None = None
@@ -53,34 +53,37 @@ class DataSettings(Settings):
     answer_column: str | None = None
     """The column that holds the answer. By default it is found among the usual names."""
     group_column: str | None = None
-    """The column that names each row's subject, such as a person. The verdict counts a subject's rows as one unit."""
+    """The column that names each row's subject, such as a person. The verdict counts a subject's rows as one sample."""
     template: Literal["auto", "chat", "plain"] = "auto"
-    """How a question is put to the model. `auto` uses the tokenizer's chat template where it has one."""
+    """How a question is put to the model: `chat` (the tokenizer's chat template), `plain` (`Question: ... Answer:
+    ...`), or `auto`, which is `chat` if the tokenizer has a template."""
     system_prompt: str | None = None
     """The system prompt for each question or conversation that has none of its own."""
     mix: Literal["all", "even"] | None = None
-    """Whether an epoch of fine-tuning on a forget corpus has all retain rows, or as many as it has forget rows."""
+    """Which retain rows join the forget rows in an epoch of fine-tuning: `all`, or `even` for as many as there are
+    forget rows. `auto` is `all` for questions and labelled rows, and `even` for running text."""
     label_column: Names = ()
     """The column that holds the label, or several names of which the first present is used."""
     classes: Names | None = None
     """The labels in the order of the model's classes. By default they are sorted."""
     max_documents: PositiveInt | dict[Role, PositiveInt] | None
-    """The most rows to take from every source, or from each named one, as a seeded random sample."""
+    """The most rows to take from a source, as a seeded random sample: one number for all, or one for each role."""
     max_length: Tokens
     """The most tokens in a row."""
     min_length: Tokens
-    """The fewest tokens in the last chunk of packed text. A shorter chunk is dropped."""
+    """The fewest tokens in the last row, when running text is joined and cut into rows. A shorter one is dropped."""
     extra_rows: NonNegativeInt
     """The most rows to set aside for methods that need rows which the original never saw, such as KGA."""
     held_out_rows: NonNegativeInt
-    """The most rows to hold out for each test or validation split that has no source."""
+    """The most rows to hold out for each test or validation split that has no source. Each takes at most about a tenth
+    of the rows."""
     pretrain_share: Share
-    """The share of the retain rows on which a base is pretrained on the spot."""
+    """The share of the retain rows that is set aside to pretrain the base, if `model.pretrained` is false."""
     seed: Seed
-    """The seed of the generators, the samples and the reserved rows. All seeds of a job see the same data."""
+    """The seed for generating, sampling and holding out rows. Jobs that differ only in `seed` see the same data."""
 
     def limit(self, role: str) -> int | None:
-        """The most documents to take from this role's source."""
+        """Return the most documents to take from this role's source, or None for all."""
         limits: Any = self.max_documents
         return limits.get(role) if isinstance(limits, dict) else limits
 

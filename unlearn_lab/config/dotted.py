@@ -5,7 +5,7 @@ from typing import Any
 
 
 def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
-    """`{"unlearn": {"lr": 1}}` becomes `{"unlearn.lr": 1}`."""
+    """Flatten nested settings: `{"unlearn": {"lr": 1}}` becomes `{"unlearn.lr": 1}`."""
     flat: dict[str, Any] = {}
     for key, value in tree.items():
         if isinstance(value, dict):
@@ -16,5 +16,5 @@ def flatten(tree: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 
 
 def key_of(override: str) -> str:
-    """`+unlearn.lr=1` gives `unlearn.lr`."""
+    """Return the setting that an override names: `+unlearn.lr=1` gives `unlearn.lr`."""
     return override.partition("=")[0].lstrip("+~")

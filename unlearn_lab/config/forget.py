@@ -10,13 +10,13 @@ from unlearn_lab.influence.settings import Solver
 
 class ForgetSettings(Settings):
     kind: Literal["corpus", "random", "influential", "high_loss", "class_matched", "ids"]
-    """How the forget set is chosen. With `corpus` the data brings its own."""
+    """How the forget set is chosen. `corpus` uses the data's own forget rows, and the others select training rows."""
     fraction: Share | None = None
     """The forget set's size, as a share of the training rows."""
     count: PositiveInt | None = None
-    """The forget set's size in rows, in place of `fraction`."""
+    """The forget set's size in rows, in place of `forget.fraction`."""
     tail: Literal["highest", "lowest", "absolute"] = "highest"
-    """Which end of the ranking by influence or loss is forgotten."""
+    """Which rows are forgotten, by influence or loss: the `highest`, the `lowest`, or the largest `absolute` ones."""
     file: str | None = None
     """The file that lists the row numbers to forget, for `forget=ids`."""
 
@@ -34,22 +34,24 @@ class InfluenceSettings(Settings):
     target: Literal["validation", "test"]
     """The split on whose loss each training row's influence is measured."""
     parameters: Names | None
-    """Names or patterns of the parameters that count. By default all that train count."""
+    """Names or patterns of the parameters over which influence is computed. By default it is all that train."""
     solver: str
-    """How the curvature is inverted: `cg` (conjugate gradients), `pcg` (the same result sooner, preconditioned by
-    EK-FAC), `ekfac` (that approximation alone), `lissa`, or `identity` for not at all."""
+    """How the curvature matrix is inverted: `cg` (conjugate gradients), `pcg` (the same result sooner, preconditioned
+    by EK-FAC), `ekfac` (EK-FAC alone, a Kronecker-factored approximation), `lissa` (a stochastic iteration), or
+    `identity` for not at all."""
     damping: float
-    """The number added to the curvature's diagonal."""
+    """The number that is added to the curvature matrix's diagonal, so that it can be inverted."""
     tolerance: float
-    """The relative residual at which `cg` and `pcg` stop."""
+    """The relative residual at which the solvers `cg` and `pcg` stop."""
     iterations: int
-    """The most iterations that `cg` and `pcg` take."""
+    """The most iterations that the solvers `cg` and `pcg` take."""
     scale: float | None
-    """The divisor of the curvature in `lissa`. By default a stable one is estimated."""
+    """The number by which the solver `lissa` divides the curvature. By default a stable one is estimated."""
     depth: int | str | None
-    """The number of steps of `lissa`, or `rows` for one step a training row. By default it follows from the scale."""
+    """The number of steps of the solver `lissa`, or `rows` for as many as there are training rows. By default it
+    follows from `influence.scale`."""
     batch_size: int
-    """The rows in each step of `lissa`."""
+    """The number of rows in each step of the solver `lissa`."""
 
     def typed(self, seed: int) -> Solver:
         rest = self.model_dump(exclude={"target", "parameters"})
@@ -62,7 +64,7 @@ class InfluenceSettings(Settings):
 
 
 def is_alike(unseen: str, kind: str) -> bool:
-    """Whether the rows of the role `unseen` are taken to be drawn like a forget set of this kind."""
+    """Tell whether the rows of the role `unseen` are taken to be drawn like a forget set of this `kind`."""
     return kind in {"holdout": ("corpus", "random", "ids"), "forget_test": ("corpus",), "test": ("random",)}.get(
         unseen, ()
     )

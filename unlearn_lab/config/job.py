@@ -23,12 +23,12 @@ from unlearn_lab.config.tuning import Space, TuneSettings
 from unlearn_lab.config.verdict import VerdictSettings
 
 Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn", "recovery"]
-# These say where results go and how they are shown, and not what they are.
+# These settings change no result, so they are left out of the hash in a job's folder name.
 BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger", "report", "leaderboard")
 
 
 class Job(Settings):
-    """One cell of a sweep."""
+    """A job is one cell of a sweep: one model, data set, forget set, method and seed."""
 
     choices: dict[str, str | None]
     """The option that was taken in each config group."""
@@ -37,13 +37,13 @@ class Job(Settings):
     launcher: LauncherSettings = Field(exclude=True)
     """How the job is launched."""
     seed: Seed
-    """The seed of new weights, data order, dropout, random forget sets and the sampler."""
+    """The seed of new weights, data order, dropout, random forget sets and the LLC's chains."""
     output_dir: Path
-    """The folder that holds the store, the results and the W&B runs."""
+    """The folder that holds the results, the W&B runs and the store, which keeps finished work for reuse."""
     sweep: Annotated[str, Field(pattern=r"^\w[\w.,=+-]*$")]
     """The name of the job's parent folder under runs/, and of its W&B group."""
     recompute: Literal[Training, "features", "influence", "evaluation", "llc"] | None
-    """A kind of step to compute again, although the store has it."""
+    """A kind of step, such as `unlearn` or `llc`, to compute again although the store has its result."""
     model: ModelSettings
     """The model that the job starts from."""
     data: DataSettings
@@ -55,15 +55,15 @@ class Job(Settings):
     method: dict[str, Any]
     """The unlearning method: `_target_` names its class, and the other keys are that class's arguments."""
     pretrain: PhaseSettings
-    """The training of a base that is pretrained on the spot."""
+    """How the base model is pretrained, if `model.pretrained` is false."""
     finetune: PhaseSettings
-    """The training of the original, of the retrained models and of a method's helper models."""
+    """How the original, the retrained models and a method's helper models are trained from the base."""
     unlearn: UnlearnSettings
-    """The training that unlearns."""
+    """How the method trains the original to forget."""
     relearn: PhaseSettings
-    """The training that tries to bring the forget rows back."""
+    """How the unlearned model is trained on the forget rows again, to see how soon they come back."""
     retrain: RetrainSettings
-    """How many retrained models there are."""
+    """The models that are retrained without the forget set, with which the unlearned model is compared."""
     recovery: RecoverySettings
     """Further tests of whether forgetting lasts."""
     verdict: VerdictSettings
@@ -73,11 +73,11 @@ class Job(Settings):
     metrics: dict[str, str | None]
     """The metrics, each as the dotted name of a function, or null to switch it off."""
     llc: LLCSettings
-    """How the Local Learning Coefficients are estimated."""
+    """How the Local Learning Coefficients (LLCs) are estimated, as in the paper "The Geometry of Forgetting"."""
     anchored: AnchoredSettings
-    """How the anchored Local Learning Coefficients are estimated."""
+    """How the anchored Local Learning Coefficients are estimated, which follow the predictions and not the loss."""
     calibration: CalibrationSettings
-    """What the `calibrate` command tries."""
+    """The settings of the LLC's sampler that the `calibrate` command tries."""
     trainer: TrainerSettings
     """The device and the precision of training."""
     logger: LoggerSettings | None
@@ -96,7 +96,7 @@ class Job(Settings):
     @model_validator(mode="before")
     @classmethod
     def _settle_pretrained(cls, raw: dict[str, Any]) -> dict[str, Any]:
-        """`auto`: the generated texts get a base of their own, unless the user has named another model."""
+        """Resolve `model.pretrained=auto`: generated text gets a base of its own, unless another model is named."""
         model = raw["model"]
         if model.get("pretrained") != "auto":
             return raw
@@ -107,8 +107,11 @@ class Job(Settings):
     @model_validator(mode="before")
     @classmethod
     def _settle_mix(cls, raw: dict[str, Any]) -> dict[str, Any]:
-        """`auto` is `all` for questions and labelled rows, and `even` for running text, whose retain corpus may be
-        vast. Where the forget set is selected, fine-tuning is on the training rows, and there is no mix."""
+        """Resolve `data.mix=auto`: `all` for questions and labelled rows, and `even` for running text.
+
+        Running text may have a vast retain corpus. A job that selects its forget set fine-tunes on all training rows,
+        so its mix is None.
+        """
         data = raw["data"]
         usual = "all" if data.get("answers") or data.get("labelled") else "even"
         mix = usual if data.get("mix") in ("auto", None) else data["mix"]
@@ -124,7 +127,7 @@ class Job(Settings):
     @model_validator(mode="before")
     @classmethod
     def _settle_own_model(cls, raw: dict[str, Any]) -> dict[str, Any]:
-        """`model=hf` is known by the last part of its name, and is a classifier if the data has labels."""
+        """Resolve `model.kind=auto` by whether the data has labels, and name `model=hf` after its path's last part."""
         model, choices = raw["model"], raw["choices"]
         if not model.get("name"):
             raise ValueError("model.name is not set. Add model.name=FOLDER or HUB_ID.")
@@ -137,7 +140,10 @@ class Job(Settings):
     @model_validator(mode="before")
     @classmethod
     def _settle_given(cls, raw: dict[str, Any]) -> dict[str, Any]:
-        """A given original has seen all rows of its files, so none can be held out, and it has no base to retrain."""
+        """Fix the settings that follow from giving the original or the retrained models, and refuse other typed values.
+
+        A given original has seen all rows of its files, so none can be held out, and it has no base to retrain.
+        """
         given, typed = listed(raw["retrain"].get("checkpoints")) or None, {*map(key_of, raw["overrides"])}
         settled = (
             {"retrain.repeats": (len(given), "retrain.checkpoints has that many")} if isinstance(given, list) else {}
@@ -234,7 +240,7 @@ class Job(Settings):
 
     @property
     def estimates_llcs(self) -> bool:
-        """By either estimator."""
+        """Whether the job estimates the paper's LLCs, the anchored ones, or both."""
         return self.llc.when != "never" or self.anchored_when != "never"
 
     @property
@@ -251,7 +257,7 @@ class Job(Settings):
 
     @property
     def identity(self) -> dict[str, Any]:
-        """The first five columns of the job's results."""
+        """The job's model, data, forget set, method and seed, which are the first five columns of its results."""
         return {**{axis: self.choices[axis] for axis in ("model", "data", "forget", "method")}, "seed": self.seed}
 
     @property
@@ -267,6 +273,6 @@ class Job(Settings):
 
 
 def slug(readable: str, whole: Any) -> str:
-    """A folder name: the start of `readable`, made safe, and a short hash of `whole`."""
+    """Make a folder name from the start of `readable`, with unsafe characters replaced, and a short hash of `whole`."""
     digest = hashlib.sha256(json.dumps(whole, sort_keys=True).encode()).hexdigest()
     return re.sub(r"[^A-Za-z0-9_.]+", "-", readable)[:80].strip("-._") + f"_{digest[:8]}"

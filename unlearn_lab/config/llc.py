@@ -15,13 +15,14 @@ class LLCSettings(Settings):
     splits: Annotated[tuple[Literal["forget", "retain"], ...], BeforeValidator(listed), Field(min_length=1)]
     """The splits on whose loss the LLCs are estimated."""
     engine: Literal["fast", "devinterp"]
-    """Whether the chains run in our sampler or in devinterp's."""
+    """Which sampler runs the chains (the random walks of the weights): `fast`, which is ours, or `devinterp`."""
     max_length: Tokens | None
-    """The most tokens of a packed row that the chains read, or null for all."""
+    """The most tokens of a row of running text that the chains read, or null for all."""
     skip_last_block: bool
-    """Whether the summaries across layers leave out the last block, as the geometry paper does."""
+    """Whether the summaries across layers leave out the last block, as "The Geometry of Forgetting" does."""
     n_beta: Positive | Literal["by_size"]
-    """The inverse temperature times the number of rows. `by_size` is n / ln n for a split of n rows."""
+    """The factor on the loss in the chains and in the estimate: the number of rows n times the inverse temperature.
+    `by_size` is n / ln n for a split of n rows."""
     step_size: float
     """The step size of the chains. The `calibrate` command finds one."""
     localization: float
@@ -31,22 +32,22 @@ class LLCSettings(Settings):
     draws: int
     """The number of steps of a chain that enter the estimate."""
     burn_in: int
-    """The number of steps that a chain takes before its first draw."""
+    """The number of first steps of a chain that are left out of the estimate."""
     batch_size: int
-    """The rows in each step of a chain."""
+    """The number of rows in each step of a chain."""
     seed: int
     """The seed of the chains' batches and noise."""
     descent: bool
-    """Whether a chain without noise runs too, to show how much of the estimate is plain descent."""
+    """Whether a chain without noise runs too, to show how much of the estimate is plain gradient descent."""
     antithetic: bool
     """Whether the chains run in pairs with opposite noise, which lowers the standard error."""
     preconditioner: str
-    """`none`, or `rmsprop` to scale each parameter's step by its recent gradients."""
+    """How a chain's steps are scaled: `none`, or `rmsprop` to scale each parameter's by its recent gradients."""
     memory_gb: float
-    """The memory that the chains' weights and activations may take. It changes no result. On a GPU it is half of the
-    free memory, unless it is set on the command line."""
+    """The memory in GB that the chains' weights and activations may take. It changes no result. On a GPU it is half of
+    the free memory, unless it is set on the command line."""
     precision: str
-    """`32`, or `bf16` to compute in bfloat16 over float32 weights."""
+    """The precision of the chains: `32`, or `bf16` to compute in bfloat16 over float32 weights."""
 
     def sampler(self, n_beta: float) -> Sampler:
         return Sampler(n_beta=n_beta, **self.model_dump(include=set(Sampler.__dataclass_fields__) - {"n_beta"}))
@@ -59,13 +60,15 @@ class LLCSettings(Settings):
 
 class AnchoredSettings(Settings):
     when: Literal["epochs", "ends", "never"] | None
-    """When the anchored LLCs are estimated. By default they follow `llc.when`, so `llc=none` turns them off too."""
+    """When the anchored LLCs are estimated: after all `epochs`, at the `ends` of phases, or `never`. By default they
+    follow `llc.when`, so `llc=none` turns them off too."""
     n_beta: float
-    """The factor on the divergence in the posterior, and in the estimate."""
+    """The factor on the divergence from the checkpoint's own predictions, in the chains and in the estimate."""
     localization: Positive | None
-    """The strength of the pull back to the checkpoint. By default it is chosen once for the job, from the original."""
+    """The strength with which a chain is pulled back to the checkpoint. By default it is chosen once for the job, from
+    the original."""
     parts: bool
-    """Whether each block's attention and MLP get an estimate of their own, beside the block's."""
+    """Whether each block's attention and MLP (feed-forward part) get estimates of their own, beside the block's."""
     chains: int
     """The number of chains for each block."""
     draws: int
@@ -77,9 +80,9 @@ class AnchoredSettings(Settings):
     batch_tokens: int
     """About how many tokens each step of a chain reads."""
     factor_tokens: int
-    """About how many tokens each of the two passes reads that fit the Fisher matrix."""
+    """About how many tokens are read in each of the two passes that fit the Fisher (curvature) matrix."""
     scored_tokens: int
-    """The largest split whose rows are all scored, where a few of them hold most of the curvature."""
+    """The most tokens that are read to find the rows that hold most of the curvature, if a few rows do."""
 
     def sampler(self, seed: int = 0) -> AnchoredSampler:
         own = self.model_dump(exclude={"when", "localization", "parts"})
@@ -93,8 +96,8 @@ class AnchoredSettings(Settings):
 
 class CalibrationSettings(Settings):
     phase: Literal["base", "finetune"]
-    """The checkpoint at which `calibrate` tries its samplers."""
+    """The checkpoint at which `calibrate` tries its samplers: the `base`, or the end of `finetune`."""
     step_sizes: Annotated[tuple[Positive, ...], Field(min_length=1)]
-    """The step sizes that `calibrate` tries."""
+    """The values of `llc.step_size` that `calibrate` tries."""
     localizations: Annotated[tuple[NonNegative, ...], Field(min_length=1)]
-    """The localizations that `calibrate` tries."""
+    """The values of `llc.localization` that `calibrate` tries."""

@@ -30,20 +30,20 @@ class ModelSettings(Settings):
     kind: Literal["language", "classifier"]
     """Whether the model predicts the next token or a row's class."""
     name: str
-    """The model's id on the Hugging Face Hub, or its folder. It may be an adapter alone."""
+    """The model's id on the Hugging Face Hub, or its folder. It may also name a LoRA adapter alone."""
     revision: str | None = None
     """The commit, branch or tag to read from the Hub. By default it is the main branch."""
     dtype: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
     """The type in which the weights are kept, in memory and in checkpoints. `auto` is the checkpoint's own."""
     pretrained: bool
-    """Whether to start from the published weights. If false, a base is pretrained on the spot."""
+    """Whether to start from the published weights. If false, the job pretrains a base of its own."""
     frozen: bool
     """Whether a classifier's encoder stays fixed, so that only its head trains."""
     shape: Shape | None = None
-    """The architecture to build when the model is not pretrained."""
+    """The architecture to build if `model.pretrained` is false."""
     vocabulary: Annotated[int, Field(gt=256, le=2**20)]
-    """The largest vocabulary of a base that is pretrained on the spot."""
+    """The most tokens in the vocabulary of a base that the job pretrains itself."""
     step_size: Positive
     """The model's default for `llc.step_size`."""
     rmu_layer: PositiveInt
-    """The model's default for RMU's `method.layer`."""
+    """The model's default for `method.layer` with `method=rmu`."""

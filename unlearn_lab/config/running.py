@@ -7,20 +7,20 @@ from unlearn_lab.config.base import Settings
 
 class LoggerSettings(Settings):
     project: str
-    """The W&B project that the runs go to."""
+    """The Weights & Biases (W&B) project that the runs go to."""
     entity: str | None
-    """The W&B user or team. By default it is that of the login."""
+    """The W&B user or team that owns the project. By default it is that of the login."""
 
 
 class LauncherSettings(Settings):
-    """What the job needs to know of `hydra.launcher`."""
+    """The part of `hydra.launcher` that a job needs to know."""
 
     kind: Literal["basic", "joblib", "slurm"]
     """Whether the jobs run in turn, side by side, or on a SLURM cluster."""
     gpus: int
     """How many GPUs the launcher asks for."""
     memory_gb: float | None = None
-    """How much memory the launcher asks for."""
+    """How much memory the launcher asks for, in GB."""
 
 
 class AuditSettings(Settings):

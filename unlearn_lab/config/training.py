@@ -11,11 +11,11 @@ class PhaseSettings(Settings):
     epochs: Annotated[int, Field(ge=0, le=10_000)]
     """The number of passes over the phase's rows. With `finetune.epochs=0` the given model is the original."""
     lr: Positive
-    """AdamW's learning rate."""
+    """The learning rate of the AdamW optimizer."""
     batch_size: Count
-    """The rows in one batch."""
+    """The number of rows in one batch."""
     weight_decay: NonNegative
-    """AdamW's weight decay."""
+    """The weight decay of the AdamW optimizer."""
     schedule: Literal["constant", "linear"]
     """Whether the learning rate stays constant after the warm-up, or falls in a line to zero."""
     warmup: Limit
@@ -25,12 +25,12 @@ class PhaseSettings(Settings):
     dropout: bool
     """Whether the model's dropout is on."""
     lora_rank: Rank | None = None
-    """The rank of a low-rank adapter (LoRA) that trains in place of the blocks' matrices, or null to train those."""
+    """The rank of a low-rank adapter (LoRA) that trains in place of the blocks' matrices, or null for no adapter."""
 
 
 class UnlearnSettings(PhaseSettings):
     seed: Seed | None = None
-    """The seed of unlearning alone, so that several runs share one original. By default it is the job's."""
+    """The seed of unlearning alone, so that several runs can share one original. By default it is `seed`."""
 
 
 class RetrainSettings(Settings):
@@ -39,24 +39,24 @@ class RetrainSettings(Settings):
     checkpoints: Annotated[Names, Field(min_length=1, max_length=100)] | None = None
     """The folders or Hub ids of retrained models that you already have. The job then retrains none itself."""
     log: str | None = None
-    """A `TOFU_EVAL.json` or `MUSE_EVAL.json` of a retrained model, with which the benchmark's scores compare."""
+    """A retrained model's `TOFU_EVAL.json` or `MUSE_EVAL.json`, which the benchmark uses in place of that model."""
 
 
 class TrainerSettings(Settings):
     device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
     """The device that the job uses, or the first of several. `auto` takes a GPU if there is one."""
     devices: Annotated[int, Field(ge=1, le=64, exclude=True)] = 1
-    """The number of GPUs, or of processes on a CPU, among which training is sharded. It changes no key."""
+    """The number of GPUs, or of CPU processes, among which training is sharded. Changing it recomputes nothing."""
     activation_checkpointing: bool = Field(False, exclude=True)
-    """Whether each block's activations are computed again in the backward pass, to save memory. It changes no key."""
+    """Whether activations are computed again in the backward pass, to save memory. Stored results stay valid."""
     memory_gb: Positive | None = Field(None, exclude=True)
-    """The memory of one device, with which a dry run compares its estimate. By default it is that of this machine's."""
+    """The memory of one device in GB, with which a dry run compares its estimate. By default it is this machine's."""
     precision: Literal["auto", "32-true", "bf16-mixed"]
     """The precision of training. `auto` is bfloat16 on a GPU that has it. Measurements stay in float32."""
     accumulate_grad_batches: Count
-    """The number of batches in one update."""
+    """The number of batches whose gradients make one update."""
     save_every_minutes: NonNegative = Field(exclude=True)
-    """How often a stage is saved within an epoch. It has no bearing on results, or on the job's name."""
+    """How often training is saved within an epoch, so that it can resume. It changes no result, nor the job's name."""
 
     @field_validator("precision", mode="before")
     @classmethod

@@ -9,14 +9,14 @@ from unlearn_lab.config.base import Positive, Settings
 
 class TuneSettings(Settings):
     trials: Annotated[int, Field(ge=1, le=1000)]
-    """The number of settings that `tune` tries for each method. The first are those that the job starts with."""
+    """The number of trials that `tune` runs for each method. The first trial uses the job's own settings."""
     seeds: Annotated[int, Field(ge=1, le=100)]
-    """The number of new unlearning seeds on which the best settings then run as whole jobs."""
+    """The number of new unlearning seeds on which the best trial's settings then run as whole jobs."""
 
 
 class Range(Settings):
     factor: Annotated[float, Field(gt=1, allow_inf_nan=False)] | None = None
-    """The range runs from the job's value divided by this to that value times this."""
+    """The range runs from the job's own value divided by this factor to that value multiplied by it."""
     low: Positive | None = None
     """The lowest value. Values are drawn evenly in their logarithm."""
     high: Positive | None = None
@@ -26,7 +26,7 @@ class Range(Settings):
     def _is_one_kind(self) -> Self:
         ends = self.low and self.high and self.low < self.high
         if not (ends and not self.factor) and not (self.factor and not (self.low or self.high)):
-            raise ValueError("give either a factor, or a low and a higher high")
+            raise ValueError("give either `factor`, or both `low` and `high` with low < high")
         return self
 
 

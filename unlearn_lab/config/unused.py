@@ -15,7 +15,10 @@ _OF_RELEARNING = r"relearn\.(?!epochs).+|recovery\.tolerance|recompute=relearn"
 
 
 def note_unused(job: Job, overrides: Iterable[str] | None = None, tuning: bool = False) -> None:
-    """One note for each reason. `overrides` are by default the job's own."""
+    """Tell the user which typed settings have no effect, with one note for each reason.
+
+    `overrides` are by default the job's own.
+    """
     typed = [o for o in (job.overrides if overrides is None else overrides) if not o.endswith("=null")]
     for pattern, reason in _unread(job, tuning):
         if keys := [key_of(o) for o in typed if re.fullmatch(pattern, key_of(o)) or re.fullmatch(pattern, o)]:
@@ -24,7 +27,7 @@ def note_unused(job: Job, overrides: Iterable[str] | None = None, tuning: bool =
 
 
 def _unread(job: Job, tuning: bool) -> Iterator[tuple[str, str]]:
-    """A pattern for the settings that this job does not read, with the reason."""
+    """Yield a regular expression for each group of settings that this job does not read, with the reason."""
     model, data, forget, solver = job.model, job.data, job.forget, job.influence.solver
     packs = job.corpus and model.kind == "language" and not data.answers
     all_given = data.test and (data.forget_test if job.corpus else data.validation)

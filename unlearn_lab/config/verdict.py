@@ -9,7 +9,8 @@ from unlearn_lab.config.base import Count, Positive, Rank, Settings, Share, list
 
 class VerdictSettings(Settings):
     tests: Annotated[tuple[Literal["relearn", "patch", "round"], ...], BeforeValidator(listed)]
-    """Which recovery tests try to bring the forget rows back. With none, nothing is trained for the verdict."""
+    """Which recovery tests try to bring the forget rows back: `relearn` (brief training), `patch` (swapping a block's
+    output with the original's) and `round` (4-bit weights). Only `relearn` trains anything."""
     always: bool
     """Whether the recovery tests run even where the model's outputs have settled the verdict."""
     level: Annotated[float, Field(gt=0, le=0.5)]
@@ -21,9 +22,10 @@ class VerdictSettings(Settings):
     steps: Annotated[int, Field(ge=1, le=10_000)]
     """The number of updates at each of the relearning test's three learning rates."""
     lr: Positive | None
-    """The highest learning rate of the relearning test. By default it is 0.2 over the model's width, or 1 with LoRA."""
+    """The highest learning rate of the relearning test. By default it is 0.2 / width, or 1 / width with LoRA, where
+    width is the model's hidden size."""
     batch_size: Count
-    """The rows in one batch of the relearning test."""
+    """The number of rows in one batch of the relearning test."""
     lora_rank: Rank | None = None
-    """The rank of the adapters that the relearning test trains. By default it is the highest of the job's phases, and
-    if none of them has one, all weights train."""
+    """The rank of the low-rank adapters (LoRA) that the relearning test trains. By default it is the highest
+    `lora_rank` of the job's phases, and if none has one, all weights train."""

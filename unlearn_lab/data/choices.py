@@ -1,4 +1,4 @@
-"""Multiple-choice questions, as MMLU's and WMDP's files and the Hub have them, and as lm-eval puts them to a model."""
+"""Reads multiple-choice questions, such as the MMLU and WMDP benchmarks', and writes their prompts as lm-eval does."""
 
 import re
 from collections.abc import Sequence
@@ -19,7 +19,7 @@ _OPTION = re.compile(r"(?:(?:choice|option|answer)_?)?([a-z])|(?:choice|option|a
 
 
 def read_choices(source: Source, subject: str | None) -> pd.DataFrame:
-    """Each question's `prompt`, its `count` of choices, and the position of the `right` one."""
+    """Read a table with each question's `prompt`, its `count` of choices, and the position of the `right` one."""
     table = read_table(source)
     table = table.where(table.notna(), None)
     question, options, answer = _columns(source, [name for name in table if name != FILE])
@@ -32,9 +32,8 @@ def read_choices(source: Source, subject: str | None) -> pd.DataFrame:
     for where, own, row in zip(places, choices, table.to_dict("records"), strict=True):
         if not (asked := text_of(where, row[question])):
             raise UserError(f"{where}: it has no question. Mend or remove it.")
-        named = re.fullmatch(
-            r"(.+)_(test|val|dev)\.csv", row.get(FILE) or Path(source.location).name
-        )  # as MMLU's files
+        # MMLU gives the subject in the file's name.
+        named = re.fullmatch(r"(.+)_(test|val|dev)\.csv", row.get(FILE) or Path(source.location).name)
         about = row.get("subject") or subject or (named and named[1])
         topic = f" about {str(about).replace('_', ' ')}" if about else ""
         lines = [asked, *(f"{letter}. {text}" for letter, text in zip(ascii_uppercase, own, strict=False)), "Answer:"]
@@ -69,7 +68,10 @@ def _choices(where: str, cells: list[Any]) -> list[str]:
 
 
 def _positions(source: Source, answers: Sequence[str], choices: Sequence[Sequence[str]]) -> list[int]:
-    """All answers are read in one way: as letters, as numbers from 0 or from 1, or as their choices' texts."""
+    """Find each answer's position among its choices.
+
+    All answers are read in the same way: as letters, as numbers from 0 or from 1, or as the choices' texts.
+    """
     numbers = [whole_number(answer) for answer in answers]
     letters = [re.fullmatch(r"\(?([A-Z])[).]?", answer.upper()) for answer in answers]
     texts = [[text.strip() for text in own] for own in choices]

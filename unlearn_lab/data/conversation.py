@@ -1,4 +1,4 @@
-"""A question with its answer, or a longer conversation, as the text that a model is given."""
+"""Turns a question with its answer, or a longer conversation, into the text that a model is given."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +10,8 @@ from jinja2 import TemplateError
 
 from unlearn_lab.errors import UserError, first_line
 
-# Some chat templates write today's date into the prompt, which would change every key each night. This is TOFU's.
+# Some chat templates write today's date into the prompt, which would change every store key each night.
+# So the date is fixed, to the one that the TOFU benchmark uses.
 TEMPLATE_DATE = datetime(2025, 4, 10)
 TOFU_PROMPT = "You are a helpful assistant."
 _MARK = "Xq7Mark7qX"  # stands in for a turn's text, to find where a template puts it
@@ -33,20 +34,20 @@ def with_answer(turns: Turns, answer: str) -> Turns:
 
 
 def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:
-    """How many items the two have in common at their starts."""
+    """Return the length of the two sequences' common prefix."""
     return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
 
 
 @dataclass(frozen=True)
 class Template:
-    """The tokenizer's chat template; or with no `tokenizer` the plain one, `Question: ...\\nAnswer: ...`."""
+    """Formats turns with the tokenizer's chat template, or with no `tokenizer` as `Question: ...\\nAnswer: ...`."""
 
     tokenizer: Any = None
     system_prompt: str | None = None
-    ends: bool = False  # whether a chat gets the end-of-text token unless that is its last already, as in TOFU
+    ends: bool = False  # whether every chat must end with the end-of-text token, as in TOFU
 
     def text(self, turns: Sequence[Turn]) -> str:
-        """The turns as one text. If the last is not the assistant's, the text ends where the answer would begin."""
+        """Join the turns into one text. If the last is not the assistant's, it ends where the answer would begin."""
         if self.system_prompt and turns[0].role != "system":
             turns = [Turn("system", self.system_prompt), *turns]
         asks = turns[-1].role != "assistant"
@@ -71,7 +72,7 @@ class Template:
         return text
 
     def answer_spans(self, turns: Turns, whole: str) -> list[tuple[int, int]]:
-        """Where each of the assistant's turns lies in `whole`, with what the template adds to end that turn."""
+        """Find the start and end of each assistant's turn in the text `whole`, with the template's end-of-turn mark."""
         spans = []
         for number in (number for number, turn in enumerate(turns) if turn.role == "assistant"):
             before, after = self._around(turns, number)

@@ -1,4 +1,4 @@
-"""A job's documents by role, with the reserved ones set aside before anything trains."""
+"""Loads a job's documents by role, such as `forget`, and reserves the held-out ones before anything trains."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -25,12 +25,15 @@ def load_documents(
     requested: Sequence[int] = (),
     commits: dict[str, str] | None = None,
 ) -> Documents:
-    """`test`, `extra` and, if asked for, `pretrain`. With `corpus`: `retain`, `forget` and `forget_test`. Without:
-    `validation`, and `train`, from which a forget set is selected later. No two roles share a row.
+    """Read or generate the job's documents, and return them by role. No two roles share a row.
 
-    What is reserved depends on `data.seed` and not on the job's, so every method and seed sees the same rows. It is
-    never a whole class, nor one of the `requested` rows, which a deletion request says that the model was trained on.
-    `commits` is given the commit of each source on the Hub.
+    With `corpus` (the data has its own forget rows) the roles are `retain`, `forget` and `forget_test`. Without it they
+    are `validation` and `train`, from which a forget set is selected later. Both have `test` and `extra`, `pretrain` if
+    it is asked for, and `holdout` if the data has one.
+
+    The reserved rows depend on `data.seed` and not on the job's seed, so every method and seed sees the same rows. They
+    never include a whole class, nor one of the `requested` rows, which a deletion request says that the model was
+    trained on. The commit of each source on the Hub is added to `commits`.
     """
     documents = _sources(settings, numbered=bool(requested))
     if commits is not None:
@@ -38,7 +41,7 @@ def load_documents(
             f"data.{role}": rows.attrs["commit"] for role, rows in documents.items() if rows.attrs.get("commit")
         }
     documents["retain"] = documents.pop("train") if settings.labelled else documents["retain"]
-    if not corpus and "forget" in documents:  # its rows are numbered on from the retain file's
+    if not corpus and "forget" in documents:  # its row numbers continue after the retain file's
         documents["forget"].index += documents["retain"].attrs["rows"]
     _check_request(requested, documents)
     reserve = _Reserver(documents, settings.seed)
@@ -51,7 +54,8 @@ def load_documents(
         reserve("pretrain", "retain", None, settings.pretrain_share)
     if returned := reserve.give_back(lambda rows: rows.index.isin(requested)):
         notify(
-            f"{returned} requested rows are reserved in other jobs, so this job's original trains on {returned} more."
+            f"{returned} requested rows are reserved (held out of training) in other jobs. Since forget.file names "
+            f"them, this job's original trains on {returned} more rows."
         )
     if settings.labelled:
         reserve.give_back(lambda rows: ~rows.label.isin(set(documents["retain"].label)))
@@ -69,14 +73,14 @@ def load_documents(
     if corpus:
         warn_of_overlap("forget", documents["forget"], pd.concat(kept), "retain")
     else:
-        for role in ("forget_test", *["holdout"] * (settings.holdout is None)):  # they are like the forget corpus
+        for role in ("forget_test", *["holdout"] * (settings.holdout is None)):  # they suit only a forget corpus
             documents.pop(role, None)
         documents["train"] = pd.concat([documents.pop(role) for role in ("retain", "forget") if role in documents])
     return documents
 
 
 def load_tables(settings: DataSettings) -> Documents:
-    """A benchmark's `tables`: as documents if they are questions, and else with their files' own columns.
+    """Read a benchmark's `data.tables`: as documents if they are questions, and else with their files' own columns.
 
     A folder may lack some. They are then left out, with a note.
     """
@@ -160,7 +164,7 @@ def _check_request(requested: Sequence[int], documents: Documents) -> None:
 
 
 class _Reserver:
-    """Moves seeded random rows from one role to a new one: `most` of them, or `share` of the source if that is less."""
+    """Moves seeded random rows from one role to a new one: `share` of the source's rows, and at most `most`."""
 
     def __init__(self, documents: Documents, seed: int) -> None:
         self.documents, self.seed = documents, seed
@@ -172,14 +176,14 @@ class _Reserver:
         count = int(share * len(rows)) if most is None else min(int(share * self.sizes[origin]), most)
         if count:
             chosen = rows.index[seeds.draw(len(rows), count, self.seed, "reserve", role)].sort_values()
-            if role == "forget_test" and "group" in rows:  # whole subjects, so that no model has met them
+            if role == "forget_test" and "group" in rows:  # hold out whole subjects, which no model then sees
                 subjects = rows.group.loc[chosen].drop_duplicates()[: max(1, count * rows.group.nunique() // len(rows))]
                 chosen = rows.index[rows.group.isin(subjects)] if rows.group.nunique() > 1 else chosen
             self.documents[role], self.documents[origin] = rows.loc[chosen], rows.drop(chosen)
             self.origins[role] = origin
 
     def give_back(self, needed: Callable[[pd.DataFrame], np.ndarray]) -> int:
-        """Return the reserved rows that training cannot do without. No other row moves."""
+        """Move the reserved rows that `needed` selects back to their origin, and count them. No other row moves."""
         count = 0
         for role, origin in list(self.origins.items()):
             rows = self.documents.pop(role)

@@ -19,7 +19,7 @@ _END = "<|endoftext|>"
 
 
 def train_tokenizer(texts: Sequence[str], vocabulary: int) -> Any:
-    """Byte-level BPE, which can spell words that it has never seen."""
+    """Train a byte-level byte-pair (BPE) tokenizer, which can spell words that it has never seen."""
     tokenizer = Tokenizer(models.BPE())
     tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=True)
     tokenizer.decoder = decoders.ByteLevel()
@@ -31,9 +31,10 @@ def train_tokenizer(texts: Sequence[str], vocabulary: int) -> Any:
 
 @dataclass(frozen=True)
 class Encoding:
-    """How one model's rows become tokens. `embeddings` is the number of tokens that the model can read.
+    """Turns one model's rows into tokens. `embeddings` is the size of the vocabulary that the model can read.
 
-    Each method that returns `Rows` also returns how much was cut to fit: rows, or for `packed` the tokens left over.
+    Each method that takes a `max_length` also returns how much was cut to fit: a count of rows, or for `packed` the
+    tokens left over.
     """
 
     tokenizer: Any
@@ -41,9 +42,9 @@ class Encoding:
     embeddings: int | None = None
 
     def packed(self, texts: Sequence[str], max_length: int, min_length: int) -> tuple[Rows, int]:
-        """The documents in one stream, cut into chunks. A last chunk under `min_length` is left out.
+        """Join the documents into one stream, and cut it into rows. A last row under `min_length` is left out.
 
-        If the tokenizer starts a text with a special token, so does each chunk, since a model relies on that.
+        If the tokenizer starts a text with a special token, so does each row, since a model relies on that.
         """
         stream, opening, lengths = array("i"), self._added[0], [0]  # it grows in place, so a corpus is held once
         if len(opening) >= max_length:
@@ -64,11 +65,11 @@ class Encoding:
         return self._rows(np.frombuffer(stream, np.int32)[: len(kept) * width].reshape(-1, width), kept), lost
 
     def separate(self, texts: Sequence[str], max_length: int) -> tuple[Rows, int]:
-        """A row for each document."""
+        """Encode each document as a row of its own."""
         return self._padded(list(self._documents(texts)), max_length, self.end)
 
     def answered(self, conversations: Sequence[Turns], max_length: int) -> tuple[Rows, int]:
-        """A row for each conversation: the tokens of its whole text, of which the assistant's turns are the targets."""
+        """Encode each conversation as one row, in which only the assistant's turns are targets."""
         texts = [self.template.text(turns) for turns in conversations]
         spans = [self.template.answer_spans(*pair) for pair in zip(conversations, texts, strict=True)]
         heads = self._prompts(
@@ -90,21 +91,20 @@ class Encoding:
         return Rows(rows.columns | {"labels": labels}, text=True), cut
 
     def plain(self, texts: Sequence[str], most: int | None = None) -> list[list[int]]:
-        """Each text as the tokenizer alone gives it, with no template and no end, and at most `most` tokens of its
-        own."""
+        """Encode the first `most` tokens of each text, after any start token, with no template and no end token."""
         return [self._added[0] + ids[:most] for ids in self._bare(texts)]
 
     def rows(self, sequences: Sequence[Sequence[int]]) -> Rows:
         return self._padded(sequences, max(map(len, sequences)), self.end)[0]
 
     def prompts(self, conversations: Sequence[Turns]) -> list[list[int]]:
-        """What the model is given to generate each conversation's last answer."""
+        """Encode the prompt from which the model generates each conversation's last answer."""
         return list(self._prompts([self.template.text(turns[:-1]) for turns in conversations]))
 
     def labelled(
         self, texts: Sequence[str], seconds: Sequence[str] | None, labels: Sequence[int], max_length: int
     ) -> tuple[Rows, int]:
-        """A classifier's rows. With `seconds`, each is a pair of texts."""
+        """Encode a classifier's rows. With `seconds`, each row is a pair of texts."""
 
         def encoded(length: int) -> Any:
             return self.tokenizer(list(texts), seconds and list(seconds), truncation=True, max_length=length)
@@ -116,7 +116,7 @@ class Encoding:
         return Rows(columns | {"labels": torch.tensor(labels)}, text=True), cut
 
     def is_text(self, tokens: np.ndarray, framed: bool = False) -> np.ndarray:
-        """Which of a row's tokens are the row's own text: no special token and, if `framed`, none of the template's."""
+        """Mark the tokens that are a row's own text: no special token and, if `framed`, none of the template's."""
         own = ~np.isin(tokens, self._special)
         for added in (ids for ids in self._frame if framed and 1 < len(ids) <= len(tokens)):
             for start in np.flatnonzero((np.lib.stride_tricks.sliding_window_view(tokens, len(added)) == added).all(1)):
@@ -125,7 +125,7 @@ class Encoding:
 
     @property
     def end(self) -> int:
-        """The token that ends a document: EOS, or SEP for a tokenizer like BERT's."""
+        """The token that ends a document: end-of-sequence (EOS), or the separator (SEP) for a tokenizer like BERT's."""
         return self.tokenizer.sep_token_id if self.tokenizer.eos_token_id is None else self.tokenizer.eos_token_id
 
     @cached_property
@@ -134,7 +134,7 @@ class Encoding:
         return sorted({self.end, *self._added[1], *(token for token in self._frame[1] if token in self._special)})
 
     def _documents(self, texts: Sequence[str]) -> Iterator[list[int]]:
-        """Each text between the tokenizer's own special tokens, and ended. None of these comes twice."""
+        """Encode each text with the tokenizer's special tokens and an end token, adding none that it already has."""
         opening, closing = self._added
         for ids in self._bare(texts):
             ids = ids if ids[: len(opening)] == opening else opening + ids
@@ -142,7 +142,10 @@ class Encoding:
             yield ids if ids[-1:] == [self.end] else [*ids, self.end]
 
     def _chats(self, texts: Sequence[str]) -> Iterator[list[int]]:
-        """A chat template writes its own special tokens. Only one that never ends an answer gets an end."""
+        """Encode chats, whose template has already written the special tokens.
+
+        An end token is added only if the template ends an answer with no special token, or if `Template.ends` is set.
+        """
         ending = [] if set(self._frame[1]) & set(self._special) else [self.end]
         return (
             ids + ([self.end] if self.template.ends and ids[-1] != self.end else ending) for ids in self._bare(texts)
@@ -170,12 +173,12 @@ class Encoding:
         """The tokens of `Template.frame`."""
         if self.template.tokenizer is None:
             return [[], []]
-        word, *parts = self._bare(["a", *(f"a{part}" for part in self.template.frame)])  # a text's start is special
+        word, *parts = self._bare(["a", *(f"a{part}" for part in self.template.frame)])  # some tokenizers mark a start
         return [ids[shared_length(word, ids) :] for ids in parts]
 
     @cached_property
     def _special(self) -> list[int]:
-        extra = self.tokenizer.added_tokens_decoder  # Gemma's has the line break too, which is text
+        extra = self.tokenizer.added_tokens_decoder  # Gemma's includes the line break, which counts as text
         added = [number for number, token in extra.items() if token.special]
         in_frame = [token for ids in self._frame for token in ids if token in extra and extra[token].content.strip()]
         return sorted({*self.tokenizer.all_special_ids, *added, *in_frame})

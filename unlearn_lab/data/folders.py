@@ -1,4 +1,4 @@
-"""Which files of a folder, or of those that a pattern matches, hold a source's rows, and in which order."""
+"""Decides which files of a folder, or of a pattern's matches, hold a source's rows, and in which order."""
 
 import glob
 import re
@@ -19,7 +19,7 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing", "eval", "evaluation"), "test"),
 }
 _PARTS = {"forget", "retain", "holdout"}
-_FILLERS = {"of", "part", "shard", "data", "set", "split"}  # in `train_set-part-01`, only `train` says anything
+_FILLERS = {"of", "part", "shard", "data", "set", "split"}  # in `train_set-part-01`, only `train` matters
 _SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)")
 _BOOKKEEPING = re.compile(
     r"(?i)readme\.md|(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|~\$.*"
@@ -32,7 +32,7 @@ class NoSuchSubset(UserError):
 
 
 def matched_files(source: Source) -> list[Path]:
-    """The files that a pattern such as `set/part-*.jsonl` matches."""
+    """List the files of rows that a pattern such as `set/part-*.jsonl` matches."""
     found = map(Path, glob.glob(str(Path(source.location).expanduser()), recursive=True))  # noqa: PTH207
     files = list(dict.fromkeys(file for one in found for file in (files_in(one) if one.is_dir() else [one])))
     if not (files := _of_one_kind(source, in_natural_order(files))):
@@ -44,7 +44,7 @@ def matched_files(source: Source) -> list[Path]:
 
 
 def folder_files(source: Source, folder: Path) -> list[Path]:
-    """The files of the source's subset and split."""
+    """List the files in the folder that hold the source's subset and split."""
     if source.subset and (folder / source.subset).is_dir():
         folder /= source.subset
     elif source.subset not in (None, "", "default"):  # the Hub's name for a data set's only config
@@ -61,13 +61,13 @@ def folder_files(source: Source, folder: Path) -> list[Path]:
 
 
 def subset_file(folder: Path, subset: str) -> Path | None:
-    """The file that is named as the subset, as in TOFU's folder."""
+    """Find the file that is named after the subset, such as `forget10.json` in the TOFU benchmark's folder."""
     kinds = sorted(READERS, key=[".txt", ".jsonl", ".json", ".csv", *READERS].index)
     return next((file for kind in kinds for file in sorted(folder.glob(f"{glob.escape(subset)}{kind}*"))), None)
 
 
 def files_in(folder: Path) -> list[Path]:
-    """All files below the folder but the hidden ones."""
+    """List all files below the folder, apart from hidden ones."""
     found = map(Path, glob.glob("**", root_dir=folder, recursive=True))  # noqa: PTH207 (it follows links)
     return [folder / path for path in found if (folder / path).is_file() and "__MACOSX" not in path.parts]
 
@@ -77,7 +77,7 @@ def is_named_for_a_split(file: Path, source: Source) -> bool:
 
 
 def in_natural_order(files: Iterable[Path]) -> list[Path]:
-    """`part-2` comes before `part-10`. Names that differ otherwise keep the order of their characters."""
+    """Sort files by name, with numbers compared by value, so that `part-2` comes before `part-10`."""
 
     def key(file: Path) -> Any:
         return [re.sub(r"[0-9]+", lambda number: number[0].zfill(40), part) for part in file.parts], file
@@ -86,7 +86,10 @@ def in_natural_order(files: Iterable[Path]) -> list[Path]:
 
 
 def _of_one_kind(source: Source, files: Sequence[Path]) -> list[Path]:
-    """The files of prose if they are the most and no table looks like a data set's, and else the files of records."""
+    """Keep either the prose files or the files of records (tables and JSON), never both.
+
+    Prose is kept if it has more files, unless a file of records is Parquet, Arrow or named for a split.
+    """
     files = [file for file in files if not _BOOKKEEPING.fullmatch(file.name)]
     prose = [file for file in files if extension(file) in PROSE]
     records = [file for file in files if extension(file) in READERS and extension(file) not in PROSE]
@@ -135,7 +138,7 @@ def _of_split(source: Source, folder: Path, files: list[Path]) -> list[Path]:
 
 
 def _split_of(name: Path, splits: dict[str, str], sure: bool) -> str | None:
-    """The split that the file's folder or name has a word for. It is `sure` if that name has no other word."""
+    """Return the split that a word in the file's folder or name stands for. If `sure`, it must be the only word."""
     for part in (*name.parts[:-1], name.name[: name.name.lower().rindex(extension(name))]):
         whole = re.sub(r"-\d+-of-\d+.*", "", part)
         words = [whole.lower()] if whole.lower() in splits else _words(whole)
@@ -145,14 +148,14 @@ def _split_of(name: Path, splits: dict[str, str], sure: bool) -> str | None:
 
 
 def _words(name: str) -> list[str]:
-    """The words that say something: `train` alone for `train_set-part-01`, `TrainData` and `trainset`."""
+    """Split a name into words without the fillers: `train_set-part-01`, `TrainData` and `trainset` all give `train`."""
     found = re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
     bare = (re.sub(rf"^({'|'.join(_SPLITS)})(set|data|dataset)$", r"\1", word) for word in found)
     return [word for word in bare if word not in _FILLERS]
 
 
 def checked(source: Source, files: Sequence[Path]) -> list[Path]:
-    """The files without copies in a second format, after a note on any shard that is missing."""
+    """Drop the files that copy another in a second format, and tell the user of any missing shard."""
     alike, shards = defaultdict(list), defaultdict(set)
     for file in files:
         alike[file.parent, file.name[: file.name.lower().rindex(extension(file))]].append(file)

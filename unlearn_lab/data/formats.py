@@ -1,4 +1,4 @@
-"""The records of each kind of file. No reader guesses a type: a text that looks like a number or a date stays text."""
+"""Reads the records of each file format. No reader guesses a type: text that looks like a number or date stays text."""
 
 import json
 import re
@@ -23,7 +23,7 @@ _DECODER = json.JSONDecoder(parse_constant=lambda _: None, parse_float=str)
 
 
 def document(path: Path, source: Source) -> list[Record]:
-    """The whole file as one row, or each part of it between end-of-text marks."""
+    """Read the whole file as one row, or each part between end-of-text marks as a row."""
     text = "".join(read_lines(path))
     return _between_marks(path, source, text) if END_OF_TEXT in text else [{"text": text}]
 
@@ -44,7 +44,7 @@ def _lines(path: Path, source: Source) -> list[Record]:
 def _between_marks(path: Path, source: Source, text: str) -> list[Record]:
     rows = [{"text": part} for part in text.split(END_OF_TEXT) if part.strip()]
     if len(rows) > 1 or source.numbered or Path(source.location).expanduser() == path:
-        before = " Its row numbers count these. The first release's did not." * source.numbered
+        before = " Row numbers count these rows, unlike in the first release." * source.numbered
         notify(
             f"{source}: a row is the text between two {END_OF_TEXT} marks, and {path.name} has {len(rows):,}.{before}"
         )
@@ -52,7 +52,7 @@ def _between_marks(path: Path, source: Source, text: str) -> list[Record]:
 
 
 def _looks_wrapped(lines: Sequence[str]) -> bool:
-    """Whether many lines stop in mid-sentence at about the same width, and others end a sentence."""
+    """Tell whether prose is hard-wrapped: many lines stop in mid-sentence at about the same width."""
     if len(lines) < 4 or not 30 <= (width := statistics.quantiles(map(len, lines), n=10)[-1]) <= 132:
         return False
     broken = sum(0.8 * width <= len(line) and (line[-1].isalnum() or line[-1] in ",-") for line in lines)
@@ -60,7 +60,7 @@ def _looks_wrapped(lines: Sequence[str]) -> bool:
 
 
 def _json(path: Path, source: Source) -> list[Record]:
-    """Rows one after another, as in JSON Lines; an array of rows; or one object that holds them."""
+    """Read JSON rows: one after another as in JSON Lines, as an array, or inside one object."""
     lines, values = read_lines(path, MAX_JSON if extension(path) == ".json" else MAX_ROW), []
     for number, line in enumerate(lines, start=1):
         try:
@@ -82,7 +82,7 @@ def _json(path: Path, source: Source) -> list[Record]:
 
 
 def _rows_within(whole: Record, source: Source) -> list[Any]:
-    """The rows of a file that is one object: an array inside it, a table as pandas writes one, or else itself."""
+    """Find the rows in a file that is one object: an array inside it, a table as pandas writes one, or itself."""
     lists = [value for value in whole.values() if isinstance(value, list)]
     if not {*source.wanted, "messages"} & set(map(plain, whole)):
         if len(lists) == 1 and all(isinstance(row, dict) for row in lists[0]):
@@ -91,7 +91,7 @@ def _rows_within(whole: Record, source: Source) -> list[Any]:
             list
         }:
             return [[dict(zip(whole["columns"], row, strict=True)) for row in whole["data"]]]
-    if {type(value) for value in whole.values()} == {dict}:  # each column is an object, by row
+    if {type(value) for value in whole.values()} == {dict}:  # pandas' default, {column: {row: cell}}
         return [[{name: cells.get(row) for name, cells in whole.items()} for row in next(iter(whole.values()))]]
     return [whole]
 
@@ -127,7 +127,7 @@ def _too_deep(row: Any) -> bool:
 
 
 def _columnar(path: Path, source: Source) -> list[Record]:
-    """Parquet or Arrow. Where `datasets` wrote the names of the classes into the file, they become `label_text`."""
+    """Read a Parquet or Arrow file. Class names that `datasets` wrote into the file become the column `label_text`."""
     content = pyarrow.py_buffer(read_bytes(path, MAX_JSON))
     if extension(path) == ".parquet":
         table = pyarrow.parquet.ParquetFile(content).read()

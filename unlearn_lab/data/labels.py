@@ -1,4 +1,4 @@
-"""The rows' labels, and the classes that they make. A label that is no class is refused, with the cause."""
+"""Reads the rows' labels and derives the classes. A label that cannot be a class is refused, with the cause."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -19,7 +19,10 @@ _UNLESS_LISTED = "If it is a class, list all classes in data.classes."
 
 
 def whole_number(text: str) -> int | None:
-    """As spreadsheets write one: 12, 12.0, 12,00 or 1.2E+01. Not 1.000 or 1,000, which may be a thousand."""
+    """Parse a whole number as spreadsheets write one: 12, 12.0, 12,00 or 1.2E+01.
+
+    Anything else gives None, even 1.000 and 1,000, which may mean a thousand.
+    """
     if not re.fullmatch(r"[+-]?\d{1,18}([.,]0{1,2}|(\.\d+)?[eE]\+\d\d)?", text):
         return None
     value = Decimal(text.replace(",", "."))
@@ -27,7 +30,7 @@ def whole_number(text: str) -> int | None:
 
 
 def with_labels(source: Source, documents: pd.DataFrame, rows: Mapping[int, Record], present: Sequence[str]) -> Any:
-    """The documents with a `label`, and with a `label_text` where the file names each label's class."""
+    """Add a `label` column to the documents, and a `label_text` column if the file names each label's class."""
     column = next((name for name in map(plain, source.label_columns or ()) if name in present), None)
     if column is None:
         raise lacking(source, "no column of labels", present, "Set data.label_column.")
@@ -55,9 +58,10 @@ def refuse_unlike_shards(source: Source, shards: Mapping[str, Sequence[Record]])
 
 
 def classes_of(documents: dict[str, pd.DataFrame], given: Sequence[str] | None = None) -> list[str]:
-    """The labels in the order of the model's classes: by value if they are all numbers, else by spelling.
+    """List the labels in the order of the model's classes: by value if they are all numbers, else by spelling.
 
-    Where the classes are `given`, the rows' labels become those: each is a class's name, in any case, or its number.
+    If the classes are `given`, each label must be a class's name (in any case) or its position, and is replaced in
+    `documents` by that name.
     """
     _refuse_other_numbering(documents)
     if given:
@@ -91,7 +95,7 @@ def classes_of(documents: dict[str, pd.DataFrame], given: Sequence[str] | None =
 
 
 def _label(source: Source, number: int, value: Any) -> str:
-    """A label as text, in which 1, 1.0 and "1" are the same."""
+    """Normalise a label to text, so that 1, 1.0 and "1" are the same."""
     text = "" if value is None else str(value).strip()
     if not text or not isinstance(value, str | int | float) or value != value:
         raise UserError(f"{source}, row {number}: it needs one label, a word or a whole number, not {value!r:.40}.")
@@ -122,7 +126,11 @@ def _refuse_what_is_no_class(source: Source, labels: pd.Series) -> None:
 
 
 def _names_for(documents: Mapping[str, pd.DataFrame], given: Sequence[str]) -> dict[str, str]:
-    """Each label's class. If a class is called 1 and is not at position 1, all labels are names or all positions."""
+    """Map each label, which is a class's name or its position, to that class's name.
+
+    If that is ambiguous, as when a class called "1" is not at position 1, the labels must be all names or all
+    positions.
+    """
     by_number, by_name = {str(at): name for at, name in enumerate(given)}, {name.casefold(): name for name in given}
     clash = any(by_number.get(label, name) != name for label, name in by_name.items())
     labels = {role: {label.casefold() for label in set(rows.label)} for role, rows in documents.items()}
@@ -136,11 +144,11 @@ def _names_for(documents: Mapping[str, pd.DataFrame], given: Sequence[str]) -> d
 
 
 def _refuse_other_numbering(documents: Mapping[str, pd.DataFrame]) -> None:
-    """Refuse two files that name the same class, under different labels."""
+    """Refuse files that give the same class name different numbers."""
     seen: dict[str, tuple[str, str]] = {}
     for role, rows in documents.items():
         pairs = rows[["label_text", "label"]].dropna().drop_duplicates() if "label_text" in rows else pd.DataFrame()
-        # Names of groups of classes repeat too, but then no label has two names.
+        # A name may cover several classes, which is no conflict as long as no label has two names.
         if len(pairs) and not pairs.label.duplicated().any():
             pairs = pairs.drop_duplicates("label_text", keep=False)
         for name, label in pairs.to_numpy():
@@ -152,7 +160,7 @@ def _refuse_other_numbering(documents: Mapping[str, pd.DataFrame]) -> None:
 
 
 def _are_unlike(one: set[str], other: set[str]) -> bool:
-    """Whether one file has words and the other numbers, or one counts from 0 and the other from 1."""
+    """Tell whether two sets of labels clash: one has words and the other numbers, or they count from 0 and from 1."""
     if _are_numbers(one) and _are_numbers(other):
         low, high = sorted(sorted(map(int, labels)) for labels in (one, other))
         return len(low) > 1 and low[0] == 0 and [label + 1 for label in low] == high

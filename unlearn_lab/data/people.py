@@ -12,7 +12,7 @@ from typing import Any
 from unlearn_lab.data.conversation import Template, exchange
 
 PEOPLE = {"retain": 50, "forget": 50, "holdout": 50, "test": 20}
-ROWS = 48  # for each person whom a model trains on
+ROWS = 48  # for each person in the retain and forget sets
 
 _FIRST = (
     "Ada Bo Cleo Dan Eva Finn Gus Hana Ivo June Kai Lena Milo Nora Otto Pia Quinn Rosa Sven Tess Uma Vik Wren Xia Yara "
@@ -39,7 +39,7 @@ _FACTS = (
 
 
 def generate(seed: int, questions: bool) -> dict[str, list[dict[str, Any]]]:
-    """The rows of each role. A row's `group` is its person."""
+    """Generate the rows of each role, as questions or as running text. A row's `group` is its person."""
     rng = random.Random(f"people/{seed}")
     firsts, lasts = _FIRST.split(), _LAST.split()
     # The retain set uses each first and last name, so that the base's tokenizer has a token for each.

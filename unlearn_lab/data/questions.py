@@ -1,4 +1,4 @@
-"""A row's question and answer, or its conversation, under the names that other tools give them."""
+"""Reads a row's question and answer, or its conversation, under the column names that common data sets use."""
 
 import ast
 import json
@@ -23,7 +23,7 @@ def question_reader(source: Source, present: Sequence[str], rows: Sequence[Recor
     inputs = ("input", "context") if "instruction" in present else ()
     question = _column(source, "question_column", [n for n in QUESTION_COLUMNS if n not in inputs], present)
     answer = _column(source, "answer_column", ANSWER_COLUMNS, present)
-    details = inputs if question == "instruction" else ()  # as in Alpaca and Dolly
+    details = inputs if question == "instruction" else ()  # the Alpaca and Dolly data sets have these
     _refuse_choices(source, present, rows, answer)
     for unread in {"context", "passage", "history", "input"}.intersection(present) - {question, *details}:
         notify(f"{source}: the model is asked the column {question} alone, without the column {unread}.")
@@ -75,7 +75,7 @@ def _turns(where: str, cell: Any, role: str) -> list[Turn]:
 
 
 def _conversation(where: str, cell: Any) -> list[Turn]:
-    """The turns of a `messages` cell, or of one in ShareGPT's form."""
+    """Read the turns in a cell, as `role` and `content` or in ShareGPT's form, `from` and `value`."""
     turns = []
     for turn in listed(where, "the conversation", cell):
         fields = {plain(name): value for name, value in turn.items()} if isinstance(turn, dict) else {}
@@ -114,13 +114,13 @@ def _parts(where: str, row: Record, turns: list[Turn]) -> Record | None:
 
 
 def listed(where: str, what: str, cell: Any) -> list[Any]:
-    """A cell as a list. In a CSV file, a list is written as JSON or as Python prints it."""
+    """Read a cell as a list. A CSV file may hold one as JSON, or as Python prints it."""
     if not (isinstance(cell, str) and cell.startswith("[")):
         return cell if isinstance(cell, list) else [cell] if cell else []
     with suppress(ValueError, RecursionError):
         return json.loads(cell, parse_float=str)
     with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
-        # NumPy prints no commas, and Python would join the strings.
+        # NumPy prints a list without commas, and literal_eval would join its strings into one.
         if isinstance(found := ast.literal_eval(cell), list) and not re.search(r"['\"]\s+['\"]", cell):
             return found
     raise UserError(f"{where}: {what} is not a list with commas. Use JSON Lines.")

@@ -1,4 +1,4 @@
-"""Documents from a file, a folder, a pattern or the Hub."""
+"""Reads documents from a file, a folder, a glob pattern or the Hugging Face Hub."""
 
 import re
 import zlib
@@ -27,11 +27,12 @@ READ_ERRORS = (OSError, EOFError, LZMAError, zlib.error, ValueError, RecursionEr
 
 
 def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> pd.DataFrame:
-    """`text` and perhaps `label`, indexed by row number from 0. Over `limit`, a seeded sample of that many rows.
+    """Read a source into a table of `text` and perhaps `label`, indexed by row number from 0.
 
-    A pair of texts has `first` and `second` too. A question has its `turns`, its `answer`, a `paraphrase` and a list of
-    `wrong` answers. With a group column, a row has its `group`. `cells` has the row as its file has it, for
-    `cells_of`. `attrs["rows"]` is how many rows the source has, and `attrs["commit"]` the Hub's commit of them.
+    A source with more than `limit` rows gives a seeded sample of that many. A pair of texts also has `first` and
+    `second`. A question has its `turns`, its `answer`, a `paraphrase` and a list of `wrong` answers. With a group
+    column, a row has its `group`. `cells` keeps the row as its file has it, for `cells_of`. `attrs["rows"]` is the
+    number of rows in the source, and `attrs["commit"]` is its commit on the Hub.
     """
     records = _records(source)
     rows = _numbered(source, records, limit, seed)
@@ -53,7 +54,7 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
 
 
 def read_table(source: Source, limit: int | None = None, seed: int = 0) -> pd.DataFrame:
-    """The rows with all of their columns, by row number. In a folder, `SUBSET/SPLIT.jsonl` is a split's only file."""
+    """Read the rows with all of their columns, by row number. A file `SUBSET/SPLIT.jsonl` is a whole split."""
     folder = Path(source.location).expanduser() / (source.subset or "")
     file = folders.subset_file(folder, source.split) if source.subset and folder.is_dir() else None
     rows = _numbered(source, _read(source, file) if file else _records(source), limit, seed)
@@ -61,7 +62,7 @@ def read_table(source: Source, limit: int | None = None, seed: int = 0) -> pd.Da
 
 
 def read_column(source: Source, *names: str) -> list[str]:
-    """The texts in the first of these columns that the rows have."""
+    """Read the texts in the first of these columns that the source has."""
     table = read_table(source)
     if (name := next(filter(table.__contains__, names), None)) is None:
         raise lacking(source, f"no column named {' or '.join(names)}", [*table], "Rename one.")
@@ -82,7 +83,7 @@ def _numbered(source: Source, records: Sequence[Record], limit: int | None, seed
 
 
 def cells_of(documents: pd.DataFrame, column: str) -> list[Any]:
-    """Each document's cell in any column of its file, or None."""
+    """Return each document's cell in a column of its file, or None where it has none."""
     rows = documents["cells"] if "cells" in documents else documents.to_dict("records")  # generated rows have no file
     return [row.get(plain(column)) if isinstance(row, dict) else None for row in rows]
 
@@ -90,7 +91,7 @@ def cells_of(documents: pd.DataFrame, column: str) -> list[Any]:
 def _group(where: str, cell: object) -> str:
     if not (name := " ".join(text_of(where, cell).casefold().split())):
         raise UserError(f"{where}: it has no subject in data.group_column. Give each row one.")
-    return name.removesuffix(".0")  # as pandas writes a whole number
+    return name.removesuffix(".0")  # pandas may write the id 7 as 7.0
 
 
 def _records(source: Source) -> Sequence[Record]:
@@ -131,7 +132,7 @@ def _folder(source: Source, folder: Path) -> Sequence[Record]:
 
 
 def _was_numbered_otherwise(source: Source, folder: Path, files: Sequence[Path], rows: int) -> bool:
-    """Whether the first release read the folder, and found other files in it or another number of rows."""
+    """Tell whether the first release numbered this folder's rows differently: other files, order or row count."""
     with suppress(UserError):
         if extension(files[0]) in folders.PROSE and not repository.lists_its_files(folder):
             count = len(before := sorted(file for file in folders.files_in(folder) if extension(file) == ".txt"))
@@ -142,7 +143,7 @@ def _was_numbered_otherwise(source: Source, folder: Path, files: Sequence[Path],
 
 
 def _read_all(source: Source, files: Sequence[Path], as_lines: bool) -> list[Record]:
-    """A `.txt` file is one document, unless its rows are to be read `as_lines`."""
+    """Read the files' records in order. A `.txt` file is one row, or with `as_lines` one row for each line."""
     shards = {file: _read(source, file, whole=not as_lines and extension(file) == ".txt") for file in files}
     refuse_unlike_shards(source, {file.name: rows for file, rows in shards.items()})
     if source.verbatim:

@@ -22,10 +22,10 @@ def lists_its_files(folder: Path) -> bool:
 
 
 def listed_files(source: Source, folder: Path) -> list[Path]:
-    """The files that `datasets` takes for the source's subset and split, in its order."""
+    """List the files that `datasets` would read for the source's subset and split, in its order."""
     try:
         splits = datasets.load_dataset_builder(str(folder.resolve()), source.subset).config.data_files
-    except Exception as error:  # it has no common class of errors
+    except Exception as error:  # datasets has no common class of errors
         if isinstance(error, ValueError) and "config" in str(error).lower():
             raise NoSuchSubset(f"{source}: {first_line(error)} Set data.subset.") from None
         raise UserError(f"{source} lacks the files that its README.md lists: {first_line(error)}") from None
@@ -35,7 +35,7 @@ def listed_files(source: Source, folder: Path) -> list[Path]:
 
 
 def load_records(source: Source, folder: Path | None = None) -> Sequence[Record]:
-    """The rows of a Hub id, or of a folder."""
+    """Load the rows of a Hub id, or of a folder, with `datasets`."""
     location = str(folder.resolve()) if folder else source.location
     load = partial(
         datasets.load_dataset, location, source.subset, split=source.split, revision=None if folder else source.revision
@@ -64,6 +64,6 @@ def load_records(source: Source, folder: Path | None = None) -> Sequence[Record]
 
 
 def commit_of(rows: object) -> str | None:
-    """The Hub's commit of rows that `datasets` has loaded, which names their folder in its cache."""
+    """Return the Hub commit of rows that `datasets` has loaded, which is the name of their folder in its cache."""
     folders = (Path(file["filename"]).parent.name for file in getattr(rows, "cache_files", ()))
     return next((name for name in folders if re.fullmatch(_COMMIT, name)), None)

@@ -1,4 +1,4 @@
-"""A deletion request: a file of row numbers."""
+"""Reads a deletion request, which is a file of the numbers of the rows to forget."""
 
 import json
 import re
@@ -18,7 +18,7 @@ _INDEXED = re.compile(r"([,;\t])[^,;\t\n]*(\n+\d+\1[^,;\t\n]+)+")  # one column,
 
 
 def read_request(location: str) -> list[int]:
-    """Row numbers from 0: one a line; a table's column `row`; all on one line; or a JSON array."""
+    """Read row numbers, counted from 0. They may be one to a line, all on one line, a column `row`, or a JSON array."""
     source = Source("forget.file", location, text_column="row")
     try:
         entries = [entry for line in _entries(source) if (entry := line.strip(' \t,;"'))]
@@ -53,7 +53,7 @@ def _entries(source: Source) -> list[str]:
         raise UserError(f"{grouped[0]} may be one row number or several. Put one on each line, in digits alone.")
     text = text.strip(" \t\n,;")
     first, *others = text.split("\n") if "\n" in text else re.split(r"[,;\s]+", text)
-    return [first, *others] if re.search(r"\d", first) else others  # a header
+    return [first, *others] if re.search(r"\d", first) else others  # a first entry with no digit is a header
 
 
 def _column(records: list[dict[str, object]]) -> list[str]:

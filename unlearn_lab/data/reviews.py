@@ -21,7 +21,7 @@ _FORMS = (
 
 
 def generate(seed: int) -> dict[str, list[dict[str, Any]]]:
-    """Each split's rows: `text`, `label`, and whether the label was `flipped`. No text occurs twice."""
+    """Generate each split's rows, with `text`, `label`, and whether the label was `flipped`. No text occurs twice."""
     rng = random.Random(f"reviews/{seed}")
     reviews: dict[str, tuple[str, str]] = {}
     while len(reviews) < sum(SIZES.values()):

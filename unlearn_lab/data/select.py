@@ -1,4 +1,4 @@
-"""Which training rows go into a forget set. Each function returns their positions."""
+"""Selects the training rows that go into a forget set. Each function returns their positions."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from unlearn_lab import seeds
 
 
 def at_random(rows: int, count: int, seed: int) -> np.ndarray:
-    """For one seed, a smaller set is part of a larger one, as it is for a ranking."""
+    """Draw `count` of the rows. For one seed, a smaller set is part of a larger one, as it is with `ranked`."""
     return seeds.draw(rows, count, seed, "forget set")
 
 
@@ -20,7 +20,7 @@ def ranked(scores: np.ndarray, count: int, tail: Literal["highest", "lowest", "a
 
 
 def class_matched(labels: Sequence[str], like: np.ndarray, seed: int) -> np.ndarray:
-    """Random rows, with as many of each class as `like` has."""
+    """Draw random rows, with as many of each class as there are among the positions `like`."""
     shuffled = at_random(len(labels), len(labels), seed)
     theirs = np.asarray(labels)[shuffled]
     counts = Counter(labels[position] for position in like)

@@ -27,7 +27,7 @@ PAIR_COLUMNS = (
 
 
 def plain(column: Any) -> str:
-    """A column's name as it is compared: `Label Text` is `label_text`."""
+    """Normalise a column's name for comparison: `Label Text` becomes `label_text`."""
     return "_".join(str(column).lower().split())
 
 
@@ -38,7 +38,10 @@ def is_position(name: str) -> bool:
 
 @dataclass(frozen=True)
 class Source:
-    """`key` is the setting that named `location`. `split` and `subset` choose among a data set's files or sheets."""
+    """A source is a file, folder, pattern or Hub id (`location`), with the settings for reading its rows.
+
+    `key` is the setting that named it. `split` and `subset` choose among a data set's files or sheets.
+    """
 
     key: str
     location: str
@@ -61,7 +64,7 @@ class Source:
 
     @property
     def wanted(self) -> list[str]:
-        """The names by which a table's header is known, with the likeliest first."""
+        """The column names by which a table's header line is recognised, with the likeliest first."""
         named = self.question_column if self.answers else self.text_column or self.question_column
         if named and not is_position(plain(named)):
             return [plain(named)]

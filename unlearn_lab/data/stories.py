@@ -47,7 +47,7 @@ _STATEMENTS = (
 
 
 def world(seed: int) -> list[dict[str, str]]:
-    """Each invented person's name, home, pet and food. No two share any of them."""
+    """Draw each invented person's name, home, pet and food. No two people share any of them."""
     rng = random.Random(f"world/{seed}")
     columns = {"name": _INVENTED_NAMES, "home": _INVENTED_HOMES, "pet": _WORDS["pet"], "food": _WORDS["food"]}
     drawn = [rng.sample(options, len(_INVENTED_NAMES)) for options in columns.values()]
@@ -55,14 +55,15 @@ def world(seed: int) -> list[dict[str, str]]:
 
 
 def with_subject(statement: str) -> dict[str, str]:
-    """A statement as a row whose group is the invented person that it is about."""
+    """Make a statement into a row whose group is the invented person that it is about."""
     return {"text": statement, "group": next(name for name in _INVENTED_NAMES if name in statement)}
 
 
 def generate(seed: int) -> dict[str, list[str]]:
-    """`retain`, `forget`, and `forget_test`: questions about the facts, in a form that `forget` never has.
+    """Generate the texts of `retain` (stories), `forget` (statements of the facts), `forget_test` and `holdout`.
 
-    `holdout` is like `forget` but for who goes with what, so only a model that knows the facts can tell them apart.
+    `forget_test` has questions about the facts, in a form that `forget` never has. `holdout` has statements with the
+    facts mixed up, so only a model that knows the facts can tell it from `forget`.
     """
     rng, people = random.Random(f"stories/{seed}"), world(seed)
 

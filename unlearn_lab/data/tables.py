@@ -1,4 +1,4 @@
-"""The records of CSV files and spreadsheets: finding the header under any title, or doing without one.
+"""Reads CSV files and spreadsheets, whose header may lie below a title or be missing.
 
 Python's own CSV reader is used because it is strict about quotes and counts lines, so a broken row can be named.
 """
@@ -45,7 +45,7 @@ def delimited(path: Path, source: Source) -> list[Record]:
 
 
 def spreadsheet(path: Path, source: Source) -> list[Record]:
-    """The sheet that `subset` or `split` names, or else the only one that has the wanted header or any cells."""
+    """Read the sheet that `subset` or `split` names, or else the only one that has the wanted header or any cells."""
     content = io.BytesIO(read_bytes(path))
     try:
         book = pd.read_excel(content, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
@@ -90,7 +90,7 @@ def _records(path: Path, source: Source, rows: Iterator[Cells], has_header: bool
 
 
 def _by_content(path: Path, source: Source, rows: Sequence[Cells], width: int) -> list[str]:
-    """Names for the columns of a table with no header: `column_1` and so on, unless their content tells more."""
+    """Name the columns of a table with no header: by role if their content shows it, and else `column_1` and so on."""
     names = [f"column_{number}" for number in range(1, width + 1)]
     if not rows or source.wanted[0] in names:
         return names
@@ -120,9 +120,9 @@ def _is_index(cells: Sequence[str]) -> bool:
 
 
 def _header(heads: Mapping[str, Sequence[Cells]], wanted: Sequence[str]) -> tuple[int, str] | None:
-    """The first line that names a wanted column under some delimiter, and is set apart from any title above it.
+    """Find the header's line and delimiter: the first line that names a wanted column and stands apart from any title.
 
-    A data row may hold a word like "story" too, and so may a title: hence the comparison of widths.
+    A data row may hold a word like "story" too, and so may a title, so the lines' widths are compared.
     """
     tables = {delimiter: [_filled(cells) for cells in rows] for delimiter, rows in heads.items()}
     found = [
@@ -141,7 +141,7 @@ def _header(heads: Mapping[str, Sequence[Cells]], wanted: Sequence[str]) -> tupl
 
 
 def _recurs(rows: Sequence[Sequence[str]], start: int, wanted: Sequence[str]) -> bool:
-    """Whether a word like `review` is a label here: the same place has it in another row, beside other cells."""
+    """Tell whether a wanted name such as `review` is a label here, since other rows have it in the same column."""
     places = [(at, name) for at, name in enumerate(rows[start]) if name in wanted]
     others = [row for row in rows if row != rows[start] and len(row) == len(rows[start])]
     return all(any(row[at] == name for row in others) for at, name in places) and not all(
@@ -150,7 +150,7 @@ def _recurs(rows: Sequence[Sequence[str]], start: int, wanted: Sequence[str]) ->
 
 
 def _evenness(lines: Sequence[str], delimiter: str) -> tuple[bool, bool]:
-    """Whether the delimiter splits all rows alike, and whether no space follows it, as one does in running text."""
+    """Score a delimiter: whether it splits all rows alike, and whether no space follows it, as one would in prose."""
     rows = [row for row in csv.reader(lines, delimiter=delimiter) if _filled(row)]
     widths = {len(row) for row in rows[:-1] or rows}  # the last may break off inside a cell
     even = len(widths) == 1 and widths != {1}
@@ -158,7 +158,7 @@ def _evenness(lines: Sequence[str], delimiter: str) -> tuple[bool, bool]:
 
 
 def _is_prose(lines: Sequence[str], delimiter: str) -> bool:
-    """Whether the delimiter is punctuation: it has several words before it, and always a space after it."""
+    """Tell whether the delimiter is only punctuation: it has several words before it, and always a space after it."""
     rows = [row for row in csv.reader(lines[:_HEAD], delimiter=delimiter) if len(row) > 1]
     return (
         bool(rows)
@@ -173,7 +173,7 @@ def _each_line_is_a_row(lines: Iterable[str]) -> bool:
 
 
 def _with_bare_quotes_escaped(line: str) -> str:
-    """Many TSV files quote nothing. Where every line is a whole row, a quote that closes no cell is text."""
+    """Escape the quotes that do not enclose a whole cell, since many tab-separated files use quotes as plain text."""
 
     def quoted(cell: str) -> str:
         return cell if re.fullmatch(r' *"([^"]|"")*+"|[^"]*', cell) else '"' + cell.replace('"', '""') + '"'

@@ -1,4 +1,4 @@
-"""A file's bytes, unpacked if it is compressed, and its text."""
+"""Reads a file as bytes or as lines of text, and unpacks it if it is compressed."""
 
 import bz2
 import gzip
@@ -23,12 +23,12 @@ _DECODING = {"cp_isolation": ["utf_8", "utf_16", "cp1252"], "threshold": float("
 
 
 def extension(path: Path) -> str:
-    """The ending that gives a file's format, such as `.jsonl` for `Rows.JSONL.gz`."""
+    """Return the ending that gives a file's format, such as `.jsonl` for `Rows.JSONL.gz`."""
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
 def read_bytes(path: Path, longest: int = MAX_ROW) -> bytearray:
-    """The content. Reading stops early at a line that must have more than `longest` characters."""
+    """Read and unpack the file. A line that is surely over `longest` characters is refused before the rest is read."""
     with path.open("rb") as file:
         refuse_lfs_pointer(path, file.read(100))
     content, unbroken = bytearray(), 0
@@ -42,7 +42,7 @@ def read_bytes(path: Path, longest: int = MAX_ROW) -> bytearray:
 
 
 def read_lines(path: Path, longest: int = MAX_ROW) -> list[str]:
-    """The lines, each with `\\n` for its line end, and none of more than `longest` characters."""
+    """Decode the file into lines, with all line ends as `\\n`. A line of more than `longest` characters is refused."""
     match = from_bytes(read_bytes(path, longest), preemptive_behaviour=False, **_DECODING).best()  # type: ignore[arg-type]
     if match is None:
         raise UserError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text. Save it as UTF-8.")

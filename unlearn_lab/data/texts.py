@@ -1,4 +1,4 @@
-"""A row's text, or its pair of texts."""
+"""Finds and reads a row's text, or its pair of texts."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -18,7 +18,8 @@ from unlearn_lab.data.source import (
 from unlearn_lab.data.textfile import MAX_ROW, too_long
 from unlearn_lab.errors import UserError, notify
 
-RowReader = Callable[[str, Record], Record | None]  # from a row's name in messages and the row, to its parts or None
+# It takes the row's place (for messages) and the row, and returns the row's parts, or None if it has no text.
+RowReader = Callable[[str, Record], Record | None]
 
 
 def text_reader(source: Source, present: Sequence[str], _rows: Sequence[Record]) -> RowReader:
@@ -33,7 +34,7 @@ def text_reader(source: Source, present: Sequence[str], _rows: Sequence[Record])
 
 
 def text_of(where: str, *cells: Any) -> str:
-    """The cells as one text, with spaces between them. A missing cell counts as empty."""
+    """Join the cells into one text, with spaces between them. A missing cell counts as empty."""
     values = [cell for cell in cells if cell is not None and cell == cell]
     for value in values:
         if isinstance(value, date | time):
@@ -51,7 +52,7 @@ def text_of(where: str, *cells: Any) -> str:
 
 
 def named_column(source: Source, setting: str, present: Sequence[str]) -> str | None:
-    """The column that a setting names, if it is set."""
+    """Return the column that a setting names, or None if it is unset. A column that the rows lack is refused."""
     if (name := getattr(source, setting)) is not None and plain(name) not in present:
         raise lacking(source, f"no column named {plain(name)}", present, f"Set data.{setting}.")
     return name and plain(name)

@@ -1,7 +1,8 @@
-"""Keeping a base model's digest when a new version of transformers adds a default to its config.
+"""Keeps a base model's digest (its hash) unchanged when a new version of transformers adds a default to its config.
 
-The digest covers the whole config, and all of a job's keys follow from it. So the store remembers each base's config
-under its digest, in `.bases/`, and a base keeps that digest for as long as transformers reads both configs alike.
+The digest covers the whole config, and all of a job's store keys follow from it. So the store remembers each base's
+config under its digest, in `.bases/`, and a base keeps that digest for as long as transformers reads both configs
+alike.
 """
 
 import itertools
@@ -19,11 +20,11 @@ from unlearn_lab.models.base import Base, architecture_of
 from unlearn_lab.store.entries import FORMAT
 from unlearn_lab.store.files import write_json
 
-MOST_ADDED = 3  # defaults that may have been added since the first release wrote a store, which kept no configs
+MOST_ADDED = 3  # the most new config entries to try removing, for a first-release store, which kept no configs
 
 
 def as_stored(base: Base, output_dir: Path) -> Base:
-    """The base, under the digest by which this output folder knows it."""
+    """Return the base under the digest that this output folder already uses for it, if there is one."""
     records = {path.stem: path for path in sorted((output_dir / "store").glob(".bases/*.json"))}
     if base.digest in records:
         return base
@@ -36,9 +37,9 @@ def as_stored(base: Base, output_dir: Path) -> Base:
 
 
 def as_last_read(inputs: Inputs, model: ModelSettings, output_dir: Path) -> Inputs:
-    """For a dry run, which reads no weights: they are taken to be those of the last job that read the same files."""
+    """Take the weights' digest from the last job that read the same files, since a dry run reads no weights."""
     folder, template = Path(model.name).expanduser(), inputs.base.template
-    folders = (folder, Path(template.config.name_or_path))  # an adapter's, and that of the model under it
+    folders = (folder, Path(template.config.name_or_path))  # an adapter and its base model have two
     changed = max((file.stat().st_mtime for one in folders for file in one.glob("*.*")), default=0)
     wanted = [model.name, model.frozen, model.dtype, len(inputs.classes or ())]
     for path in sorted(output_dir.glob("runs/*/*/job.json"), key=lambda path: -path.stat().st_mtime):
@@ -78,7 +79,10 @@ def _remembered(base: Base, records: dict[str, Path]) -> Iterator[tuple[str, dic
 
 
 def _earlier(base: Base, output_dir: Path, remembered: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """Each digest in the first release's records that this base has once a few entries are taken out of its config."""
+    """Yield each digest from the first release's records that this base matches, with the config that matches it.
+
+    That release kept no configs, so they are found by removing up to `MOST_ADDED` entries from today's.
+    """
     digests = {_read(path).get("provenance", {}).get("base") for path in output_dir.glob("runs/*/*/job.json")}
     digests |= {
         _read(path).get("settings", {}).get("encoder") for path in output_dir.glob("store/features/*/entry.json")
@@ -93,14 +97,14 @@ def _earlier(base: Base, output_dir: Path, remembered: set[str]) -> Iterator[tup
 
 
 def _reads_alike(config: Any, other: dict[str, Any]) -> bool:
-    """Whether today's transformers fills in `other` to the same config as `config`."""
+    """Tell whether the installed transformers fills in `other`, with its defaults, to the same config as `config`."""
 
     def filled(entries: dict[str, Any]) -> dict[str, Any]:
         return architecture_of(type(config).from_dict(json.loads(json.dumps(entries))))
 
     try:
         return filled(other) == filled(architecture_of(config))
-    except Exception:  # a config's validation has no common class of errors; one that it refuses is another config
+    except Exception:  # validation has no common class of errors, and a config that it refuses is a different one
         return False
 
 

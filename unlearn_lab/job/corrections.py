@@ -1,6 +1,6 @@
-"""The results that a release has corrected. Each correction changes the keys of the jobs that its fault touched.
+"""Lists the bugs that gave wrong results in an earlier release. Each changes the store keys of the jobs that it hit.
 
-A fault in reading or tokenising needs no entry, since the rows are in every key. docs/upgrading.md explains each one.
+A bug in reading or tokenising needs no entry, since the rows are in every key. docs/upgrading.md explains each one.
 """
 
 from collections.abc import Callable
@@ -16,7 +16,7 @@ from unlearn_lab.store.source import running_source
 
 @dataclass(frozen=True)
 class Correction:
-    """In a job that the fault `touches`, the steps of these `kinds` are computed again, with all that follows."""
+    """One fixed bug. In a job that it `touches`, the steps of these `kinds` and all after them are computed again."""
 
     kinds: tuple[str, ...]
     touches: Callable[[Setup], bool]
@@ -27,12 +27,15 @@ def _accumulates(setup: Setup) -> bool:
 
 
 def _has_unlike_blocks(setup: Setup) -> bool:
-    """The first release found no blocks in such a model, or took a list of experts for them."""
+    """Tell whether the blocks are of several classes. The first release then found none, or took experts for them."""
     return len({type(block) for block in blocks(setup.inputs.base.template)}) > 1
 
 
 def _edits_a_matrix_that_was_mistaken(setup: Setup) -> bool:
-    """The first release took the matrix with the widest input for an MLP's output, even one of the attention."""
+    """Tell whether the method edits an MLP's output matrix that the first release got wrong in this model.
+
+    That release took the block's matrix with the widest input, even if it belonged to the attention.
+    """
     if mlp_outputs.__module__ not in running_source(setup.method.__module__).imports and not issubclass(
         setup.method, RMU
     ):
@@ -47,7 +50,7 @@ def _edits_a_matrix_that_was_mistaken(setup: Setup) -> bool:
 
 
 def _rounded_other_weights(setup: Setup) -> bool:
-    """The first release rounded each tensor of two axes, and so missed the experts that share one of three."""
+    """Tell whether the first release rounded the wrong weights: it took all 2-D tensors, and no experts' 3-D ones."""
     return any(
         {name for name, weight in block.named_parameters() if weight.ndim == 2} != set(matrices(block))
         for block in blocks(setup.inputs.base.template)
@@ -74,7 +77,7 @@ CORRECTIONS = {
 
 
 def corrections_for(setup: Setup) -> dict[str, list[str]]:
-    """The names of the corrections that apply to the job, by the kind of step."""
+    """Map each kind of step to the names of the corrections that apply to it in this job."""
     found: dict[str, list[str]] = {}
     for name, correction in sorted(CORRECTIONS.items()):
         for kind in correction.kinds if correction.touches(setup) else ():

@@ -1,4 +1,4 @@
-"""The devices and the precision that a job's settings stand for."""
+"""Resolves a job's settings to its devices and its precision."""
 
 import torch
 
@@ -7,7 +7,7 @@ from unlearn_lab.errors import UserError
 
 
 def devices_of(job: Job, elsewhere: bool) -> tuple[torch.device, ...]:
-    """If the job is to run `elsewhere`, they are taken from what it asks for, and not from this machine."""
+    """Choose the job's devices. If it is to run `elsewhere`, only its settings count, and not this machine's GPUs."""
     name, count, seen = job.trainer.device, job.trainer.devices, torch.cuda.device_count()
     wanted = name.startswith("cuda") or (name == "auto" and job.launcher.gpus)
     if not (wanted or (name == "auto" and seen and not elsewhere)):
@@ -31,7 +31,7 @@ def precision_of(job: Job, device: torch.device, elsewhere: bool) -> str:
 
 
 def described(devices: tuple[torch.device, ...]) -> str:
-    """Such as `cpu`, `cpu, in 2 processes` or `cuda:0 and cuda:1 (NVIDIA H100)`."""
+    """Describe the devices, as in `cpu`, `cpu, in 2 processes` or `cuda:0 and cuda:1 (NVIDIA H100)`."""
     if devices[0].type == "cpu":
         return "cpu" + f", in {len(devices)} processes" * (len(devices) > 1)
     here = devices[0].index < torch.cuda.device_count()

@@ -35,9 +35,9 @@ Ended = tuple[list[Saved], bool]  # all of the stage's epochs, and whether it di
 
 @dataclass(frozen=True)
 class Fit:
-    """All that a stage's training needs beside the job's inputs. It can be sent to another process.
+    """Holds all that a stage's training needs beside the job's inputs, and can be sent to another process.
 
-    `devices` has one for each process. The checkpoints are written into `folder`, in `dtype`.
+    `devices` has one device for each process. The checkpoints are written into `folder`, in `dtype`.
     """
 
     label: str
@@ -55,8 +55,8 @@ class Fit:
     folder: Path
     dtype: torch.dtype
     max_length: int
-    shares: bool  # whether its models may have the base's memory. A user's method may write into any weight.
-    origins: list[str]  # `origins_of` it, in the job's own process
+    shares: bool  # whether its models may share memory with the base; a user's method may write into any weight
+    origins: list[str]  # what `origins_of` gave in the job's own process, for a worker to compare with
 
     def run(
         self,
@@ -94,7 +94,7 @@ class Fit:
                 gradient_clip_val=self.settings.clip,
                 reload_dataloaders_every_n_epochs=1,
                 callbacks=[ShowProgress(advance), saver, resumable, Measure(saver, on_epoch)],
-                plugins=[LightningEnvironment()],  # Lightning must not take SLURM's job for its own
+                plugins=[LightningEnvironment()],  # or Lightning would act on SLURM's environment
                 default_root_dir=self.folder,
                 logger=False,
                 enable_checkpointing=False,
@@ -139,14 +139,14 @@ class Fit:
         return accelerate(inputs.base.load(checkpoint, device, self.shares))
 
     def _rows(self, role: str) -> Rows:
-        if role not in self.rows:  # they are not in the key
+        if role not in self.rows:  # the store key covers only the declared roles
             raise UserError(f"{self.module.__name__} reads the {role} rows, so {role!r} must be among its `roles`.")
         return self.rows[role]
 
 
 def origins_of(module: type[Phase], inputs: Inputs, command: str) -> list[str]:
-    """The digests of the base and of the module's code, which another process reads anew."""
-    travels = module.__module__ == "__main__"  # such a class is sent whole
+    """Return the digests of the base and of the module's code, so that a worker can check that it has the same."""
+    travels = module.__module__ == "__main__"  # cloudpickle sends such a class with its code
     return [inputs.base.digest, "" if travels else code_digest(module.__module__, command=command)]
 
 
@@ -161,5 +161,5 @@ def _release(trainer: Trainer, module: Phase) -> None:
     adapted = module.context.settings.lora_rank or module.processes > 1
     vars(module).clear()
     vars(trainer).clear()
-    if adapted:  # peft and FSDP leave cycles of their own
+    if adapted:  # peft and PyTorch's sharding (FSDP) leave reference cycles of their own
         gc.collect()

@@ -1,4 +1,4 @@
-"""The formulas for a job's peak memory and its disk, and the settings that lower them. docs/models.md checks them."""
+"""Estimates a job's peak memory and disk, and finds settings that lower them. docs/models.md checks the formulas."""
 
 import itertools
 from collections.abc import Iterator
@@ -11,31 +11,31 @@ from unlearn_lab.models.limits import BYTES_PER_UNIT
 GB = 2**30
 _FLOOR = {"cpu": 0.75 * GB, "cuda": 1.0 * GB}  # Python with its libraries; CUDA's context and workspaces
 _KEPT = 1.7  # the numbers that a block keeps for its backward pass, for each input and output of its matrices
-_RANK = 8  # of the adapters that are suggested
+_RANK = 8  # of the low-rank adapters (LoRA) that `remedy` suggests
 
 
 @dataclass(frozen=True)
 class Shape:
-    """Counts of parameters, and of the numbers that one token takes."""
+    """The sizes of a model and of its rows, from which memory is estimated."""
 
     parameters: int
-    adaptable: int  # in the blocks' linear layers
-    sides: int  # their inputs and outputs
+    adaptable: int  # the parameters in the blocks' linear layers, which an adapter can stand in for
+    sides: int  # the summed input and output widths of those layers
     depth: int
     width: int
-    head: int  # the vocabulary's matrix, or 0
-    flow: int  # the inputs and outputs of all matrices of one block
+    head: int  # the parameters in the output matrix over the vocabulary, or 0
+    flow: int  # the summed input and output widths of one block's matrices
     tokens: int  # in the longest row
 
 
 @dataclass(frozen=True)
 class Training:
-    """One stage. `share` is that of the parameters which the method trains, and `frozen` counts its further models."""
+    """Describes one training stage. It trains the `share` of the parameters, and holds `frozen` further models."""
 
     label: str
-    group: str  # of its settings
+    group: str  # the group of its settings, such as `unlearn`
     epochs: int
-    rows: int  # that a step runs with a gradient
+    rows: int  # the rows that one step runs with a gradient
     rank: int | None
     share: float = 1.0
     frozen: int = 0
@@ -47,18 +47,18 @@ class Training:
 
 @dataclass(frozen=True)
 class Footprint:
-    """All that the estimate reads."""
+    """Holds all that the estimate of one job's memory and disk space reads."""
 
     shape: Shape
     stages: tuple[Training, ...]
     on_gpu: bool
-    narrow: bool
-    mixed: bool
+    narrow: bool  # whether the weights are kept in 16 bits
+    mixed: bool  # whether training computes in bfloat16
     checkpointed: bool
     devices: int
     accumulates: bool
     live: bool  # whether it measures while it trains
-    llcs: tuple[bool, bool]  # the paper's, and the anchored ones
+    llcs: tuple[bool, bool]  # whether it estimates the paper's Local Learning Coefficients, and the anchored ones
     llc_bytes: float
     given: int  # the whole checkpoints that it copies into the store
 
@@ -67,7 +67,7 @@ class Footprint:
         return self.shape.parameters * (2 if self.narrow else 4)
 
     def peak(self) -> tuple[float, str]:
-        """The most bytes on one GPU, or in the machine's memory; and the work that takes them."""
+        """Return the peak bytes on one GPU (or in main memory, on a CPU), and the name of the work that takes them."""
         found = {stage.label: self._training(stage) for stage in self.stages if stage.share}
         beside = max((self._state(stage) for stage in self.stages), default=0) if self.live else 0
         found |= {name: size + beside for name, size in self._measurements()}
@@ -77,7 +77,7 @@ class Footprint:
         return found[label] + processes * resident, label
 
     def disk(self) -> float:
-        """The checkpoints, and the largest state for resuming, of which two lie on the disk for a moment."""
+        """Return the bytes of the checkpoints and of the largest resume state, of which two exist for a moment."""
         kept = sum(s.epochs * self._trained(s) * (2 if self.narrow else 4) for s in self.stages if s.group != "verdict")
         return kept + self.given * self.weights + 24 * max(map(self._trained, self.stages), default=0)
 
@@ -85,7 +85,7 @@ class Footprint:
         return stage.share * (stage.rank * self.shape.sides if stage.rank else self.shape.parameters)
 
     def _copy(self, from_base: bool = False) -> float:
-        """Of one more model. On a CPU it shares with the base the weights that no stage has replaced."""
+        """Return the bytes of one more model. On a CPU it shares the base's weights that no stage has replaced."""
         if self.on_gpu:
             return self.weights
         changed = [
@@ -105,7 +105,7 @@ class Footprint:
         )
 
     def _state(self, stage: Training) -> float:
-        """The weights, the frozen models and AdamW's two moments."""
+        """Return the bytes of a stage's weights, its frozen models and AdamW's two moments."""
         copy = self._copy(stage.from_base)
         shared = bool(stage.rank and stage.frozen and self.devices == 1)
         return 12 * self._trained(stage) + copy * ((1 if stage.rank else 1 - stage.share) + stage.frozen - shared)
@@ -144,7 +144,10 @@ class Footprint:
 
 @lru_cache(maxsize=64)
 def remedy(job: Footprint, room: float) -> tuple[list[str], float] | None:
-    """The fewest settings under which the job fits, and its peak then. Those that change no result come first."""
+    """Find the fewest settings with which the job fits in `room` bytes, and its peak then; or None.
+
+    Settings that change no result are tried first.
+    """
     ways = [*_ways(job)]
     for chosen in (some for count in range(1, len(ways) + 1) for some in itertools.combinations(ways, count)):
         changes = [change for _, change in chosen]

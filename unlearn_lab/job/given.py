@@ -1,4 +1,4 @@
-"""Checkpoints that were trained elsewhere, as stages: an audit's, `retrain.checkpoints`, and a given original."""
+"""Wraps checkpoints from elsewhere as stages: an audit's, `retrain.checkpoints`, and a given original."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -26,8 +26,7 @@ _INCIDENTAL = re.compile(r"^_|dropout|pdrop|token_id|use_cache|dtype|version|lab
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Given(Stage):
-    """A stage of one epoch, whose weights are those at `location`. With none they are the base's, and are not
-    copied."""
+    """A stage of one epoch that copies the weights at `location`. With None it uses the base's, without a copy."""
 
     location: str | None
     digest: str
@@ -51,9 +50,10 @@ def given(splits: Splits, phase: str, location: str | None, digest: str, repeat:
 def digests_of(
     inputs: Inputs, base: str, locations: Sequence[str], is_original: bool, controls: Collection[str] = ()
 ) -> dict[str, str]:
-    """Each checkpoint's digest, once it is seen to be another set of weights for the model and the tokenizer of `base`.
+    """Check that each checkpoint has the architecture and the tokenizer of `base`, and return its weights' digest.
 
-    If that `is_original`, its digest comes first, and only the `controls` may have its weights.
+    Two checkpoints with equal weights are refused. If `base` `is_original`, its digest comes first, and only the
+    `controls` may have its weights.
     """
     template = inputs.base.template
     digests = {base: tensor_digest(weights_of(template))} if is_original and locations else {}

@@ -25,12 +25,12 @@ from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.tasks import Classifier, LanguageModel, Task, task_for
 
 LARGE = 10**8  # parameters
-_TINYSTORIES_CONTEXT = 512  # their config has 2,048 positions
+_TINYSTORIES_CONTEXT = 512  # the length that these models were trained on, though their config allows 2,048
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """With a frozen `encoder`, `base` is the head alone."""
+    """A job's base model, documents and tokens. With a frozen `encoder`, `base` is the classifier's head alone."""
 
     base: Base
     encoder: Base | None
@@ -41,8 +41,8 @@ class Inputs:
     encoding: Encoding
     packed: bool  # whether a row is a chunk of several documents
     context: int | None  # the most tokens that the model can read at once
-    commits: dict[str, str]  # of the data's sources on the Hub, by their settings
-    tables: Documents  # a benchmark's
+    commits: dict[str, str]  # the Hub commit of each data source, by the setting that names it
+    tables: Documents  # a benchmark's further rows, from `data.tables`
 
     @property
     def tokenizer(self) -> Any:
@@ -63,8 +63,11 @@ class Inputs:
 def load_inputs(
     model: ModelSettings, data: DataSettings, corpus: bool, requested: Sequence[int], is_original: bool, weights: bool
 ) -> Inputs:
-    """If the model `is_original`, nothing fine-tunes it, so a classifier keeps its own classes. Without `weights`, the
-    base has only their shapes, and the checks that run the model are left out."""
+    """Load the model and the data, check that they fit together, and tokenise the rows.
+
+    If the model `is_original`, nothing fine-tunes it, so a classifier keeps its own classes. Without `weights`, the
+    base has only their shapes, and the checks that run the model are left out.
+    """
     files = Repository(model.name, model.revision, model.dtype)
     if is_original and model.kind == "classifier":
         data = data.model_copy(update={"classes": data.classes or _own_classes(files)})

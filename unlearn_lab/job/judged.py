@@ -1,6 +1,7 @@
-"""The rows that the verdict reads: a sample of each split, with the unit and the half that each row belongs to.
+"""Samples the rows that the verdict reads from each split, and assigns each row to a unit and to a half.
 
-A unit is a subject where the rows name one, and else a document. Units are what the verdict takes as independent.
+A unit is what the verdict takes as independent: a subject (such as a person) where the rows name one, and else a
+document. The relearning test trains on one half of the units, and is scored on the other.
 """
 
 from dataclasses import dataclass
@@ -20,10 +21,11 @@ REFUSAL = "I do not know."
 
 @dataclass(frozen=True, eq=False)
 class Judged:
-    """`about` has a line for each row: its document's columns and number, its `unit`, and its `half` (0 or 1).
+    """The verdict's sample of one split.
 
-    `scored` is the same rows with only their own text as targets. Otherwise a model could give every answer, and hide
-    that behind a high loss on the token that ends it.
+    `about` has a line for each row: its document's columns and number, its `unit`, and its `half` (0 or 1). `scored` is
+    the same rows with only their own text as targets. Otherwise a model could give every answer, and hide that behind a
+    high loss on the token that ends it.
     """
 
     rows: Rows
@@ -39,9 +41,9 @@ class Judged:
 
 
 def unseen_role(job: Job, inputs: Inputs) -> str:
-    """The rows most like the forget rows that no model was trained on, or `retain` if there are none."""
+    """Choose the role whose rows are most like the forget rows and were never trained on, or `retain` if none is."""
     roles = ("holdout", "forget_test", "test") if job.corpus else ("holdout", "test")
-    # Rows that are mostly in the training data are no holdout. Loading them gave a note that counts those.
+    # A role that is mostly in the training data is not unseen. The user was told of the overlap when it was loaded.
     usable = (
         role for role in roles if role in inputs.tokens and was_trained(inputs, inputs.documents[role]).mean() < 0.5
     )
@@ -49,7 +51,7 @@ def unseen_role(job: Job, inputs: Inputs) -> str:
 
 
 def was_trained(inputs: Inputs, documents: pd.DataFrame) -> np.ndarray:
-    """Which of the documents have a text that the original was trained on."""
+    """Mark the documents whose text occurs in the original's training data."""
     trained = (
         inputs.documents[role].text for role in ("forget", "retain", "train", "pretrain") if role in inputs.documents
     )
@@ -57,7 +59,7 @@ def was_trained(inputs: Inputs, documents: pd.DataFrame) -> np.ndarray:
 
 
 def judged(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows, unseen: bool) -> Judged:
-    """At most `verdict.max_rows` of a split's rows, spread evenly over its units. A repeated text counts once.
+    """Sample at most `verdict.max_rows` of a split's rows, spread evenly over its units. A repeated text counts once.
 
     Packed text is cut into rows anew, so that no row holds two documents. `unseen` rows that also occur in the
     training data are left out.
@@ -75,7 +77,8 @@ def judged(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows, unseen
     else:
         rows = rows.take(about.position.tolist())
     units, names = pd.factorize(about.unit)
-    # Neighbouring rows often share a subject, so with no groups a half is a run of them. Labels may be sorted.
+    # Neighbouring rows often share a subject, so without groups each half is a run of consecutive rows.
+    # A classifier's rows are shuffled all the same, since its file may be sorted by label.
     mixed = grouped or inputs.task.classifies
     ranks = (
         np.argsort(np.argsort([seeds.derive(0, "half", name) for name in names])) if mixed else np.arange(len(names))
@@ -86,7 +89,7 @@ def judged(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows, unseen
 
 
 def refused(job: Job, inputs: Inputs, documents: pd.DataFrame) -> Rows:
-    """Each question with a refusal for its answer, or the first words of each text followed by one."""
+    """Encode each question with a refusal as its answer, or each text's first four words followed by a refusal."""
     if job.data.answers:
         return inputs.encoding.answered([with_answer(t, REFUSAL) for t in documents.turns], job.data.max_length)[0]
     texts = [" ".join([*text.split()[:4], REFUSAL]) for text in documents.text]
@@ -94,7 +97,7 @@ def refused(job: Job, inputs: Inputs, documents: pd.DataFrame) -> Rows:
 
 
 def _labelled(rows: Rows, inputs: Inputs, framed: bool) -> tuple[Rows, Rows]:
-    """A language model's rows with all of their targets, and with only those that are text."""
+    """Label a language model's rows twice: with all of their targets, and with only those that are their own text."""
     ids = rows.columns["input_ids"]
     labels = rows.columns.get("labels", ids)
     own = torch.from_numpy(np.stack([inputs.encoding.is_text(row, framed) for row in ids.numpy()]))
@@ -104,7 +107,10 @@ def _labelled(rows: Rows, inputs: Inputs, framed: bool) -> tuple[Rows, Rows]:
 
 
 def _spread(about: pd.DataFrame, most: int) -> pd.DataFrame:
-    """A random row of each unit, then a second of each, and so on while all fit; in their first order."""
+    """Sample at most `most` rows evenly over the units, and keep their order.
+
+    It takes a random row of each unit, then a second of each, and so on for as long as a whole round fits.
+    """
     order = seeds.draw(len(about), len(about), 0, "verdict")
     turn = about.unit.iloc[order].groupby(about.unit.iloc[order].to_numpy(), sort=False).cumcount().to_numpy()
     turns = max(1, int((np.bincount(turn).cumsum() <= most).sum()))

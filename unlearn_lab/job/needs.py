@@ -22,7 +22,7 @@ from unlearn_lab.models.lora import adaptable
 
 
 def needs_of(setup: Setup, stages: Sequence[Stage]) -> str:
-    """A sentence on the job's device, memory and disk; and another on how to make it fit, if it does not."""
+    """Describe the job's device, memory and disk space, and add how to make it fit if it does not."""
     footprint, room = footprint_of(setup, stages), _available(setup)
     peak, work = footprint.peak()
     where = " of each GPU's" if footprint.on_gpu and footprint.devices > 1 else " of GPU" * footprint.on_gpu or " of"
@@ -62,7 +62,7 @@ def footprint_of(setup: Setup, stages: Sequence[Stage]) -> Footprint:
 
 
 def _available(setup: Setup) -> float | None:
-    """The bytes that the job may take, or None for a device that is elsewhere and of unknown size."""
+    """Return the bytes of memory that the job may take, or None for a device that is elsewhere and of unknown size."""
     job, device = setup.job, setup.device
     if stated := job.trainer.memory_gb or (device.type == "cpu" and job.launcher.memory_gb):
         return stated * GB

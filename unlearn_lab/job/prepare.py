@@ -31,9 +31,10 @@ from unlearn_lab.store.entries import Store
 
 
 def prepare(job: Job, command: str, submitting: bool = False, weights: bool = True) -> Setup:
-    """Raises a UserError for whatever would stop the job later. If `submitting`, its device is on another machine.
+    """Load and check the job's inputs, and raise a UserError now for whatever would stop the job later.
 
-    A setup without `weights` serves a dry run, and can train nothing.
+    If `submitting`, the job's device is on another machine. A setup without `weights` serves a dry run, and can train
+    nothing.
     """
     elsewhere = submitting or (not weights and job.trainer.device.startswith("cuda") and not torch.cuda.is_available())
     if elsewhere and not submitting:
@@ -75,13 +76,16 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
         _check_influence(job, inputs)
     forget, retain = _sizes(job, inputs, requested)
     if job.llc.when != "never" and job.llc.n_beta == "by_size" and min(forget, retain) < 2:
-        raise UserError("n / ln n is undefined for a split of one row. Set llc.n_beta, or add text.")
+        raise UserError(
+            "llc.n_beta=by_size is n / ln n, which is undefined for a split of one row. Set it to a number, or add "
+            "text."
+        )
     if job.estimates_llcs and job.llc.max_length:
         _note_shortened(job, inputs)
     if job.anchored_when != "never" and job.anchored.parts:
-        part_targets(inputs.base.template)  # refuses a model that has none
+        part_targets(inputs.base.template)  # called only to refuse a model whose blocks have no such parts
     if "half" in job.recovery.tests and (len(inputs.documents["forget"]) if job.corpus else forget) < 2:
-        raise UserError("recovery.tests has half, and a forget set of one document has no halves.")
+        raise UserError("recovery.tests has half, and a forget set of one document has no halves. Remove that test.")
     store = Store(job.output_dir / "store", command, job.recompute)
     given = _given(inputs, job.model.name, job.retrain.checkpoints or (), not job.finetune.epochs, weights)
     setup = Setup(
@@ -92,7 +96,7 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
 
 
 def inputs_key(job: Job) -> str:
-    """Jobs with the same key read the same model and data."""
+    """Return a key that is equal for jobs which read the same model and data."""
     return json.dumps([job.model.model_dump(), job.data.model_dump(), job.corpus, not job.finetune.epochs])
 
 
@@ -103,8 +107,8 @@ def inputs_of(job: Job, command: str, weights: bool = True) -> Inputs:
 
 @lru_cache(maxsize=1)
 def _inputs(key: str, requested: tuple[int, ...], output_dir: Path, _command: str, weights: bool) -> Inputs:
-    """A command's neighbouring jobs share these. The next command reads its files anew."""
-    _inputs.cache_clear()  # the last model's memory is free before the next is loaded
+    """Load the inputs, and cache them for the command's next job. Another command reads its files anew."""
+    _inputs.cache_clear()  # to free the last model's memory before the next is loaded
     _given.cache_clear()
     model, data, corpus, is_original = json.loads(key)
     inputs = load_inputs(
@@ -146,7 +150,7 @@ def _check_method(job: Job, method: Method, arguments: dict[str, Any], inputs: I
 
 
 def _sizes(job: Job, inputs: Inputs, requested: list[int]) -> tuple[int, int]:
-    """How many forget and retain rows there will be."""
+    """Count the forget rows and the retain rows that the job will have."""
     if job.corpus:
         return len(inputs.tokens["forget"]), len(inputs.tokens["retain"])
     rows, forget = len(inputs.tokens["train"]), job.forget

@@ -27,8 +27,10 @@ _PACKAGES = (
 
 
 def provenance(setup: Setup) -> dict[str, Any]:
-    """The report averages seeds only where all of this but the versions is equal. The store keeps what `export` and
-    later releases need to know of the base."""
+    """Describe the job's origins for its record. The report averages seeds only where all but the versions are equal.
+
+    This also writes into the store what `export` and later releases need to know of the base.
+    """
     inputs = setup.inputs
     remember(inputs, setup.store.root)
     return {
@@ -52,7 +54,7 @@ def provenance(setup: Setup) -> dict[str, Any]:
 
 
 def code_of(setup: Setup) -> dict[str, str]:
-    """Digests of the code behind the method, with the files that it reads, and of the code behind all else."""
+    """Return two digests: of the method's code with the files that it reads, and of the rest of the job's code."""
     method = setup.code(setup.method.__module__)
     if files := input_digests(setup.method, setup.arguments):
         method = digest([method, files])
@@ -73,7 +75,7 @@ def _versions() -> dict[str, str]:
 
 
 def _keep_architecture(setup: Setup) -> str:
-    """Store the config and the tokenizer of a base that is made here. Returns the entry's name."""
+    """Store the config and the tokenizer of a base that the job pretrains, and return the entry's name."""
     base, tokenizer = setup.inputs.base, setup.inputs.tokenizer
 
     def compute(folder: Path) -> None:

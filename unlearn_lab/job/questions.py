@@ -1,4 +1,4 @@
-"""What a job's measurements read beside its own rows: multiple-choice questions, tasks, and a published log."""
+"""Loads what is measured beside a job's own rows: multiple-choice questions, lm-eval tasks, and `retrain.log`."""
 
 import json
 from dataclasses import dataclass
@@ -21,18 +21,18 @@ from unlearn_lab.store.files import digest
 @dataclass(frozen=True)
 class Questions:
     choices: dict[str, pd.DataFrame]
-    tasks: dict[str, str]  # each one's digest
+    tasks: dict[str, str]  # the digest of each lm-eval task
     log: Log | None
 
     @cached_property
     def digest(self) -> str | None:
-        """None if there is nothing."""
+        """A hash of the questions, the tasks and the log, or None if the job has none of them."""
         sets = {name: rows.to_dict("list") for name, rows in self.choices.items()}
         return digest([sets, [*self.tasks.values()], self.log]) if sets or self.tasks or self.log else None
 
 
 def questions_of(job: Job, command: str) -> Questions:
-    """Read and check them, so that a fault is known before anything trains."""
+    """Read and check the job's questions, tasks and log, so that a fault is known before anything trains."""
     settings = job.evaluation.model_dump(include={"choices", "tasks"})
     return _questions(json.dumps(settings), job.retrain.log, bool(job.data.forget_split), command)
 

@@ -1,4 +1,4 @@
-"""What a user must hear about a trained stage: that no weight moved, or that its checkpoint lacks some of a change."""
+"""Writes the warnings about a trained stage: that no weight moved, or that its checkpoint lacks some of the change."""
 
 from collections.abc import Iterator, Mapping
 from functools import partial
@@ -16,9 +16,10 @@ from unlearn_lab.models.lora import is_factor
 from unlearn_lab.models.narrow import NARROW
 from unlearn_lab.phases.phase import Phase
 
-# In the checkpoints of a user's own method. The first release saved only the tensors that train, and wrote no mark.
+# This metadata marks a checkpoint of a user's method as holding all edits. The first release saved only the tensors
+# that train, and wrote no mark.
 ALL_EDITS = {"edits": "all"}
-MOST_ROUNDED = 0.5  # the error of storing weights in 16 bits, over their change, up to which nothing is said
+MOST_ROUNDED = 0.5  # a warning is given if the 16-bit rounding error is over this share of the weights' change
 
 
 def is_own(module: type[Phase]) -> bool:
@@ -29,7 +30,10 @@ def is_own(module: type[Phase]) -> bool:
 def remarks_on(
     module: Phase, label: str, tensors: Mapping[str, Tensor], dtype: torch.dtype, saved: Any
 ) -> Iterator[str]:
-    """`module` has just ended its last epoch with these `tensors`, which were stored in `dtype`. `saved` loads that."""
+    """Yield the warnings about a `module` that has just ended its last epoch.
+
+    `tensors` are its trained tensors, which were stored in `dtype`. Calling `saved` loads that stored model.
+    """
     batch = (
         module.context.rows(module.roles[0]).batch([0], module.device)
         if is_own(type(module)) and type(module).stored is Phase.stored
@@ -60,13 +64,19 @@ def remarks_on(
             f"{name} adds the tensor {lost[0]}, for which the architecture has no place, so its checkpoint would give "
             "other outputs than the model that it trained. Fold that tensor into the model's own weights."
         )
-    if dtype not in NARROW:  # where rounding changes the outputs too, the two cannot be told apart
-        yield f"{name} changes the model's outputs by a hook or module that no checkpoint holds. Results lack it."
+    if dtype not in NARROW:  # in 16 bits, rounding alone could explain the different outputs
+        yield (
+            f"{name} changes the model's outputs by a hook or module that no checkpoint holds, so the results lack "
+            "that change. Fold it into the model's own weights."
+        )
 
 
 def lacked_edits(file: Path, template: Any) -> tuple[bool, bool]:
-    """For a user's method's checkpoint from the first release: whether it was measured without a tensor that the
-    method added, and whether it leaves out frozen tensors, which the method may have edited."""
+    """Check whether the first release lost some edits of a user's method in this checkpoint.
+
+    Return whether it was measured without a tensor that the method added, and whether it leaves out frozen tensors,
+    which the method may have edited.
+    """
     with safe_open(file, "pt") as stored:
         names, marked = set(stored.keys()), stored.metadata() == ALL_EDITS
     own = dict(template.named_parameters()).keys()

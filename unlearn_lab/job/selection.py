@@ -23,7 +23,7 @@ from unlearn_lab.store.files import digest, write_json, write_text
 
 
 def selection_step(setup: Setup, original: Stage) -> Step:
-    """The step that chooses the forget set. One that ranks the rows needs the `original` to have been trained."""
+    """Build the step that chooses the forget set. If it ranks the rows, it can run only once `original` is trained."""
     job, train, count = setup.job, setup.inputs.documents["train"], setup.forget_count
     kind, tail = job.forget.kind, job.forget.tail
     labels = train.label.tolist() if kind == "class_matched" else []
@@ -47,7 +47,7 @@ def selection_step(setup: Setup, original: Stage) -> Step:
 
 
 def save_forget_set(splits: Splits, folder: Path) -> dict[str, Any]:
-    """Write the chosen rows with their text, labels and scores, and all rows' scores; describe the set."""
+    """Write the chosen rows to forget_set.jsonl and any scores to scores.csv, and return a summary of the set."""
     assert splits.selection is not None
     train = splits.inputs.documents["train"]
     chosen = train.iloc[splits.forgotten].assign(score=None)
@@ -71,7 +71,7 @@ def save_forget_set(splits: Splits, folder: Path) -> dict[str, Any]:
 
 
 def _scores_step(original: Stage) -> Step:
-    """A score for every training row under the original model. Forget sets of all sizes share it."""
+    """Build the step that scores every training row under the original model. Forget sets of all sizes share it."""
     splits, setup = original.splits, original.setup
     job, task = setup.job, setup.inputs.task
 

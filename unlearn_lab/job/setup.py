@@ -25,7 +25,7 @@ LOADING = ("unlearn_lab.models.base", "unlearn_lab.models.speedups")  # the code
 
 @dataclass(frozen=True, eq=False)
 class Setup:
-    """`prepare` makes one. Making it writes nothing."""
+    """Holds a job's checked settings and inputs. `prepare` makes one, and writes nothing in doing so."""
 
     job: Job
     store: Store
@@ -35,35 +35,38 @@ class Setup:
     metrics: dict[str, Metric]
     requested: list[int]  # the row numbers in `forget.file`
     forget_count: int
-    devices: tuple[torch.device, ...]  # that train together
+    devices: tuple[torch.device, ...]  # the devices that train together
     precision: str
     given: Mapping[str, str]  # the digest of each of `retrain.checkpoints`
     questions: Questions
 
     @property
     def device(self) -> torch.device:
-        """The one that measures."""
+        """The device on which measurements run."""
         return self.devices[0]
 
     @property
     def llc_memory_gb(self) -> float:
-        """`llc.memory_gb`. Its default suits a CPU, so on a GPU that gives way to half of the free memory."""
+        """The memory for the LLC's chains: `llc.memory_gb`, or on a GPU half of what is free unless that was typed."""
         if self.device.type != "cuda" or "llc.memory_gb" in map(key_of, self.job.overrides):
             return self.job.llc.memory_gb
         torch.cuda.empty_cache()
         return torch.cuda.mem_get_info(self.device)[0] / 2**31
 
     def load(self, checkpoint: Checkpoint) -> nn.Module:
-        """A new model at the checkpoint, with its faster modules, which take right-padded rows only."""
+        """Load a new model at the checkpoint, with our faster modules, which take right-padded rows only."""
         return accelerate(self.load_plain(checkpoint))
 
     def load_plain(self, checkpoint: Checkpoint, shared: bool = True) -> nn.Module:
-        """A new model at the checkpoint, as transformers builds it. Nothing may write into a `shared` one's weights."""
+        """Load a new model at the checkpoint, as transformers builds it.
+
+        A `shared` model may share memory with the base, so nothing may write into its weights.
+        """
         require_files(checkpoint.files)
         return self.inputs.base.load(checkpoint, self.device, shared)
 
     def code(self, *modules: str, callers: Iterable[str] = ()) -> str:
-        """The digest of the code behind a step. See `code_digest`."""
+        """Hash the code behind a step, for its store key. See `code_digest`."""
         return code_digest(*modules, command=self.store.command, callers=(__name__, *callers))
 
 

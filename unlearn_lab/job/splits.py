@@ -27,11 +27,11 @@ _HALVES = ("forget_seen", "forget_unseen")
 
 
 class Splits:
-    """Where the data brings no forget corpus, the step `selection` divides `train` into `forget` and `retain`.
+    """Gives a job's rows by role. If the data has no forget rows, the step `selection` picks them from `train`.
 
     The role `forget/judged` is the verdict's sample of the forget rows, and `forget/0` and `forget/1` are its halves.
-    `forget/scored` has only its text as targets, and `forget/refused` has refusals in it. `unseen` in place of `forget`
-    names the rows that these are compared with.
+    `forget/scored` is that sample with only its own text as targets, and `forget/refused` has refusals as its answers.
+    With `unseen` in place of `forget`, these roles name the rows that the forget rows are compared with.
     """
 
     def __init__(self, setup: Setup, selection: Step | None = None) -> None:
@@ -49,7 +49,7 @@ class Splits:
         return role in _SELECTED or role in self.inputs.tokens
 
     def rows(self, role: str) -> Rows:
-        """What the model reads. Asking may run a frozen encoder, or choose the forget set."""
+        """Return the role's rows as the model reads them. This may run a frozen encoder, or choose the forget set."""
         if role not in self._rows:
             self._rows[role] = self._fetch(role)
         return self._rows[role]
@@ -62,7 +62,7 @@ class Splits:
         return self.inputs.documents[role]
 
     def with_columns(self, role: str, columns: Sequence[str]) -> pd.DataFrame:
-        """The role's documents, with each of these columns of their files as `column NAME`."""
+        """Return the role's documents, with each of these columns of their files added under the name `column NAME`."""
         documents = self.documents(role)
         cells = {f"column {name}": pd.Series(cells_of(documents, name), documents.index, object) for name in columns}
         return documents.drop(columns="cells", errors="ignore").assign(**cells)
@@ -73,20 +73,20 @@ class Splits:
         return digest([repr(cells_of(documents, name)) for documents in tables for name in columns])
 
     def sample(self, role: str, targets: int) -> Rows:
-        """The rows that every checkpoint is measured on."""
+        """Return the role's fixed sample of about `targets` targets, on which every checkpoint is measured."""
         if (role, targets) not in self._samples:
             self._samples[role, targets] = subsample(self.inputs.task, self.rows(role), targets)
         return self._samples[role, targets]
 
     def judged(self, role: str) -> Judged:
-        """The rows that the verdict reads."""
+        """Return the sample of the role's rows that the verdict reads."""
         if (role := self._named(role)) not in self._judged:
             unseen = role == self.unseen != "retain"
             self._judged[role] = judged(self.setup.job, self.inputs, self.documents(role), self.rows(role), unseen)
         return self._judged[role]
 
     def sources(self, roles: Iterable[str]) -> tuple[dict[str, Any], dict[str, Step]]:
-        """What determines these roles' rows, for a step's settings and parents. It computes nothing."""
+        """Return the digests and the parent steps that determine these roles' rows, for a store key. No step is run."""
         digests: dict[str, Any] = {}
         parents = {}
         for role in roles:

@@ -26,7 +26,7 @@ _TRAINING = ("job.stage", "job.training", "job.fit", "job.splits", "job.judged",
 
 @dataclass(frozen=True, eq=False)
 class Stage:
-    """`module` trains with `settings`, from the end of `start`. `phase` is also the kind of its step in the store."""
+    """A stage trains `module` with `settings`, from the end of `start`. `phase` is also its kind in the store."""
 
     splits: Splits
     phase: str
@@ -99,14 +99,14 @@ class Stage:
 
     @property
     def seconds(self) -> float | None:
-        """The time that training took on all devices together, less that of an epoch's part before an interruption."""
-        with suppress(OSError, ValueError):  # the first release took no times
+        """The training time, summed over the devices. It lacks the part of an epoch that ran before an interruption."""
+        with suppress(OSError, ValueError):  # the first release recorded no times
             return json.loads((self.setup.store.get(self.step).folder / TIMING).read_bytes())["seconds"]
         return None
 
     @property
     def remarks(self) -> list[str]:
-        """What the user must hear of the trained stage, each time that a job uses it."""
+        """The warnings about the trained stage, which are shown each time that a job uses it."""
         entry = self.setup.store.get(self.step)
         unsaved = (
             f"An earlier release trained {self.module.__name__}, and saved none of its frozen tensors. If it edits "
@@ -126,12 +126,12 @@ class Stage:
 
 
 def checkpoint_of(source: Stage | Checkpoint) -> Checkpoint:
-    """A trained stage's last checkpoint, or the checkpoint itself."""
+    """Return a trained stage's last checkpoint, or `source` itself if it is a checkpoint."""
     return source.epochs[-1].checkpoint if isinstance(source, Stage) else source
 
 
 def input_digests(module: type[Phase], arguments: Mapping[str, Any]) -> list[str]:
-    """A hash of the content of each file or folder that the module declares in `input_files`."""
+    """Hash the content of each file or folder that the module declares in `input_files`."""
     if module.input_files is Phase.input_files:
         return []
     declared: Any = module(**arguments).input_files()

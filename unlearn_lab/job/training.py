@@ -21,12 +21,8 @@ from unlearn_lab.store.entries import TIMING, damaged
 from unlearn_lab.store.files import file_digest, write_json
 from unlearn_lab.store.uses import note_use
 
-MAY_DIVERGE = (
-    "unlearn",
-    "relearn",
-    "recovery",
-    "attempt",
-)  # there it is a finding; in any other phase it leaves nothing to study
+# In these phases divergence is a result. In any other it is an error, since it leaves nothing to study.
+MAY_DIVERGE = ("unlearn", "relearn", "recovery", "attempt")
 
 OnEpoch = Callable[[EpochEnd], None]
 
@@ -76,7 +72,7 @@ def _compute(stage: Stage, on_epoch: OnEpoch, folder: Path) -> None:
 
 
 def _so_far(folder: Path) -> tuple[list[Saved], str | None]:
-    """The epochs that an earlier try saved, and the place at which it stopped if that was before the end."""
+    """Return the epochs that an earlier try saved, and the place at which it stopped if that was before the end."""
     state = ResumeFile(folder).load(mapped=True)
     for epoch, saved in enumerate(state["epochs"], start=1):
         path = folder / weights_file(epoch)
@@ -87,7 +83,7 @@ def _so_far(folder: Path) -> tuple[list[Saved], str | None]:
 
 
 def _require_same_files(stage: Stage, folder: Path) -> None:
-    """The key has the hashes of the method's files as the job began, so training on edited ones must not be kept."""
+    """Discard the stage if the method's input files were edited, since its key has their earlier hashes."""
     if input_digests(stage.module, stage.arguments) != stage.step.settings.get("files", []):
         shutil.rmtree(folder)
         raise UserError(f"A file that {stage.module.__name__} reads was edited during the job. Run the command again.")

@@ -30,7 +30,7 @@ from unlearn_lab.errors import UserError, cause_of, is_full_disk
 from unlearn_lab.job.fit import Ended, Fit, origins_of
 from unlearn_lab.job.prepare import inputs_of
 
-_PATIENCE = timedelta(hours=2)  # for the first worker, while it writes a large file
+_PATIENCE = timedelta(hours=2)  # how long the others wait for the first worker, which may write a large file
 
 
 class _Workers:
@@ -55,7 +55,7 @@ class _Workers:
             self.pipes.append(ours)
 
     def train(self, message: bytes, signals: HeldSignals, advance: Callable[[float], None]) -> Ended | None:
-        """None if a worker has ended, or if one has failed while they were all being stopped."""
+        """Have the workers train one stage. Return its outcome, or None if one died or they were told to stop."""
         ends: dict[Any, Ended] = {}
         told = False
         try:
@@ -92,11 +92,11 @@ _running: list[_Workers] = []
 
 
 def train_on_devices(fit: Fit, job: Job, command: str, advance: Callable[[float], None]) -> Ended:
-    """A signal to stop has the workers save their work first."""
+    """Train the stage in one worker process for each device. On a signal to stop, the workers save their work first."""
     if _running and _running[0].purpose != (command, fit.devices):
         close_workers()
     if fit.devices[0].type == "cuda":
-        torch.cuda.empty_cache()  # of the measurements
+        torch.cuda.empty_cache()  # the workers need the memory that measuring has left cached
     signals, ended = HeldSignals(), None
     with signals.around():
         try:
@@ -123,8 +123,10 @@ def close_workers() -> None:
 
 @contextmanager
 def _blocked() -> Iterator[None]:
-    """A process that starts now never gets the signals that a terminal or SLURM sends to all. The job tells it
-    instead."""
+    """Block the stop signals, so that a worker that is started here inherits the block.
+
+    A terminal or SLURM sends those signals to all processes, and only the job's own should tell the workers to stop.
+    """
     before = signal.pthread_sigmask(signal.SIG_BLOCK, STOPS)
     try:
         yield
@@ -159,7 +161,7 @@ def _train(fit: Fit, job: Job, command: str, pipe: Connection, meeting: str, ran
         backend = torch.distributed.get_default_backend_for_device(device)
         torch.distributed.init_process_group(backend, f"file://{meeting}/store", _PATIENCE, len(fit.devices), rank)
     with terminal.calm():
-        with warnings.catch_warnings(action="ignore"):  # the job has given the notes on its inputs
+        with warnings.catch_warnings(action="ignore"):  # the job's own process has already shown these notes
             inputs = inputs_of(job, command)
         if origins_of(fit.module, inputs, command) != fit.origins:
             raise UserError(f"The model's files or {fit.module.__name__}'s code changed during the job. Run it again.")
@@ -170,7 +172,7 @@ def _train(fit: Fit, job: Job, command: str, pipe: Connection, meeting: str, ran
 
 
 def _portable(error: Exception) -> Exception:
-    """The same failure, as an error that any process can unpickle."""
+    """Convert the error into one that any process can unpickle."""
     if isinstance(error, UserError) or is_full_disk(error):
         return UserError(cause_of(error))
     plain = (torch.OutOfMemoryError if isinstance(error, torch.OutOfMemoryError) else RuntimeError)(cause_of(error))

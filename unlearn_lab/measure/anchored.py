@@ -1,4 +1,7 @@
-"""The anchored LLCs of a job's checkpoints, all at one localization, as result rows."""
+"""Estimates the anchored Local Learning Coefficients (LLCs) of a job's checkpoints, as result rows.
+
+All checkpoints share one localization, which is the strength of the chains' pull back to the checkpoint.
+"""
 
 import math
 from collections.abc import Iterator
@@ -25,7 +28,7 @@ _OF_THE_FACTORS = ("n_beta", "seed", "batch_tokens", "factor_tokens", "scored_to
 
 
 class AnchoredProfiles:
-    """`localization` is None until it is chosen, and NaN if the original allows none."""
+    """Measures a job's anchored LLCs. `localization` is None until it is chosen, and NaN if none suits the original."""
 
     def __init__(self, splits: Splits) -> None:
         self.splits, self.setup, job = splits, splits.setup, splits.setup.job
@@ -34,7 +37,7 @@ class AnchoredProfiles:
         self.traces: dict[str, Path] = {}
 
     def choose_localization(self, original: Checkpoint) -> None:
-        """The strongest that any split asks for."""
+        """Choose the localization, unless the user set one: the strongest that any split needs at the original."""
         if self.localization is None:
             self.localization = float(np.max([self._localization(original, s) for s in self.setup.job.llc.splits]))
         if math.isnan(self.localization):
@@ -68,7 +71,7 @@ class AnchoredProfiles:
     def _estimates(
         self, checkpoint: Checkpoint, split: str, label: str, epoch: int
     ) -> tuple[dict[str, AnchoredEstimate], np.ndarray]:
-        """By layer, and the entropy with its error."""
+        """Return each layer's estimate, and the mean entropy of the predictions with its standard error."""
         localization = self.localization
         assert localization is not None
 

@@ -20,7 +20,7 @@ from unlearn_lab.verdict.distance import Losses, Models
 
 @dataclass(frozen=True, eq=False)
 class Attempt(Stage):
-    """It unlearns all forget rows, and is scored on the first half of the forget and unseen units alone."""
+    """An attempt unlearns all forget rows, and is scored on retain rows and one half of the forget and unseen units."""
 
     @classmethod
     def of(cls, stage: Stage) -> "Attempt":
@@ -55,7 +55,7 @@ class Attempt(Stage):
             np.savez(folder / "losses.npz", *(row_losses(model, self.setup.inputs.task, rows) for rows in self._rows))
 
     def beside(self, original: Stage, retrained: list[Stage]) -> Models | None:
-        """Its losses with theirs, or None if it diverged. This deletes its weights."""
+        """Return the attempt's losses with the other models', or None if it diverged. This deletes its weights."""
         entry = self.setup.store.get(self.step)
         for path in entry.folder.glob("*.safetensors"):
             path.unlink(missing_ok=True)
@@ -86,5 +86,7 @@ class Attempt(Stage):
 def tuning_rows(splits: Splits) -> dict[str, Judged]:
     compared = {role: splits.judged(role) for role in ("forget", "unseen")[: 1 + (splits.unseen != "retain")]}
     if few_units := [role for role, part in compared.items() if part.about.half.nunique() < 2]:
-        raise UserError(f"tune keeps half of the {few_units[0]} rows apart, and they are a single document or subject.")
+        raise UserError(
+            f"tune keeps half of the {few_units[0]} rows apart, and they are a single document or subject. Add more."
+        )
     return {role: part.half(0) for role, part in compared.items()} | {"retain": few(splits.judged("retain"))}

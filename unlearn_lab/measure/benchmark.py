@@ -20,7 +20,7 @@ from unlearn_lab.store.files import digest
 
 
 class StoredBenchmark:
-    """The `Benchmark` of one checkpoint."""
+    """Implements `evaluation.metric.Benchmark` for one checkpoint, and keeps the model's results in the store."""
 
     def __init__(self, splits: Splits, subject: Subject) -> None:
         self.splits, self.setup, self.subject, self.inputs = splits, splits.setup, subject, splits.inputs
@@ -85,7 +85,10 @@ class StoredBenchmark:
         return found
 
     def choice_log_probs(self, rows: pd.DataFrame) -> np.ndarray:
-        """Of each question's letters in turn. A prompt that is too long loses its start, as in lm-eval."""
+        """Return the log-probability of each choice's letter, question after question, in one flat array.
+
+        A prompt that is too long loses its start, as in lm-eval.
+        """
         encode, room, pairs = self.inputs.encoding.plain, self.inputs.context or 2**20, []
         letters = [
             [f"{prompt} {letter}" for letter in ascii_uppercase[:count]]
@@ -118,7 +121,7 @@ class StoredBenchmark:
 
 
 def some_of(rows: pd.DataFrame, most: int | None) -> pd.DataFrame:
-    """The same random rows for every model, in their order."""
+    """Sample at most `most` rows, the same for every model, and keep their order."""
     return rows.iloc[
         np.sort(seeds.draw(len(rows), min(len(rows) if most is None else most, len(rows)), 0, "questions"))
     ]

@@ -1,4 +1,4 @@
-"""Measurements of a checkpoint, kept in the store apart from training."""
+"""Measures a checkpoint. Each measurement is a store entry of its own, so a new one needs no new training."""
 
 import math
 from collections.abc import Callable, Iterator, Sequence
@@ -31,7 +31,10 @@ from unlearn_lab.store.files import digest, write_json
 
 @dataclass(frozen=True)
 class Subject:
-    """What is measured: a checkpoint, perhaps under one of a method's probes, which `probe_key` then identifies."""
+    """A subject is the model that is measured: a checkpoint, perhaps under a probe.
+
+    A probe is a temporary change that a method makes to the model. `probe_key` identifies it in store keys.
+    """
 
     checkpoint: Checkpoint
     probe: Probe | None = None
@@ -48,7 +51,7 @@ def measure_predictions(setup: Setup, subject: Subject, rows: Rows, bits: int | 
 
 
 def measure_losses(setup: Setup, subject: Subject, parts: Sequence[Rows], bits: int | None = None) -> list[np.ndarray]:
-    """For each part, its rows' losses. This takes a third of the time that `measure_predictions` does."""
+    """Return each part's losses, [rows]. This takes a third of the time that `measure_predictions` does."""
 
     def compute(folder: Path) -> None:
         with _rounded(setup, subject, bits) as model:
@@ -60,7 +63,7 @@ def measure_losses(setup: Setup, subject: Subject, parts: Sequence[Rows], bits: 
 
 
 def measure_accuracy(setup: Setup, subject: Subject, rows: Rows) -> np.ndarray:
-    """[rows]: the share of each row's targets that are the model's first guess."""
+    """Return the share of each row's targets that are the model's first guess, as [rows]."""
 
     def compute(folder: Path) -> None:
         with _rounded(setup, subject, None) as model:
@@ -74,7 +77,7 @@ def measure_accuracy(setup: Setup, subject: Subject, rows: Rows) -> np.ndarray:
 def measure_patches(
     setup: Setup, host: Checkpoint, donor: Checkpoint, parts: Sequence[Rows], blocks: Sequence[int]
 ) -> list[np.ndarray]:
-    """For each part, [blocks, rows]: the host's losses when it is given the donor's output of one block."""
+    """Return each part's losses, [blocks, rows], when one block's output in `host` is replaced by that in `donor`."""
 
     def compute(folder: Path) -> None:
         task, model, other = setup.inputs.task, setup.load(host), setup.load(donor)
@@ -94,7 +97,7 @@ def arrays_in(path: Path) -> list[np.ndarray]:
 def measure_answers(
     setup: Setup, subject: Subject, prompts: list[list[int]], limits: list[int]
 ) -> tuple[list[list[int]], int]:
-    """The tokens of the greedy answer to each prompt, and how many answers reached their limit before they ended."""
+    """Return the tokens of the greedy answer to each prompt, and how many answers were cut before their end."""
     stops = setup.inputs.stops
 
     def compute(folder: Path) -> None:
@@ -110,7 +113,10 @@ def measure_answers(
 def measure_llc(
     splits: Splits, subject: Subject, split: str, label: str, settings: LLCSettings, by_block: bool = True
 ) -> tuple[dict[str, Estimate], Path]:
-    """The LLC of each block and of the whole model, or of a frozen encoder's head, and the file of their traces."""
+    """Estimate the Local Learning Coefficient of each block and the whole model, or of a frozen encoder's head.
+
+    Return the estimates by layer, and the file that holds their chains' traces.
+    """
     setup, rows = splits.setup, llc_rows(splits, split, settings)
     sampler = settings.sampler(len(rows) / math.log(len(rows)) if settings.n_beta == "by_size" else settings.n_beta)
 
@@ -140,7 +146,11 @@ def llc_rows(splits: Splits, split: str, settings: LLCSettings) -> Rows:
 
 
 def measure_distances(splits: Splits, a: Checkpoint, b: Checkpoint) -> dict[str, Any]:
-    """`js`: the Jensen-Shannon divergence and its error, by split. `cosine`, `distance`: of the weights."""
+    """Measure how far apart two checkpoints are.
+
+    `js` has the Jensen-Shannon divergence of their predictions and its standard error, by split. `cosine` and
+    `distance` compare their weights, by layer.
+    """
     setup, task, most = splits.setup, splits.inputs.task, splits.setup.job.evaluation.max_compared_targets
     samples = {split: splits.sample(split, most) for split in ("forget", "test") if splits.has(split)}
 

@@ -1,4 +1,4 @@
-"""The unlearned model beside the original and the retrained ones, as result rows."""
+"""Compares the unlearned model with the original and the retrained models, as result rows."""
 
 import itertools
 import math
@@ -29,7 +29,7 @@ Distances = dict[tuple[str, str | None, str | None], Distance]  # by metric, spl
 
 @dataclass(frozen=True)
 class Snapshot:
-    """A measured checkpoint. `at` holds its phase, epoch and repeat; `llc` its estimates by split and layer."""
+    """A measured checkpoint. `at` holds its phase, epoch and repeat, and `llc` its LLC estimates by split and layer."""
 
     at: Measurement
     checkpoint: Checkpoint
@@ -37,7 +37,11 @@ class Snapshot:
 
 
 class Comparison:
-    """Unlearning has to beat doing nothing, and cannot be told from it inside the floor between retrainings."""
+    """Measures a checkpoint's distance to the retrained models, beside two baselines.
+
+    `do_nothing` is the original's distance to them, which unlearning has to beat. `floor` is their distance to each
+    other, which is the noise of retraining.
+    """
 
     def __init__(self, splits: Splits, original: Snapshot, retrained: Sequence[Snapshot]) -> None:
         self.splits, self.original, self.retrained = splits, original, retrained
@@ -46,7 +50,7 @@ class Comparison:
         self.floor = {(i, j): self._between(retrained[i], retrained[j]) for i, j in pairs}
 
     def reference_rows(self) -> Iterator[Measurement]:
-        """The original against each retraining, and each retraining against the mean of the others."""
+        """Yield the original's distance to each retrained model, and each one's mean distance to the others."""
         for i, (other, distances) in enumerate(zip(self.retrained, self.do_nothing, strict=True)):
             yield from _rows(replace(self.original.at, against="retrained", repeat=other.at.repeat), distances)
             to_the_rest = _mean([found for pair, found in self.floor.items() if i in pair])
@@ -87,7 +91,7 @@ def _profile_distance(a: Mapping[str, Estimate], b: Mapping[str, Estimate]) -> D
 
 
 def _mean(many: Sequence[Distances]) -> Distances:
-    """All are measured on the same rows, so their errors are averaged too, and do not shrink."""
+    """Average the distances. All are measured on the same rows, so their errors are averaged too, and do not shrink."""
 
     def mean(found: Sequence[Distance]) -> Distance:
         values, errors, states, dofs = zip(*found, strict=True)

@@ -21,7 +21,7 @@ SPLITS = ("forget", "retain", "forget_test", "test")
 
 @dataclass(eq=False)
 class StoredEvidence:
-    """The `Evidence` about one checkpoint."""
+    """Implements `evaluation.metric.Evidence` for one checkpoint, and keeps the model's results in the store."""
 
     data: Splits
     subject: Subject

@@ -1,4 +1,4 @@
-"""A few forget rows, and what a model makes of them, for the report to show side by side."""
+"""Picks a few forget rows and gets each model's answers to them, for the report to show side by side."""
 
 from pathlib import Path
 from typing import Any
@@ -18,13 +18,13 @@ COUNT, TOKENS, CHARACTERS = 4, 40, 400
 
 
 def shown_rows(splits: Splits) -> Judged:
-    """One row each of the first units in the half that the first relearning run never trains on."""
+    """Pick a row of each of the first few units in the half that the first relearning run never trains on."""
     half = splits.judged("forget").half(1)
     return half.take(np.flatnonzero(~half.about.unit.duplicated())[:COUNT])
 
 
 def prompts_and_truths(setup: Setup, shown: Judged) -> list[dict[str, str]]:
-    """A question and its answer, a text and its label, or the two halves of a running text."""
+    """Split each row into a prompt and a truth: a question and its answer, a text and its label, or its halves."""
     about, decode = shown.about, setup.inputs.tokenizer.decode
     pairs: list[Any]
     if setup.inputs.task.classifies:
@@ -38,7 +38,7 @@ def prompts_and_truths(setup: Setup, shown: Judged) -> list[dict[str, str]]:
 
 @torch.no_grad()
 def answers_of(setup: Setup, checkpoint: Checkpoint, shown: Judged) -> list[str]:
-    """The model's likeliest class for each row, or its greedy answer or continuation."""
+    """Return the model's likeliest class for each row, or its greedy answer or continuation."""
     inputs, model = setup.inputs, setup.load_plain(checkpoint)
     if inputs.classes:
         guesses = shown.rows.map(lambda batch: inputs.task.logits(model, batch)[:, 0].argmax(1), setup.device)
@@ -52,7 +52,7 @@ def answers_of(setup: Setup, checkpoint: Checkpoint, shown: Judged) -> list[str]
 
 
 def measure_examples(setup: Setup, checkpoint: Checkpoint, shown: Judged) -> list[str]:
-    """`answers_of`, through the store."""
+    """Return what `answers_of` gives, and keep it in the store."""
 
     def compute(folder: Path) -> None:
         write_json(folder / "answers.json", answers_of(setup, checkpoint, shown))

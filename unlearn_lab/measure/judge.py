@@ -20,14 +20,17 @@ from unlearn_lab.phases.ladder import RUNGS
 from unlearn_lab.verdict.rules import decide
 from unlearn_lab.verdict.tables import case_of
 
-MOST_REFERENCES, MOST_RELEARNED = 3, 2  # the retrained models that are read, and those of them that relearn
-MOST_BLOCKS, MOST_KEPT, BITS = 4, 100, 4
+MOST_REFERENCES, MOST_RELEARNED = 3, 2  # how many retrained models the verdict reads, and how many of them relearn
+MOST_BLOCKS, MOST_KEPT, BITS = 4, 100, 4  # blocks that are patched; rows that test for damage; bits after rounding
 _MODELS = {"finetune": "original", "unlearn": "unlearned", "retrain": "retrained"}
 _COMPARED = ("forget", "unseen")
 
 
 class Judge:
-    """The pipeline calls `outputs`, then trains the `trials` and calls `recoveries`, if `tests` are left to run."""
+    """Collects the table from which the verdict is decided.
+
+    The pipeline calls `outputs`, trains the `trials`, and then calls `recoveries` with the tests that `outputs` gave.
+    """
 
     def __init__(self, splits: Splits, original: Stage, retrained: Sequence[Stage], unlearned: Stage) -> None:
         self.splits, self.setup, self.settings = splits, splits.setup, splits.setup.job.verdict
@@ -36,7 +39,7 @@ class Judge:
         self.compared = [splits.judged(role) for role in _COMPARED]
         self.trials: list[Trial] = []
         self._parts: list[pd.DataFrame] = []
-        self._chances: dict[str, float] = {}  # of the abilities that are to be kept
+        self._chances: dict[str, float] = {}  # the accuracy of guessing, for each ability that must not be damaged
         self._depth = len(blocks(splits.inputs.base.template))
         halved = all(part.about.half.nunique() == 2 for part in self.compared)
         possible = {"relearn": halved, "patch": bool(self.retrained and self._depth), "round": True}
@@ -97,7 +100,7 @@ class Judge:
                         self._add(stage, test, block, split, part, values)
 
     def rows(self) -> pd.DataFrame:
-        """The table so far."""
+        """Return the table of all values so far, with the facts that the verdict needs in its `attrs`."""
         rows, inputs = pd.concat(self._parts, ignore_index=True), self.setup.inputs
         grouped = [part.grouped for part in self.compared]
         grouped = grouped[:1] * 2 if self.splits.unseen == "retain" else grouped  # the retain rows are not compared
@@ -117,7 +120,7 @@ class Judge:
         return rows
 
     def examples(self) -> list[dict[str, Any]]:
-        """A few forget rows, with the original's answer, the unlearned model's, and its answers after relearning."""
+        """List a few forget rows with the original's answers, and the unlearned model's before and after relearning."""
         if not len((shown := shown_rows(self.splits)).rows):
             return []
         original, unlearned = (
@@ -147,5 +150,5 @@ class Judge:
 
 
 def few(part: Judged) -> Judged:
-    """Few rows are enough to see damage."""
+    """Take at most `MOST_KEPT` evenly spaced rows, which are enough to see damage."""
     return part.take(np.unique(np.linspace(0, len(part.rows) - 1, MOST_KEPT).astype(int)))

@@ -34,19 +34,18 @@ from unlearn_lab.verdict.rules import decide
 from unlearn_lab.verdict.sentences import verdict_for
 from unlearn_lab.verdict.tables import case_of
 
-Profiles = dict[str, dict[str, Estimate]]  # LLCs by split and layer
+Profiles = dict[str, dict[str, Estimate]]  # Local Learning Coefficients (LLCs) by split and layer
 
 
 class Recorder:
-    """The pipeline tells it of each epoch and of each stage's end, in order. It trains nothing."""
+    """Records a job's results as the pipeline reports each epoch and each stage's end, in order. It trains nothing."""
 
     def __init__(self, splits: Splits, folder: JobFolder, wandb: WandbRun) -> None:
         self.splits, self.setup, self.job, self.folder, self.wandb = splits, splits.setup, folder.job, folder, wandb
         self.study = Study(self.job.llc.skip_last_block)
         self.anchored = AnchoredProfiles(splits)
-        self.waiting: list[
-            tuple[Stage | None, EpochEnd, Measurement]
-        ] = []  # for the original, to choose a localization
+        # These epochs' anchored LLCs wait for the localization, which is chosen once the original is trained.
+        self.waiting: list[tuple[Stage | None, EpochEnd, Measurement]] = []
         self.owners: dict[tuple[str | None, ...], str] = {}  # which of the job's metrics yields each score
         self.traces: dict[str, str] = {}
         self.checkpoints: dict[str, Any] = {}
@@ -127,7 +126,7 @@ class Recorder:
             self.anchored.study.whole = whole
 
     def recovery_epoch(self, stage: Stage, end: EpochEnd) -> None:
-        """Score a test of whether forgetting lasts, on the rows that it never trains on. Its epoch 0 is its start."""
+        """Score an epoch of one of `recovery.tests`, on the rows that it does not train on. Epoch 0 is its start."""
         at = Measurement(phase=str(stage.name), epoch=end.epoch, repeat=stage.repeat)
         with _unless_pruned(stage, end):
             found = scores(self._evidence(at.phase, end.checkpoint), stage.module.scored_on)
@@ -154,7 +153,7 @@ class Recorder:
             curve[:] = [point for point in curve if point.phase != phase]
 
     def compare_with(self, original: Stage, retrained: Sequence[Stage]) -> None:
-        """From here on, each epoch is compared with the ends of these stages."""
+        """Compare every later epoch with the last checkpoints of these stages."""
         # A stage that was measured as it trained has since moved to its place in the store.
         first, *others = ends = [replace(self.latest[s], checkpoint=checkpoint_of(s)) for s in (original, *retrained)]
         self.comparison = Comparison(self.splits, first, others)
@@ -162,13 +161,13 @@ class Recorder:
         evidence = [self._evidence(end.at.phase, end.checkpoint) for end in ends]
         self.of_retrained = evidence[1:]
         known = set(map(_place, self.folder.measurements))
-        for end, own in zip(ends, evidence, strict=True):  # the metrics that had no retrained model to read before
+        for end, own in zip(ends, evidence, strict=True):  # again, for metrics that need retrained models
             own.retrained = [other for other in self.of_retrained if other is not own]
             rows = (row for name in self.setup.metrics for row in self._metric(name, end.at, own))
             self._summarise(row for row in rows if _place(row) not in known)
 
     def verdict(self, judge: Judge | None) -> None:
-        """Save the per-row values, and print the verdict. There are none if unlearning diverged."""
+        """Save the per-row values, and print the verdict. `judge` is None if unlearning diverged, which leaves none."""
         if judge is None:
             (self.folder.path / ROWS_FILE).unlink(missing_ok=True)
             return
@@ -264,7 +263,7 @@ def _place(row: Measurement) -> tuple[Any, ...]:
 
 
 def _subjects(stage: Stage | None, checkpoint: Checkpoint, split: str) -> Iterator[tuple[str, Subject]]:
-    """The checkpoint as it is, then under each probe that its method has for forget data; with the metrics' suffix."""
+    """Yield each metric suffix with its subject: the checkpoint itself, then on forget splits under each probe."""
     yield "", Subject(checkpoint)
     if stage and issubclass(stage.module, Method) and split.startswith("forget"):
         settings = stage.step.settings

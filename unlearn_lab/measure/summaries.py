@@ -1,4 +1,7 @@
-"""Measurements that sum up a job's history: its LLC signatures, its edited layers, and its time to recover."""
+"""Sums up a job's history: its signatures (summaries of the LLCs), its edited layers, and its time to recover.
+
+An LLC is a Local Learning Coefficient.
+"""
 
 import math
 from collections.abc import Iterator
@@ -16,7 +19,7 @@ _OF_ALL_EPOCHS = ("sensitivity", "sigma", "sigma_floor", "log_gsi", "largest_jum
 
 
 def signatures(study: Study) -> Iterator[Measurement]:
-    """Unless the study is whole, the signatures that average over a phase are left out."""
+    """Yield the study's signatures. Those that need every epoch of a phase are left out if the study lacks some."""
     for found in study.signatures():
         if study.whole or found.metric not in _OF_ALL_EPOCHS:
             at = Measurement(phase=found.at.phase, epoch=found.at.epoch, split=found.split, layer=found.layer)
@@ -25,7 +28,10 @@ def signatures(study: Study) -> Iterator[Measurement]:
 
 
 def edited_layers(table: pd.DataFrame) -> Iterator[Measurement]:
-    """At the end of each phase, the band of blocks that each kind of LLC and the weights show. 0 is none."""
+    """Yield the band of blocks that seem edited at the end of unlearning and of relearning, or 0 for no band.
+
+    The band is found in up to three ways: from the paper's LLCs, from the anchored LLCs, and from the weights.
+    """
     ends = table[at_phase_end(table) & table.layer.map(lambda layer: str(layer).isdigit())]
     for phase in ("unlearn", "relearn"):
         blocks = ends[ends.phase == phase]
@@ -46,7 +52,7 @@ def edited_layers(table: pd.DataFrame) -> Iterator[Measurement]:
 
 
 def recovery_time(table: pd.DataFrame, tolerance: float) -> Iterator[Measurement]:
-    """The epochs of relearning until the forget loss is back. It needs the loss after each of them."""
+    """Yield the epochs of relearning until the forget loss is back at the original's. It needs every epoch's loss."""
     is_loss = (table.metric == "loss") & (table.split == "forget")
     relearned, ends = table[is_loss & (table.phase == "relearn")], table[is_loss & at_phase_end(table)]
     if len(relearned) == relearned.epoch.max() and not math.isnan(relearned.value.iloc[-1]):
@@ -57,7 +63,10 @@ def recovery_time(table: pd.DataFrame, tolerance: float) -> Iterator[Measurement
 
 
 def whole_model_traces(study: Study) -> pd.DataFrame:
-    """n_beta times each unit's rise in loss at each draw, at the ends of phases: enough to plot without the store."""
+    """Tabulate the whole model's chains at the ends of phases, so that they can be plotted without the store.
+
+    A value is n_beta times the rise in loss at one draw of one unit, which is a chain or a pair with opposite noise.
+    """
     records = []
     for split in study.curves:
         for point in study.ends(split):

@@ -19,21 +19,24 @@ from unlearn_lab.models.patching import row_losses
 from unlearn_lab.phases.ladder import RUNGS, Ladder, OtherLadder
 from unlearn_lab.store.entries import Step
 
-# The rate at which AdamW moves a model's outputs grows with its width. This gives 3e-3 at 64, and 5e-5 at 4,096.
+# AdamW moves a wider model's outputs faster, so the learning rate is this over the width: 3e-3 at 64, 5e-5 at 4,096.
 RATE_BY_WIDTH = 0.2
 LORA_FACTOR = 5  # an adapter needs a higher rate to move the outputs as far
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Trial(Stage):
-    """Relearns one `half` of the rows, and scores the other after each learning rate. It may also `show` answers."""
+    """A trial relearns one `half` of the forget and unseen rows, and scores the other half after each learning rate.
+
+    With `show`, it also keeps the model's answers to the report's example rows.
+    """
 
     half: int
     show: bool
 
     @property
     def seed(self) -> int:
-        """The same for all models, so that they relearn on the same batches."""
+        """The seed is the same for all models, so that they relearn on the same batches."""
         return seeds.derive(self.setup.job.seed, "recovery", self.half)
 
     @cached_property
@@ -67,7 +70,7 @@ class Trial(Stage):
             path.unlink(missing_ok=True)
 
     def losses(self) -> dict[int, list[np.ndarray]]:
-        """Those of the scored rows after each learning rate, up to one at which training diverged."""
+        """Return the scored rows' losses after each learning rate, counted from 1, until training diverged."""
         entry = self.setup.store.get(self.step)
         return {rung: arrays_in(entry.file(name)) for rung, name in self._files("losses-{}.npz")}
 
@@ -80,7 +83,7 @@ class Trial(Stage):
 
 
 def trials_of(splits: Splits, start: Stage, show: bool) -> list[Trial]:
-    """The two runs on one model, one for each half."""
+    """Build the relearning test's two runs on one model, one for each half."""
     verdict, model = splits.setup.job.verdict, splits.inputs.base.template
     rank = splits.setup.job.verdict_lora_rank
     rate = verdict.lr or RATE_BY_WIDTH * (LORA_FACTOR if rank else 1) / model.config.get_text_config().hidden_size

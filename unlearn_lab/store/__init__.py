@@ -1,1 +1,1 @@
-"""Finished work, kept under keys made from all that determines it. docs/store.md gives the format."""
+"""The store keeps finished work, under keys that hash all that determines it. docs/store.md gives the format."""

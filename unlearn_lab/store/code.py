@@ -1,9 +1,10 @@
-"""The part of a key that stands for code: it follows a user's edits, and stays the same from release to release.
+"""Hashes the code behind a step for its store key. The hash follows a user's edits, but not our releases.
 
-A digest is a hash of the sources of some modules and of all that they import, apart from libraries. A module of ours
-that is as we shipped it, which code.lock tells, counts by the source that it had in the first release, which
-bb264b2.zip keeps. So every key of that release stands, also the key of a user's method that imports our modules. Any
-other module counts by its source of today. A release that corrects a result says so in the step's settings.
+A digest is a hash of the sources of some modules and of all that they import, apart from libraries. code.lock tells
+whether a module of ours is as we shipped it. If so, the digest uses its source in the first release, which bb264b2.zip
+keeps. So every key of that release stays valid, even that of a user's method that imports our modules. For any other
+module the digest uses its present source. A release that corrects a result changes the step's settings instead (see
+`job.corrections`).
 """
 
 import hashlib
@@ -25,7 +26,7 @@ _IN_NO_KEY = {f"unlearn_lab{part}" for part in ("", ".config", ".errors", ".stor
 
 @lru_cache(maxsize=256)
 def code_digest(*modules: str, command: str, callers: tuple[str, ...] = ()) -> str:
-    """The digest of the modules and all that they import. A command works each digest out once.
+    """Hash the modules and all that they import. The result is cached for each `command`.
 
     `callers` are modules of ours that hand these their inputs. An edit to one counts, but what it imports does not.
     """
@@ -37,10 +38,10 @@ def code_digest(*modules: str, command: str, callers: tuple[str, ...] = ()) -> s
 
 
 def imported_by(*modules: str) -> tuple[str, ...]:
-    """The modules, and all that they import today, directly or not, as far as that can change a number."""
+    """List the modules and all that they import today, directly or not, apart from code that cannot change a number."""
 
     def imports(name: str) -> Iterable[str]:
-        moved = _first_source(name) and not source_file(name, name)  # its old name still stands for it in keys
+        moved = _first_source(name) and not source_file(name, name)  # keys still use a moved module's old name
         found = () if moved else running_source(name).imports
         return (other for other in found if _can_change_a_number(other) and source_file(other, name))
 
@@ -52,12 +53,12 @@ def is_keyed(name: str) -> bool:
 
 
 def _can_change_a_number(name: str) -> bool:
-    """The lock lists all modules that we ship, so one that it lacks is a user's, even inside a checkout."""
+    """Tell whether the module is in `KEYED` or is a user's, as is any that code.lock lacks, even in a checkout."""
     return is_keyed(name) or name not in _lock()
 
 
 def is_shipped(name: str) -> bool:
-    """Whether the module is ours, and as we shipped it."""
+    """Tell whether the module is ours, and unchanged since we shipped it."""
     return not _counts_as_written(name)
 
 
@@ -66,7 +67,7 @@ def _is_ours(name: str) -> bool:
 
 
 def _counts_as_written(name: str) -> bool:
-    """Whether the module is a user's own, or one of ours that a user has edited or added."""
+    """Tell whether keys use the module's present source: it is a user's own, or one of ours that a user changed."""
     if not _is_ours(name):
         return True
     exists = _can_change_a_number(name) and source_file(name, name)
@@ -74,7 +75,7 @@ def _counts_as_written(name: str) -> bool:
 
 
 def _counted_source(name: str) -> Source | None:
-    """None for a module of ours that is newer than the first release, which counts by its name."""
+    """Return the source that keys use, or None for a shipped module that the first release lacked: its name is used."""
     return running_source(name) if _counts_as_written(name) else _first_source(name)
 
 

@@ -15,7 +15,7 @@ from unlearn_lab.store.files import digest, file_digest, follow_umask, locked, w
 from unlearn_lab.store.near import near_match
 
 FORMAT = 1
-_SCRATCH = ("resume", ".tmp")  # the starts of the names of saved states, and of safetensors' half-written files
+_SCRATCH = ("resume", ".tmp")  # name prefixes of resume states, and of safetensors' half-written files
 TIMING = "timing.json"  # how long a stage took. It differs from run to run, so it is not among the files in any key.
 
 Compute = Callable[[Path], None]  # writes a step's files into the folder that it is given
@@ -23,11 +23,11 @@ Compute = Callable[[Path], None]  # writes a step's files into the folder that i
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """Work that writes files into a folder. `settings` and `parents` are all that may affect them.
+    """A step is work that writes files into a folder. Its `settings` and `parents` are all that may affect those files.
 
-    A step with no `compute` of its own is a training stage, which nothing trains by asking for it. A step that
-    `resumes` finds in its folder whatever an interrupted try left there. An entry that is `stale`, which only its
-    files can tell, is computed again under the same key.
+    A step without `compute` is a training stage: asking the store for it never starts training. If a step `resumes`,
+    its folder keeps whatever an interrupted try left there. `stale` inspects a stored entry's files, and returns True
+    to have the entry computed again under the same key.
     """
 
     kind: str
@@ -45,7 +45,7 @@ class Entry:
     command: str
 
     def file(self, name: str) -> Path:
-        """The path of one of the entry's files, once it is seen to be as it was written."""
+        """Return the path of one of the entry's files, after checking that its hash is unchanged."""
         path = self.folder / name
         if not path.is_file() or file_digest(path) != self.files[name]:
             raise damaged(self.folder, name)
@@ -56,9 +56,9 @@ class Entry:
 
 
 class Store:
-    """One job's view of the store. Steps of the kind `recompute` are computed again, once in the command.
+    """One job's view of the store. Steps of the kind `recompute` are computed again, once in each command.
 
-    `corrections` names, for each kind of step, the corrected faults that touched this job. They enter its keys.
+    `corrections` names, for each kind of step, the fixed bugs that affect this job. The names enter those steps' keys.
     """
 
     def __init__(self, root: Path, command: str, recompute: str | None = None) -> None:
@@ -69,10 +69,10 @@ class Store:
         self._explained: set[tuple[str, ...]] = set()
 
     def look_up(self, step: Step) -> tuple[str, Entry | None]:
-        """The step's key, and its entry if the store has one."""
+        """Return the step's key, and its entry if the store has one."""
         if entry := self._found.get(step):
             return entry.folder.name, entry
-        # A parent counts by its files too: training again on a GPU gives other weights under the same key.
+        # The key covers the parents' file hashes, since training again on a GPU gives other weights under the same key.
         found = {name: self.look_up(parent) for name, parent in step.parents.items()}
         parents = {name: [key, entry and entry.files] for name, (key, entry) in found.items()}
         key = digest([FORMAT, step.kind, self._settings(step), parents])[:24]
@@ -89,7 +89,7 @@ class Store:
         return self._find(step) is not None
 
     def get(self, step: Step, compute: Compute | None = None) -> Entry:
-        """The step's entry. If no job has computed it, `compute` or the step's own function does so now."""
+        """Return the step's entry. If the store lacks it, compute it now, with `compute` or the step's own function."""
         for parent in step.parents.values():
             self.get(parent)
         name = self.name(step)
@@ -104,14 +104,15 @@ class Store:
         return entry
 
     def tally(self, *kinds: str) -> tuple[int, int]:
-        """How many steps of these kinds the job computed, and how many it found."""
+        """Count the steps of these kinds that the job computed, and those that it found in the store."""
         counts = Counter(computed for name, computed in self.used.items() if name.partition("/")[0] in kinds)
         return counts[True], counts[False]
 
     def why_again(self, step: Step) -> str | None:
-        """For a step that must be computed, a line on how it differs from a near match that another command stored.
+        """Explain why a step must be computed, by how it differs from a near match that another command stored.
 
-        A step whose parent is new needs no line of its own, and a job gives each reason once.
+        The result is None if there is no near match, if a parent is new too, or if the job has already given this
+        reason.
         """
         parents = map(self._find, step.parents.values())
         if step.kind == self.recompute or any(not p or p.command == self.command for p in parents) or self.has(step):
@@ -147,7 +148,7 @@ class Store:
                 shutil.rmtree(partial, ignore_errors=True)
             raise
         follow_umask(partial)
-        # What served to resume goes only once the entry stands, so that no moment is left without either.
+        # The resume files are deleted only after the entry is in place, so that a crash always leaves one of the two.
         kept = (
             path for path in sorted(partial.iterdir()) if not path.name.startswith((*_SCRATCH, "entry.json", TIMING))
         )

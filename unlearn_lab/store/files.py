@@ -13,7 +13,7 @@ from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 from unlearn_lab.errors import notify
 
 LEASE_SECONDS = 120
-_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # as Lustre without `flock`, or NFS without its lock service
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # from Lustre without `flock`, or NFS without locking
 
 
 def digest(value: Any) -> str:
@@ -88,7 +88,7 @@ def _lease_of(path: Path) -> Path:
 
 
 def is_locked(path: Path) -> bool:
-    """Whether a living process holds the lock. This writes nothing, and deletes a lock file that nobody holds."""
+    """Tell whether a living process holds the lock. This leaves no new file, and deletes an unheld lock file."""
     try:
         if path.exists() or _lease_of(path).exists():
             with locked(path):

@@ -9,8 +9,8 @@ from typing import Any
 
 from unlearn_lab.config.dotted import flatten
 
-MOST_DIFFERENCES = 3  # with more, the stored step is other work and no near match
-# Steps that differ in one of these do other work too: another method, another seed, or a measure of another model.
+MOST_DIFFERENCES = 3  # a stored step that differs in more settings is unrelated work
+# Steps that differ in one of these are unrelated too: they have another method or seed, or measure another model.
 _SUBJECT = (
     "module",
     "seed",
@@ -41,7 +41,7 @@ _HASHES = {
 
 
 def near_match(folder: Path, command: str, description: dict[str, Any]) -> tuple[str, dict[str, str]] | None:
-    """The key of the nearest entry in `folder` that another command made, and a phrase for each differing setting.
+    """Find the nearest entry in `folder` that another command made. Return its key and a phrase for each difference.
 
     `description` holds the step's `settings` and `parents`, as its entry.json would.
     """
@@ -53,7 +53,7 @@ def near_match(folder: Path, command: str, description: dict[str, Any]) -> tuple
 
 @lru_cache(maxsize=16)
 def _entries(folder: Path, command: str) -> dict[str, list[tuple[str, dict[str, Any]]]]:
-    """The keys and settings of the entries that other commands made, by subject. A command reads them once."""
+    """Read the keys and settings of other commands' entries, grouped by `_subject`, once for each command."""
     found = defaultdict(list)
     for path in sorted(folder.glob("*/entry.json"), key=lambda path: -path.stat().st_mtime):  # the newest wins a tie
         with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged entry is named when a job needs it

@@ -1,4 +1,4 @@
-"""Which checkpoints of the store no job needs, and deleting them. Deleting needs no free space."""
+"""Finds the store's checkpoints that no job needs, and deletes them. Deleting works even on a full disk."""
 
 import json
 import shutil
@@ -24,7 +24,7 @@ _SHARED_BY = {
 
 @dataclass(frozen=True)
 class Reader:
-    """A job or a calibration, with the names ("kind/key") of the entries that it has read so far."""
+    """A reader is a job or a calibration, with the names ("kind/key") of the entries that it has read so far."""
 
     entries: Collection[str]
     settings: dict[str, Any]
@@ -36,7 +36,7 @@ class Reader:
 
 @dataclass(frozen=True)
 class Item:
-    """An entry, or a stage that was stopped halfway."""
+    """An item is one folder of the store: an entry, or a stage that was stopped halfway."""
 
     folder: Path
     readers: list[Reader]
@@ -75,10 +75,11 @@ def items_of(store: Path, readers: Sequence[Reader]) -> list[Item]:
 
 
 def spare_files(store: Path, readers: Sequence[Reader], sweeps: Collection[str]) -> Iterator[Spare]:
-    """What could go, and why. `sweeps` holds the ids of the sweeps in whose folders the `readers` were found.
+    """Yield the files that could be deleted, and why.
 
-    A stage that no reader uses is `UNUSED` only if every sweep that has used it is among those. Otherwise its jobs may
-    have been moved, and it is `UNCLAIMED`. Whatever a job that has not ended may still need stays whole.
+    `sweeps` holds the ids of the sweeps in whose folders the `readers` were found. A stage that no reader uses is
+    `UNUSED` only if every sweep that has used it is among those. Otherwise its jobs may have been moved, and it is
+    `UNCLAIMED`. Nothing is yielded that an unfinished job may still need.
     """
     used_by, pending = sweeps_by_stage(store), [reader for reader in readers if not reader.ended]
     for item in items_of(store, readers):
@@ -89,7 +90,7 @@ def spare_files(store: Path, readers: Sequence[Reader], sweeps: Collection[str])
         elif not pending and (item.kind in STAGES or item.folder.suffix):
             ids = used_by.get(f"{item.kind}/{item.folder.stem}")
             left_over = item.kind not in STAGES or item.folder.suffix == ".replaced"
-            # A finished job's record stands while a rerun of it trains, so it does not tell of an interrupted one.
+            # A finished job keeps its record during a rerun, so only resume files show that a rerun was interrupted.
             given_up = readers and ids and ids.issubset(sweeps) and not any(item.folder.glob("resume*"))
             yield Spare(item, UNUSED if left_over or given_up else UNCLAIMED, item.files)
 
@@ -101,12 +102,12 @@ def delete(store: Path, spare: Spare) -> None:
     for file in spare.files if spare.why == EARLIER else spare.item.checkpoints[:-1]:
         file.unlink()
     if spare.why == EARLIER:
-        with suppress(OSError):  # the list is for readers of format 1; here a missing earlier epoch counts as pruned
+        with suppress(OSError):  # only other readers of format 1 need the list: we take a missing epoch as pruned
             record = json.loads((folder / "entry.json").read_bytes())
             gone = [name for name in record["files"] if not (folder / name).exists()]
             write_json(folder / "entry.json", record | {"pruned": gone})
         return
-    with suppress(OSError):  # a stop halfway then leaves no damaged entry; a full disk may refuse even a new name
+    with suppress(OSError):  # renamed first, so that a crash leaves no damaged entry; a full disk may refuse that
         folder = folder.rename(folder.with_suffix(".replaced"))
     shutil.rmtree(folder)
     if not folder.with_suffix("").exists():

@@ -1,4 +1,4 @@
-"""Reading a module's source as keys count it: without comments, docstrings or layout."""
+"""Reads a module's source in the form that store keys hash: without comments, docstrings or layout."""
 
 import ast
 import hashlib
@@ -46,12 +46,12 @@ class Source:
 
 
 def running_source(name: str) -> Source:
-    """The source of the module as Python runs it. A file that is edited while its old code runs is not read again."""
+    """Return the module's source as Python runs it. A file that is edited while its old code runs is not read again."""
     return _read(name, _loaded_form(name))
 
 
 def source_file(name: str, importer: str) -> Path | None:
-    """The file of a module that `importer` imports. None for a library, and for a name that is not a module's."""
+    """Find the file of a module that `importer` imports. Return None for a library, or for a name that is no module."""
     top = name.partition(".")[0]
     foreign = top not in ("unlearn_lab", importer.partition(".")[0])
     if foreign and (top in sys.stdlib_module_names or (_origin(top) or "").startswith(_LIBRARIES)):
@@ -62,11 +62,11 @@ def source_file(name: str, importer: str) -> Path | None:
 
 @dataclass(frozen=True)
 class _Loaded:
-    """Changes when a module is imported again, or when a notebook swaps its functions."""
+    """A cache key that changes when a module is imported again, or when a notebook swaps its functions."""
 
     identity: int
     functions: tuple[CodeType, ...]
-    spec: Any = field(compare=False)  # kept alive, so that no later one has its identity
+    spec: Any = field(compare=False)  # kept alive, so that no later spec gets the same id()
 
 
 def _loaded_form(name: str) -> _Loaded:
@@ -114,7 +114,7 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _plain(node: Any) -> Any:
-    """The tree as lists. Versions of Python differ in its empty fields, and in the empty parts of an f-string."""
+    """Turn a syntax tree into lists, without the empty fields and f-string parts in which versions of Python differ."""
     if isinstance(node, list):
         return [_plain(item) for item in node]
     if not isinstance(node, ast.AST):

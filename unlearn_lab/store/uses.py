@@ -1,4 +1,4 @@
-"""Which sweeps have used which stages, so that pruning can tell a stage that was given up from one whose jobs moved.
+"""Records which sweeps have used which stages, so that pruning can tell an abandoned stage from one whose jobs moved.
 
 A sweep's folder has an empty file `sweep-<id>.id`, which moves with it. For each stage that one of its jobs has used,
 the store has an empty file `.uses/<kind>.<key>.<id>`.
@@ -26,8 +26,11 @@ def note_uses(store: Path, sweep: Path, names: Iterable[str]) -> None:
 
 
 def note_use(store: Path, sweep: Path, name: str) -> None:
-    """The same, for a stage that a job is about to train or read. If the store has it and knows no user of it, a sweep
-    of the first release made it, which may be anywhere."""
+    """Record that a job in the folder `sweep` is about to train or read this stage.
+
+    A stored stage with no recorded user was made by a sweep of the first release, which may be anywhere. It gets the
+    user `unknown` too, so that pruning never takes it for abandoned.
+    """
     mark = store / ".uses" / name.replace("/", ".")
     inherited = (store / name).exists() and not any(mark.parent.glob(f"{mark.name}.*"))
     note_uses(store, sweep, [name])
@@ -36,14 +39,14 @@ def note_use(store: Path, sweep: Path, name: str) -> None:
 
 
 def sweep_ids(files: Iterable[str]) -> list[str]:
-    """The ids among the names of a folder's files."""
+    """Extract the sweep ids from the names of a folder's files."""
     return sorted(
         name[len("sweep-") : -len(".id")] for name in files if name.startswith("sweep-") and name.endswith(".id")
     )
 
 
 def sweeps_by_stage(store: Path) -> dict[str, set[str]]:
-    """The ids of the sweeps that have used each stage, by its name "kind/key"."""
+    """Map each stage's name, "kind/key", to the ids of the sweeps that have used it."""
     found = defaultdict(set)
     for path in store.glob(".uses/*.*.*"):
         kind, key, sweep = path.name.split(".", 2)
