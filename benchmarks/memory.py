@@ -1,4 +1,4 @@
-"""Peak memory against the number of stages, jobs and audited models, beside the first release's, in one run.
+"""Peak memory against the number of stages, jobs and audited models, in one run.
 
     python benchmarks/memory.py
 
@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 import transformers
 from harness import hardware
-from released import TODAY, measured, release
+from released import TODAY, measured
 
 from unlearn_lab.data import encode, stories
 from unlearn_lab.models.load import tinystories_config
@@ -52,12 +52,11 @@ def write_inputs(folder):
 
 if __name__ == "__main__":
     print(hardware())
-    with tempfile.TemporaryDirectory() as name, release() as old:
+    with tempfile.TemporaryDirectory() as name:
         write_inputs(folder := Path(name))
+        peaks = []
         for case, command in CASES.items():
-            peaks = []
-            for code in (old, TODAY):
-                with tempfile.TemporaryDirectory() as out:
-                    where = ["--out", out] if "audit" in command else [f"output_dir={out}"]
-                    peaks.append(measured(code, folder, *command, *where)[1])
-            print(f"{case}: {peaks[0]:.2f} GB at bb264b2, {peaks[1]:.2f} GB now", flush=True)
+            with tempfile.TemporaryDirectory() as out:
+                where = ["--out", out] if "audit" in command else [f"output_dir={out}"]
+                peaks.append(measured(TODAY, folder, *command, *where)[1])
+            print(f"{case}: {peaks[-1]:.2f} GB, {peaks[-1] / peaks[0]:.2f} times the first case", flush=True)

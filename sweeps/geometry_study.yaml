@@ -1,10 +1,11 @@
-about: The geometry half of docs/replication.md, on a CPU and local data.
-small: experiment=geometry_study model=1m model.pretrained=false seed=0,1,2 llc.max_length=64 retrain.repeats=1
+about: The geometry paper's experiments in docs/replication.md, on the shape of its 1M model, a CPU and local data.
+study: >-
+  seed=0,1,2 experiment=geometry_study model=1m model.pretrained=false llc.max_length=64 llc.when=ends
+  anchored.when=epochs
 grids:
-  - ${small} method=ga,rmu,npo
+  - ${study} method=ga,rmu,npo
   # At the paper's rate and alpha, RMU leaves this model's loss as it was.
-  - ${small} method=rmu method.alpha=3 unlearn.lr=2e-3
-  - >-
-    experiment=geometry_study model=pythia-14m method=ga,rmu,npo llc.when=ends llc.chains=8 retrain.repeats=0
-    evaluation.max_targets=2048 evaluation.max_compared_targets=256
+  - ${study} method=rmu method.alpha=3 unlearn.lr=2e-3
+  # The honest retraining shows what the verdict and the signatures say of a model that really forgot.
+  - ${study} method=retrain relearn.epochs=0
 slurm: {cpus_per_task: 2, mem_gb: 8, timeout_min: 60}

@@ -1,7 +1,10 @@
-about: The retraining half of docs/replication.md, on a CPU and local data.
-study: experiment=influence_paper retrain.repeats=3 seed=0,1,2
+about: The retraining paper's experiments in docs/replication.md, on a CPU and local data.
+study: experiment=influence_paper seed=0,1,2 verdict.always=true
 grids:
-  - ${study} data=sst2_local,trec_local forget=influential,random forget.fraction=0.01,0.02,0.05,0.1,0.15,0.2
+  - ${study} data=sst2_local,trec_local forget=influential,random forget.fraction=0.01,0.02,0.05,0.15,0.2
+  # The honest retraining shows what the verdict and the anchored LLC say of a model that really forgot.
+  - ${study} data=sst2_local,trec_local forget=influential,random forget.fraction=0.1 method=kga,retrain anchored.when=ends
+  - ${study} data=sst2_local,trec_local forget=influential,random forget.fraction=0.01,0.05 method=retrain
   - ${study} data=sst2_local,trec_local forget=influential forget.tail=lowest forget.fraction=0.1
   - ${study} data=sst2_local,trec_local forget=class_matched,high_loss forget.fraction=0.1
   - >-
