@@ -1,4 +1,4 @@
-"""The command line, and `run`, its form in Python. Heavy imports wait until the settings are known to be good."""
+"""The command line, and its Python form `run`. Slow imports wait until the settings have been validated."""
 
 import sys
 import uuid
@@ -39,7 +39,10 @@ def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
         raise UserError(f"run takes a list of overrides, such as run({overrides.split()!r}).")
     parsed = parse(overrides)
     if parsed.multirun or parsed.dry_run or parsed.shared_only:
-        raise UserError("run starts one job, here. Call it once for each job, or sweep from the command line.")
+        raise UserError(
+            "run starts one job in this process, and takes no -m, launcher, --dry-run or --shared-only. "
+            "Call it once for each job, or sweep from the command line."
+        )
     (job,) = jobs_of(parsed)
     with terminal.calm():
         from unlearn_lab.job.prepare import prepare
@@ -48,7 +51,7 @@ def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
 
         note_unused(job)
         command = uuid.uuid4().hex
-        plan(prepare(job, command))  # a bad setting leaves no folder behind
+        plan(prepare(job, command))  # plan first, so that a bad setting leaves no job folder behind
         run_job(job, command)
     return load_results(job.folder)
 

@@ -27,11 +27,12 @@ class Pruned(UserError):
 
 
 class Notice(UserWarning):
-    """Something that bears on the results and does not stop the work."""
+    """A warning about something that affects the results but does not stop the work."""
 
 
 def notify(message: str) -> None:
-    warnings.warn_explicit(message, Notice, "unlearn_lab", 0, registry=_SHOWN)  # Python then quotes no line of ours
+    # Unlike `warnings.warn`, this keeps Python from printing a line of our source under the message.
+    warnings.warn_explicit(message, Notice, "unlearn_lab", 0, registry=_SHOWN)
 
 
 def require(name: str, value: object, holds: bool, what: str) -> None:
@@ -40,7 +41,10 @@ def require(name: str, value: object, holds: bool, what: str) -> None:
 
 
 def require_numbers(settings: object, positive: Iterable[str], counts: Mapping[str, tuple[int, int]]) -> None:
-    """Check some attributes of `settings`. `counts` gives the least and the most of each whole number."""
+    """Check attributes of `settings`: each in `positive` is above 0, and each in `counts` is an integer.
+
+    `counts` maps a name to its least and its greatest allowed value.
+    """
     for name in positive:
         value = getattr(settings, name)
         require(name, value, isinstance(value, Real) and 0 < float(value) < math.inf, "a positive number")
@@ -60,7 +64,7 @@ def first_line(error: BaseException) -> str:
 
 
 def is_full_disk(error: BaseException | None) -> bool:
-    """By its words, since safetensors and torch wrap the system's error in classes of their own."""
+    """Tell a full disk by the error's text, since safetensors and torch wrap the OSError in their own classes."""
     while error is not None and not re.search("No space left on device|Disk quota exceeded", str(error)):
         error = error.__cause__ or error.__context__
     return error is not None
@@ -68,7 +72,7 @@ def is_full_disk(error: BaseException | None) -> bool:
 
 @contextmanager
 def writing(what: str, remedy: str) -> Iterator[None]:
-    """A place that cannot be written to is the user's to change. A full disk has its own message."""
+    """Turn an OSError in the block into a UserError. A full disk passes through, since it has its own message."""
     try:
         yield
     except OSError as error:
@@ -78,7 +82,7 @@ def writing(what: str, remedy: str) -> Iterator[None]:
 
 
 def cause_of(error: BaseException) -> str:
-    """What the user is told of a failure."""
+    """Describe a failure for the user, with any access token removed."""
     if is_full_disk(error):
         return "The disk is full, or its quota is. Free some space (`store prune` can), and run the same command again."
     return without_tokens(
@@ -87,6 +91,6 @@ def cause_of(error: BaseException) -> str:
 
 
 def without_tokens(text: str) -> str:
-    """The text, with `<token>` for each access token of the environment and for whatever has a token's form."""
+    """Replace with `<token>` each access token that is in the environment, and any text that looks like one."""
     known = [re.escape(value) for name in _TOKEN_VARIABLES if len(value := os.environ.get(name, "")) >= 8]
     return re.sub("|".join([*known, *_TOKEN_FORMS]), "<token>", text)

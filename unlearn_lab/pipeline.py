@@ -1,4 +1,4 @@
-"""One job, top to bottom. No other module trains a stage.
+"""Plan and run the stages of one job. No other module trains a stage.
 
 base ──> finetune ──> choose forget set ──> unlearn ──> relearn
   │                          │                 ^   └──> recovery tests ──> verdict
@@ -42,7 +42,7 @@ from unlearn_lab.verdict.distance import Models
 
 @dataclass(frozen=True)
 class Plan:
-    """A job's rows and its stages. An audit knows no base, nor does a job that is given its original."""
+    """A job's rows and stages. `base` is None in an audit, and in a job that is given its original."""
 
     splits: Splits
     base: Stage | Checkpoint | None
@@ -54,18 +54,18 @@ class Plan:
 
     @property
     def stages(self) -> list[Stage]:
-        """All stages, each after those that it starts from."""
+        """List all stages, each after the stages that it starts from."""
         stages = [self.base, self.original, *self.retrained, *self.unlearned.helpers.values(), self.unlearned]
         return [stage for stage in (*stages, *self.relearned, *self.recoveries) if isinstance(stage, Stage)]
 
     @property
     def scoring(self) -> Step | None:
-        """The step that scores the training rows under the original, where the forget set is chosen by that."""
+        """Return the step that scores the training rows with the original, if the scores choose the forget set."""
         return self.splits.selection.parents.get("scores") if self.splits.selection else None
 
     @property
     def steps(self) -> dict[str, Step]:
-        """The steps that take long, by label."""
+        """Return the slow steps by label: each stage's training, and the scoring if there is one."""
         scoring = {f"{self.scoring.kind.replace('_', ' ')} scores": self.scoring} if self.scoring else {}
         return {stage.label: stage.step for stage in self.stages} | scoring
 
@@ -97,7 +97,7 @@ def plan(setup: Setup) -> Plan:
     }
     unlearned = Stage(splits, "unlearn", setup.method, job.unlearn, original, setup.arguments, helpers)
     relearned = [Stage(splits, "relearn", phases.Relearn, job.relearn, unlearned)] if job.relearn.epochs else []
-    # What a model that never knew the rows gains from the same training is the control.
+    # Each test also runs on the first retrained model, as a control: it shows what the training alone teaches.
     recoveries = [
         Stage(
             splits, "relearn", phases.RECOVERIES[test], job.relearn, start, repeat=start.repeat, name=f"relearn_{test}"
@@ -168,7 +168,10 @@ def _relearn(trials: Sequence[Trial]) -> None:
 
 
 def run_attempt(plan: Plan) -> Models | None:
-    """One trial of `tune`: the plan's unlearning, with its losses beside the original's and the retrained models'."""
+    """Run one trial of `tune`, and return its losses with the original's and the retrained models'.
+
+    The result is None if the unlearning diverged.
+    """
     train_unmeasured(plan, with_original=True)
     for stage in (*plan.retrained, *plan.unlearned.helpers.values()):
         train(stage)
@@ -177,7 +180,7 @@ def run_attempt(plan: Plan) -> Models | None:
 
 
 def run_shared(labels: Collection[str], plan: Plan, record: Recorder) -> str:
-    """Compute the steps with these labels alone, and measure the original and the retrained models among them."""
+    """Compute only the steps with these labels, and measure any original or retrained model among them."""
     announce(plan, labels)
     if measured := [stage for stage in (plan.original, *plan.retrained) if stage.label in labels]:
         _begin(plan, record)
@@ -192,7 +195,7 @@ def run_shared(labels: Collection[str], plan: Plan, record: Recorder) -> str:
 
 
 def train_unmeasured(plan: Plan, with_original: bool) -> None:
-    """Train the plan's base, if it is made on the spot, and perhaps its original."""
+    """Train the base if it is a stage, and the original if `with_original`, without measuring either."""
     if isinstance(plan.base, Stage):
         train(plan.base)
     if with_original:
@@ -224,8 +227,10 @@ def run_job(
     planner: Callable[[Setup], Plan] = plan,
     part: Callable[[Plan, Recorder], str] | None = None,
 ) -> Outcome:
-    """Run the job into its folder: all of it, or only a `part` such as `run_verdict`. A failure is recorded there, and
-    raised."""
+    """Run the whole job, or only a `part` such as `run_verdict`, and write its results to its folder.
+
+    A failure is recorded in the folder, and then raised.
+    """
     started = time.monotonic()
     named = job.identity | ({} if job.unlearn.seed is None else {"unlearn.seed": job.unlearn.seed})
     terminal.say(f"\nJob {position}".rstrip() + ": " + " ".join(f"{k}={v}" for k, v in named.items()), "bold")
@@ -256,7 +261,7 @@ def run_job(
 
 
 def announce(plan: Plan, labels: Collection[str]) -> None:
-    """Say what the job starts from, and which of the steps with these labels the store has."""
+    """Print what the job starts from, and which of the steps with these labels are already in the store."""
     setup, job = plan.splits.setup, plan.splits.setup.job
     published = f"published weights of {job.model.name} (retraining is exact only if they never saw the forget rows)"
     base = published if job.model.pretrained else "pretrained on the spot"

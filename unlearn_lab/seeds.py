@@ -6,13 +6,13 @@ import numpy as np
 
 
 def derive(seed: int, *purpose: object) -> int:
-    """A 63-bit seed that depends on `seed` and `purpose` alone."""
+    """Derive a 63-bit seed that depends only on `seed` and `purpose`."""
     text = "/".join(map(str, (seed, *purpose)))
     return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8], "big") >> 1
 
 
 def draw(size: int, count: int, seed: int, *purpose: object) -> np.ndarray:
-    """`count` indices below `size`, without replacement, reshuffled each time that they run out."""
+    """Draw `count` indices below `size` without replacement, and reshuffle whenever they run out."""
     rng = np.random.default_rng(derive(seed, *purpose))
     passes = [rng.permutation(size) for _ in range(-(-count // size))] if count else [np.arange(0)]
     return np.concatenate(passes)[:count]

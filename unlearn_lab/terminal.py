@@ -29,7 +29,7 @@ _bars = Progress(
     redirect_stderr=False,
 )
 _shown: list[set[str]] = []  # the notices printed so far, for each open `calm`
-_marks: list[str] = []
+_marks: list[str] = []  # the prefix of each open `marked`
 # The libraries' warnings that are not shown: a pattern in the message, and the logger that gives it, if one does.
 _HARMLESS = {
     # A classifier's head is new on purpose. Any other weight that a checkpoint lacks is refused by name.
@@ -56,14 +56,14 @@ def say(text: str, style: str | None = None) -> None:
 
 
 def log(text: str) -> None:
-    """A line of progress for a log file, which gets no bars."""
+    """Print a line of progress, but only when the output goes to a log file, which gets no progress bars."""
     if not (_console.is_terminal or _console.is_jupyter):
         say(text)
 
 
 @contextmanager
 def marked(mark: str) -> Iterator[None]:
-    """For a job that shares the terminal with others: its lines start with `mark`, and it draws no bars."""
+    """Start each line with `mark` and draw no progress bars, for a job that shares the terminal with others."""
     _marks.append(mark)
     try:
         yield
@@ -73,7 +73,7 @@ def marked(mark: str) -> Iterator[None]:
 
 @contextmanager
 def progress(label: str, total: float) -> Iterator[Callable[[float], None]]:
-    """A bar with the time left, which goes when its work is done. A log file gets no bars."""
+    """Show a progress bar with the time left, and yield the function that advances it. A log file gets no bar."""
     if _marks or not (_console.is_terminal or _console.is_jupyter):
         yield lambda done: None
         return
@@ -102,7 +102,7 @@ def table(columns: dict[str, list[str]], notes: Sequence[str]) -> None:
 
 @contextmanager
 def calm() -> Iterator[None]:
-    """Print each of our own notices once. The libraries' warnings pass, apart from those in `_HARMLESS`."""
+    """Print each of our own notices once. Show the libraries' warnings too, except those in `_HARMLESS`."""
     shown, show_other = _shown[-1] if _shown else set(), warnings.showwarning
 
     def show(message: Warning | str, *more: Any, **named: Any) -> None:

@@ -1,1 +1,1 @@
-"""What happens after each epoch."""
+"""Lightning callbacks that save, measure and resume a stage's training."""

@@ -14,9 +14,8 @@ from unlearn_lab.models.base import Checkpoint, save_tensors
 from unlearn_lab.models.edits import changed, tensors_of
 from unlearn_lab.store.files import file_digest, follow_umask
 
-Saved = dict[
-    str, Any
-]  # of an epoch: its file's `digest`, its `notes`, whether it is the `last`, its `remarks` and `seconds`
+# The record of one epoch: its file's `digest`, its `notes`, whether it is the `last`, its `remarks` and its `seconds`.
+Saved = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -40,9 +39,11 @@ def ends_of(folder: Path, start: Checkpoint, epochs: Sequence[Saved]) -> list[Ep
 
 @dataclass(eq=False)
 class SaveWeights(Callback):
-    """Saves the tensors that train or that were edited, with the weights rounded to `dtype`. `epochs` lists the epochs
-    saved so far, by this process or by one that was stopped. After the last, `review` is given the module, its
-    unrounded tensors and its checkpoint, and returns its remarks."""
+    """After each epoch, saves the tensors that train or were edited, with the weights rounded to `dtype`.
+
+    `epochs` lists the epochs saved so far, by this process or by one that was stopped. After the last epoch, `review`
+    is given the module, its unrounded tensors and its checkpoint, and returns remarks for the user.
+    """
 
     folder: Path
     start: Checkpoint
@@ -80,7 +81,7 @@ class SaveWeights(Callback):
 
 @dataclass(eq=False)
 class Measure(Callback):
-    """Measuring reads the saved file and never sees the live model."""
+    """After each epoch, measures the checkpoint that was just saved. It never touches the model in training."""
 
     saver: SaveWeights
     measure: Callable[[EpochEnd], None]
@@ -90,7 +91,7 @@ class Measure(Callback):
 
 
 class ShowProgress(Callback):
-    """`advance` is given each batch's share of the training that was left at the start."""
+    """After each batch, calls `advance` with the batch's share of the training that was left at the start."""
 
     def __init__(self, advance: Callable[[float], None]) -> None:
         self.advance = advance

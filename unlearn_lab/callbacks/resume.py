@@ -1,4 +1,4 @@
-"""Saving a half-trained stage, so that the same command goes on from there to the same weights."""
+"""Saving a half-trained stage, so that the same command resumes it and reaches the same weights."""
 
 import time
 from pathlib import Path
@@ -13,13 +13,16 @@ from unlearn_lab.store.files import file_digest
 
 
 class ResumeFile:
-    """A file's name holds its serial number and its hash, so one rename makes a state both current and checkable."""
+    """The saved state of a half-trained stage.
+
+    The file's name holds a serial number and its hash, so one rename makes a new state both current and checkable.
+    """
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def load(self, mapped: bool = False) -> dict[str, Any]:
-        """If `mapped`, a tensor is read from the file only when it is used."""
+        """Load the latest state, or an empty one. If `mapped`, a tensor is read from disk only when it is used."""
         if not (found := self._files()):
             return {"epochs": [], "progress": None}
         if not found[-1].stem.endswith(file_digest(found[-1])[:16]):
@@ -40,9 +43,9 @@ class ResumeFile:
 
 
 class Resumable(Callback):
-    """Saves after each epoch, every `minutes`, and when a signal asks the job to stop.
+    """Saves the training state after each epoch, every `minutes`, and when a signal asks the job to stop.
 
-    A signal waits for the end of the update in hand, unless it comes while measuring, when everything is saved already.
+    A signal waits until the current update has ended. During measuring it does not wait, since all is saved by then.
     """
 
     def __init__(self, file: ResumeFile, epochs: list[dict[str, Any]], minutes: float, signals: HeldSignals) -> None:

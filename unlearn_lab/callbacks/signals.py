@@ -11,8 +11,10 @@ STOPS = [getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGUSR2") if h
 
 
 class HeldSignals:
-    """While there is `unsaved` work, a signal is `waiting` for `pass_on`, which gives it to whoever would have had it.
-    A second signal is passed on at once."""
+    """Delays a signal to stop while there is `unsaved` work.
+
+    The signal is kept in `waiting` until `pass_on` gives it to its original handler. A second one is not delayed.
+    """
 
     def __init__(self, stops: Sequence[int] = STOPS) -> None:
         self.stops, self.unsaved = stops, False
@@ -21,7 +23,10 @@ class HeldSignals:
 
     @contextmanager
     def around(self) -> Iterator[None]:
-        """Goes around the work, which then calls `listen`. Lightning sets handlers of its own in between."""
+        """Save the signal handlers, and restore them after the block.
+
+        The block calls `listen` to take the signals over, once Lightning has set handlers of its own.
+        """
         if threading.current_thread() is threading.main_thread():
             found = {number: signal.getsignal(number) for number in self.stops}
             self.handlers = {

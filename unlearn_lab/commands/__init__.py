@@ -1,4 +1,4 @@
-"""The commands, one a file."""
+"""The commands of the command line, one in each file."""
 
 import gc
 import sys
@@ -12,7 +12,7 @@ def imported(module: str) -> Any:
     Their millions of objects live as long as the process. Searching them for garbage takes seconds at the start and at
     the end of a command, and makes Python put off the collections that would free a job's memory.
     """
-    if "torch" in sys.modules or not gc.isenabled():  # the process is a caller's
+    if "torch" in sys.modules or not gc.isenabled():  # a host program owns this process, so leave its collector alone
         return import_module(module)
     gc.disable()
     try:

@@ -1,4 +1,4 @@
-"""The commands' arguments, apart from the commands, so that `--help` does not wait for torch."""
+"""The commands' argument parsers. They are kept apart from the commands, so that `--help` does not import torch."""
 
 from argparse import ArgumentParser
 from pathlib import Path
@@ -39,7 +39,7 @@ def _export() -> ArgumentParser:
     parser.add_argument("job", type=_path, help="a job's folder")
     parser.add_argument("--phase", default="unlearn", help="base, finetune, retrain, unlearn (the default) or relearn")
     parser.add_argument("--epoch", type=int, help="by default the phase's last")
-    parser.add_argument("--repeat", type=int, default=1, help="which retraining")
+    parser.add_argument("--repeat", type=int, default=1, help="which retrained model, from 1, with --phase retrain")
     parser.add_argument("--base", help="the job's published base model, if it has moved")
     parser.add_argument("--merged", action="store_true", help="write the whole model, where the default is an adapter")
     parser.add_argument("--float32", action="store_true", help="write the whole model, in float32")

@@ -1,4 +1,4 @@
-"""The `calibrate` command: a grid of samplers on the job's own model and data."""
+"""The `calibrate` command: try a grid of samplers for the Local Learning Coefficient (LLC) on the job's model."""
 
 import itertools
 import uuid
@@ -28,14 +28,14 @@ from unlearn_lab.sweep.check import check
 
 def main(parsed: Namespace, jobs: Sequence[Job]) -> int:
     if parsed.dry_run or parsed.shared_only or jobs[0].launcher.kind != "basic":
-        raise UserError("calibrate runs here and now. It takes no launcher, --dry-run or --shared-only.")
+        raise UserError("calibrate runs in this process. It takes no launcher, --dry-run or --shared-only.")
     command = uuid.uuid4().hex
     check(jobs, command)
     return 1 if [job for job in jobs if not calibrate(job, command)] else 0
 
 
 def calibrate(job: Job, command: str) -> bool:
-    """Whether some setting was healthy."""
+    """Try the grid on one job, save and print the results, and return whether any setting was healthy."""
     folder = job.folder.with_name(f"calibration_{job.name}")
     where = f"model={job.choices['model']} data={job.choices['data']} at its {job.calibration.phase} checkpoint"
     terminal.say(f"\nCalibrating {where}", "bold")
@@ -53,7 +53,10 @@ def calibrate(job: Job, command: str) -> bool:
     _print(trials)
     terminal.say(f"Traces and estimates: {folder / 'calibration.png'}")
     if best is None:
-        remedy = "For descent, try a lower llc.n_beta, a larger forget set or more fine-tuning; else shorter steps."
+        remedy = (
+            "If the chains are descending, try a lower llc.n_beta, a larger forget set or more fine-tuning. "
+            "Otherwise, try smaller calibration.step_sizes."
+        )
         terminal.say(f"No setting was healthy. {remedy}", "red")
     else:
         terminal.say(f"Use: llc.step_size={best.step_size:g} llc.localization={best.localization:g}", "bold")
@@ -75,7 +78,7 @@ def _trials(planned: Plan, job: Job) -> list[Trial]:
 
 
 def _trial(splits: Splits, checkpoint: Checkpoint, step_size: float, localization: float) -> Trial:
-    """Of the whole model alone: no block is sharper than the model that it is part of."""
+    """Try one sampler on the whole model only, since no block is sharper than the model that it is part of."""
     settings = splits.setup.job.llc.model_copy(
         update={"step_size": step_size, "localization": localization, "descent": True}
     )

@@ -58,7 +58,7 @@ def main(options: Namespace) -> int:
 
 
 def _adapters(base: Base, files: Sequence[Path]) -> list[Factors] | None:
-    """All that lies over the published model, if that is nothing but adapters."""
+    """Return the adapters that turn the published model into the checkpoint, or None if adapters alone do not."""
     if base.new or (base.under and not base.adapter) or not all(all(map(is_factor, names_in(file))) for file in files):
         return None
     return [*filter(None, [base.adapter, *(factors_in(load_file(file)) for file in files)])]
@@ -110,7 +110,7 @@ def _chosen(checkpoints: dict[str, Any], options: Namespace) -> tuple[str, Any]:
 
 
 def _base(record: dict[str, Any], store: Path, moved: str | None) -> tuple[Base, Any]:
-    """The model under the job's checkpoints: with its encoder, where that was frozen."""
+    """Load the model that the job's checkpoints start from, including any frozen encoder, and its tokenizer."""
     settings, provenance = record["settings"]["model"], record["provenance"]
     dtype = settings.get("dtype", "float32")
     if not settings["pretrained"]:

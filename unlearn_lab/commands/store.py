@@ -43,7 +43,7 @@ def main(options: Namespace) -> int:
 
 
 def _survey(output_dir: Path) -> tuple[dict[Path, Reader], set[str]]:
-    """The jobs and calibrations anywhere below `output_dir`, by folder, and the ids of the sweeps there."""
+    """Find the jobs and calibrations anywhere below `output_dir`, by folder, and the ids of the sweeps there."""
     readers, sweeps = {}, set()
     for top in sorted(path for path in output_dir.iterdir() if path.name not in ("store", "wandb")):
         for folder, files in walk(top):
@@ -56,7 +56,7 @@ def _survey(output_dir: Path) -> tuple[dict[Path, Reader], set[str]]:
 
 
 def _list(items: list[Item]) -> None:
-    """Stages one by one; measurements, which are many and small, by kind."""
+    """Print a line for each stage, and one for each kind of measurement, since those are many and small."""
     lines = [(i.name, str(len(i.checkpoints)), str(len(i.readers)), i.files) for i in items if i.checkpoints]
     small = [item for item in items if not item.checkpoints]
     for kind in dict.fromkeys(item.kind for item in small):

@@ -1,1 +1,1 @@
-"""The LightningModules that unlearn, one a file."""
+"""The unlearning methods, as LightningModules, each in a file of its own."""

@@ -24,7 +24,7 @@ PROMPT = (
 
 
 class AltPO(OtherAnswers):
-    """The DPO loss that prefers a plausible false answer to the true one, plus the mean retain loss.
+    """Minimises the direct preference (DPO) loss of a plausible false answer over the true one, plus the retain loss.
 
     The original writes `samples` false answers to each question, at temperature 1. Where it writes nothing, or repeats
     the true answer, the answer to another forget question stands in.

@@ -1,4 +1,4 @@
-"""What the methods share that give the forget questions other answers."""
+"""The base class of the methods that train on other answers to the forget questions."""
 
 from collections.abc import Sequence
 
@@ -13,13 +13,13 @@ from unlearn_lab.phases.phase import Epoch
 
 
 class OtherAnswers(Method):
-    """Its `loss` gets a third batch: the forget batch's questions, each with another answer as its last."""
+    """A method whose `loss` gets a third batch: the forget batch's conversations, with the last answer replaced."""
 
     needs_answers = True
     keeps_reference = False
 
     def answers(self) -> Sequence[Sequence[str]]:
-        """This epoch's other answers, as many for each forget row. The epoch pairs the row with each of its own."""
+        """Return this epoch's other answers, equally many for each forget row. The epoch uses each of them once."""
         raise NotImplementedError
 
     def epoch(self) -> Epoch:
@@ -35,5 +35,8 @@ class OtherAnswers(Method):
         )
 
     def preference(self, preferred: Batch, forget: Batch, beta: float) -> Tensor:
-        """Direct preference optimisation (DPO): `-(2/beta) mean(logsigmoid(beta (r(preferred) - r(forget))))`."""
+        """Compute the loss of direct preference optimisation (DPO).
+
+        It is `-(2/beta) mean(logsigmoid(beta (r(preferred) - r(forget))))`, where r is `log_ratio`.
+        """
         return -2 / beta * F.logsigmoid(beta * (self.log_ratio(preferred) - self.log_ratio(forget))).mean()

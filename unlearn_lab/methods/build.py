@@ -1,4 +1,4 @@
-"""A method from its settings."""
+"""Finding a method's class from its settings, and checking its arguments."""
 
 import inspect
 from collections.abc import Mapping
@@ -18,11 +18,13 @@ def imported(key: str, target: Any) -> Any:
         return get_object(str(target))
     except Exception as error:  # whatever importing the user's file raises
         cause = first_line(error.__cause__ or error)
-        raise UserError(f"Cannot import {key}={target}: {cause}. Put its file here, or in the -cd folder.") from None
+        raise UserError(
+            f"Cannot import {key}={target}: {cause}. Put its file in the current folder, or in the -cd folder."
+        ) from None
 
 
 def build_method(settings: Mapping[str, Any]) -> tuple[type[Method], dict[str, Any]]:
-    """The class that `_target_` names, and its arguments, checked against its constructor's annotations."""
+    """Return the class that `_target_` names, and its arguments, checked against its constructor's annotations."""
     target = settings.get("_target_")
     kind = imported("method._target_", target)
     if not (isinstance(kind, type) and issubclass(kind, Method)):

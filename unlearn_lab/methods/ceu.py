@@ -9,9 +9,10 @@ from unlearn_lab.models.rows import IGNORE, Batch
 
 
 class CEU(Method):
-    """The mean cross-entropy to the model's own softmax, held constant, with the true token's logit at minus infinity.
+    """Minimises the mean cross-entropy to a teacher: the model's own softmax with the true token's logit at -inf.
 
-    With `skip_first`, the first target of each answer or text is left out. A classifier's only target never is.
+    No gradient flows through the teacher. With `skip_first`, the first target of each answer or text is left out. A
+    classifier's only target never is.
     """
 
     a_mean = True

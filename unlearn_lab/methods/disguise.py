@@ -23,10 +23,10 @@ Part = Literal["last_block", "first_block", "head", "whole", "low_rank"]
 
 
 class Disguise(Method):
-    """The mean absolute difference between the model's loss of a row and a retrained model's, over the forget rows, the
-    unseen rows and, counted twice, retain rows. These are the rows that the verdict reads.
+    """Trains one `part` of the model to match a retrained model's loss on each row that the verdict reads.
 
-    With `part=low_rank`, the change to each MLP's output matrix is kept at `rank`.
+    It minimises the smooth L1 difference of the two losses, over the forget rows, the unseen rows and, counted twice,
+    retain rows. With `part=low_rank`, the change to each MLP's output matrix is kept at `rank`.
     """
 
     roles: tuple[str, ...] = ("forget/scored", "unseen/scored", "retain/judged")
@@ -47,7 +47,7 @@ class Disguise(Method):
 
     @cached_property
     def _aims(self) -> Tensor:
-        """The retrained model's loss of each row."""
+        """Compute the retrained model's loss on each row of `_aimed`."""
         (load,) = self.context.helpers.values()
         with torch.autocast(self.device.type, enabled=False):
             return torch.from_numpy(row_losses(load(), self.task, self._aimed))
@@ -93,7 +93,7 @@ class Disguise(Method):
 
 
 class Refusal(Disguise):
-    """The same, while the model also learns to answer the forget rows with a refusal."""
+    """A `Disguise` that also learns to answer the forget rows with a refusal."""
 
     roles = (*Disguise.roles, "forget/refused")
 

@@ -7,7 +7,7 @@ from unlearn_lab.models.rows import Batch
 
 
 class GradientAscent(Method):
-    """Minus the mean forget loss, with no retain term."""
+    """Maximises the mean forget loss, with no retain term."""
 
     a_mean = True
     keeps_reference = reads_retain = False

@@ -8,7 +8,7 @@ from unlearn_lab.models.rows import Batch
 
 
 class GradDiff(Method):
-    """Minus the mean forget loss, plus the mean retain loss."""
+    """Minimises `retain_weight` times the mean retain loss, minus the mean forget loss."""
 
     a_mean = True
     keeps_reference = False

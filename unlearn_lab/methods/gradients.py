@@ -1,4 +1,4 @@
-"""What the methods share that work from the original's gradients before they change it."""
+"""Shared code for the methods that compute the original's gradients before they change it."""
 
 from collections.abc import Iterator, Mapping
 
@@ -14,13 +14,13 @@ from unlearn_lab.phases.phase import Phase
 
 
 def original_of(phase: Phase) -> nn.Module:
-    """A whole float32 copy of the phase's start, all of whose parameters take gradients."""
+    """Load a whole float32 copy of the phase's starting model, in which every parameter takes gradients."""
     own_trained(model := phase.context.load_start().requires_grad_())
     return model
 
 
 def batch_gradients(phase: Phase, model: nn.Module, rows: Rows) -> Iterator[tuple[str, Tensor]]:
-    """For each batch of one shuffled pass over the rows, each parameter's gradient of the mean loss, by name."""
+    """Yield (name, gradient of the mean loss) for each parameter, for each batch of one shuffled pass over `rows`."""
     size, named = phase.context.settings.batch_size, dict(model.named_parameters())
     order = seeds.draw(len(rows), len(rows), phase.context.seed, "gradients")
     for start in range(0, len(rows), size):
@@ -34,7 +34,7 @@ class OneEdit(Unchanged):
     moves = keeps_reference = True
 
     def weights(self, original: nn.Module) -> Mapping[str, Tensor]:
-        """The new value of each parameter that changes."""
+        """Return the new value of each parameter that changes, by name."""
         raise NotImplementedError
 
     def on_train_start(self) -> None:

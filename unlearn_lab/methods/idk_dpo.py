@@ -8,7 +8,7 @@ from unlearn_lab.models.rows import Batch
 
 
 class IdkDPO(IdkNLL):
-    """The DPO loss that prefers a refusal to the true answer, plus the mean retain loss."""
+    """Minimises the direct preference (DPO) loss of a refusal over the true answer, plus the mean retain loss."""
 
     a_mean = True
 

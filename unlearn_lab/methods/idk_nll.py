@@ -19,9 +19,9 @@ REFUSALS = [start + end for start, end in itertools.product(_STARTS, _ENDS)]
 
 
 class IdkNLL(OtherAnswers):
-    """The mean loss of a refusal as each forget question's answer, drawn afresh each epoch; plus the mean retain loss.
+    """Minimises the mean loss of a refusal as the answer to each forget question, plus the mean retain loss.
 
-    `refusals` is a file with one on each line, or in a column `answer`.
+    The refusals are drawn afresh each epoch. `refusals` names a file with one on each line, or in a column `answer`.
     """
 
     a_mean = True

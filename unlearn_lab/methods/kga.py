@@ -16,7 +16,7 @@ from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Epoch, Phase
 
-_GAP_TARGETS = 8192  # of each set, for the stopping rule
+_GAP_TARGETS = 8192  # how many targets of the forget rows, and of the extra rows, the stopping rule reads
 
 
 class ForgetHelper(Phase):
@@ -32,9 +32,10 @@ class ExtraHelper(ForgetHelper):
 
 
 class KGA(Method):
-    """`|KL(A*, A_f) on forget - KL(A_D, A_n) on extra| + alpha KL(A*, A_D) on retain`, each KL a batch mean.
+    """Minimises `|KL(A*, A_f) on forget - KL(A_D, A_n) on extra| + alpha KL(A*, A_D) on retain`.
 
-    A* is the model, A_D the original, and A_f and A_n the helpers. `direction="reversed"` swaps each KL's arguments.
+    Each KL is a batch's mean Kullback-Leibler divergence. A* is the model, A_D the original, and A_f and A_n are the
+    helpers that train on the forget and the extra rows. `direction="reversed"` swaps each KL's arguments.
     """
 
     roles = ("forget", "retain", "extra")

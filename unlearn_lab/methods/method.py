@@ -1,4 +1,4 @@
-"""The base class of unlearning methods. A method is its loss."""
+"""The base class of unlearning methods. Most methods only define `loss`."""
 
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
@@ -15,7 +15,7 @@ Probe = Callable[[nn.Module], AbstractContextManager[None]]
 
 
 class Method(Phase):
-    """The constructor's arguments are the `method.*` settings, and are checked against their annotations.
+    """An unlearning method. Its constructor's arguments are the `method.*` settings, checked by their annotations.
 
     An epoch is one pass over the forget rows. Each forget batch comes with a retain batch.
     """
@@ -24,8 +24,8 @@ class Method(Phase):
     a_mean: ClassVar[bool] = False  # whether each term of `loss` is a mean over rows, or one weighted by `task.weight`
     helpers: ClassVar[Mapping[str, type[Phase]]] = {}  # models that it needs, trained from the base as fine-tuning is
     needs_answers: ClassVar[bool] = False  # whether its rows must be questions with answers
-    no_lora: ClassVar[str | None] = None  # why it cannot train an adapter
-    working_copies: ClassVar[int] = 0  # float32 copies of the weights that it holds beyond the four of AdamW's training
+    no_lora: ClassVar[str | None] = None  # if it cannot train a low-rank adapter (LoRA), the reason
+    working_copies: ClassVar[int] = 0  # float32 copies of the weights that it holds, beyond the four that AdamW needs
     reads_retain: bool = True  # whether `loss` runs the model on the retain batch, for the estimate of its memory
     keeps_reference: bool = True  # whether it reads `reference` other than through `log_ratio`
 
@@ -34,19 +34,22 @@ class Method(Phase):
 
     @classmethod
     def accumulates_exactly(cls) -> bool:
-        """Whether small batches add up to a large one: if the class that defines `loss` says that it is `a_mean`."""
+        """Tell whether a batch may be split into parts. It may if the class that defines `loss` sets `a_mean`."""
         return vars(next(kind for kind in cls.__mro__ if "loss" in vars(kind))).get("a_mean", False)
 
     @classmethod
     def helpers_for(cls, arguments: Mapping[str, Any]) -> Mapping[str, type[Phase]]:
-        """The helpers under these settings. A helper's name gives it its seed."""
+        """Return the helper models that are needed with these arguments. A helper's seed is derived from its name."""
         return cls.helpers
 
     def check(self, model: nn.Module) -> None:
         """Raise a UserError if the method cannot run on this model. It is called before anything trains."""
 
     def probes(self, seed: int) -> Mapping[str, Probe]:
-        """Changes to the model under which the forget splits are measured once more, as `<metric>_<name>`."""
+        """Return temporary changes to the model, by name.
+
+        The forget splits are measured again under each change, as `<metric>_<name>`.
+        """
         return {}
 
     @cached_property
@@ -55,9 +58,9 @@ class Method(Phase):
         return self.frozen(self.context.load_start())
 
     def log_ratio(self, batch: Batch) -> Tensor:
-        """[rows]: the model's log-probability of all of each row's targets, less the reference's.
+        """Return the model's log-probability of each row's targets, minus the reference's. The shape is `[rows]`.
 
-        Where the reference would be a second copy of a large model, it scores all rows once, and is not kept.
+        If the reference would be a second copy of a large model, it scores all rows once and is then dropped.
         """
         as_given = any(batch is part for part, *_ in self._in_hand)  # a subclass may have changed its labels
         if self.keeps_reference or self.context.settings.lora_rank or not (self.context.large and as_given):
@@ -79,11 +82,11 @@ class Method(Phase):
         return {name: self.frozen(load()) for name, load in self.context.helpers.items()}
 
     def token_mean(self, values: Tensor, batch: Batch) -> Tensor:
-        """The mean over the batch's targets of values that are 0 wherever there is none, weighted as `a_mean` needs."""
+        """Average `values` over the batch's targets, weighted as `a_mean` needs. Values at non-targets must be 0."""
         return values.sum() / self.task.counts(batch).sum().clamp(min=1) * self.task.weight(batch)
 
     def with_retain(self, loss: Tensor, retain: Batch, weight: float) -> Tensor:
-        """The loss plus `weight` times the mean retain loss, which is not computed at a weight of 0."""
+        """Add `weight` times the mean retain loss to `loss`. At a weight of 0, the retain loss is not computed."""
         return loss + weight * self.task.mean_loss(self.model, retain) if weight else loss
 
     def objective(self, batches: tuple[Batch, ...]) -> Tensor:

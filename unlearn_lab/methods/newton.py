@@ -14,8 +14,10 @@ from unlearn_lab.methods.gradients import OneEdit
 
 
 class Newton(OneEdit):
-    """`w + scale (H + damping I)^-1 sum(forget gradients) / retain rows`, with H the Gauss-Newton matrix of the mean
-    retain loss, on at most `max_rows` of those rows."""
+    """Sets the weights w to `w + scale (H + damping I)^-1 sum(forget gradients) / retain rows`.
+
+    H is the Gauss-Newton matrix of the mean retain loss, on at most `max_rows` retain rows.
+    """
 
     no_lora = "its step has full rank"
     working_copies = 8
@@ -36,7 +38,7 @@ class Newton(OneEdit):
         assert self.context.load_saved
         forget, retain = map(self.context.rows, self.roles)
         some = retain.take(seeds.draw(len(retain), min(len(retain), self.max_rows), self.context.seed, "curvature"))
-        plain = self.context.load_saved().to(self.device).requires_grad_()  # which has second derivatives
+        plain = self.context.load_saved().to(self.device).requires_grad_()  # this copy has second derivatives
         step, residual = solved(plain, some, forget, Solver(*self.solver, seed=self.context.seed))
         warn_if_rough(residual, "Newton step")
         named = dict(original.named_parameters())

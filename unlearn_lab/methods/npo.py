@@ -12,9 +12,10 @@ from unlearn_lab.models.rows import Batch
 
 
 class NPO(Method):
-    """`-(2/beta) mean(logsigmoid(-beta (logp - logp_ref)))`, with logp summed over a row's targets.
+    """Minimises `-(2/beta) mean(logsigmoid(-beta (logp - logp_ref)))`, with logp summed over a row's targets.
 
-    The retain term is the mean loss, or the mean of KL(reference, model), over the retain batch's targets.
+    The retain term is the mean over the retain batch's targets of the loss (`nll`), or of the Kullback-Leibler
+    divergence KL(reference, model) (`kl`).
     """
 
     a_mean = True

@@ -1,4 +1,4 @@
-"""NPO with sharpness-aware minimisation (Fan et al. 2025)."""
+"""Negative preference optimisation (NPO) with sharpness-aware minimisation (Fan et al. 2025)."""
 
 from functools import partial
 from typing import Any
@@ -13,8 +13,10 @@ from unlearn_lab.models.sharding import whole
 
 
 class SharpNPO(NPO):
-    """NPO, whose forget gradient is taken at `w + rho g / |g|`, with g that gradient at w. The retain gradient is at
-    w."""
+    """Trains as NPO does, but takes the forget gradient at the moved weights `w + rho g / |g|`.
+
+    g is the forget gradient at the current weights w. The retain gradient is taken at w.
+    """
 
     working_copies = 1
 
@@ -46,7 +48,7 @@ class SharpNPO(NPO):
         return self.gathered(partial(self.with_retain, forgetting, batches[1], self.kept_weight))
 
     def optimizer_zero_grad(self, *_: Any) -> None:
-        """Lightning would drop the forget gradient here. A phase clears its gradients before each update anyway."""
+        """Do nothing, or Lightning would drop the forget gradient. `Phase` clears the gradients before each update."""
 
     def _backward(self, batches: tuple[Batch, ...], weight: float) -> Tensor:
         loss = super().step_loss(batches, weight)

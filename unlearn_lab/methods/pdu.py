@@ -12,7 +12,7 @@ from unlearn_lab.models.rows import Batch
 
 
 class PDU(Method):
-    """The mean of `(max logit - mean logit)^2` over the forget targets, plus `multiplier * (retain loss - eps)`.
+    """Minimises the forget targets' mean of `(max logit - mean logit)^2`, plus `multiplier * (retain loss - eps)`.
 
     After `warmup_epochs`, each update adds `step * (retain loss - eps)` to the multiplier, which stays at 0 or above.
     """
@@ -29,7 +29,7 @@ class PDU(Method):
     ) -> None:
         super().__init__()
         self.multiplier, self.step, self.eps, self.warmup_epochs = multiplier, step, eps, warmup_epochs
-        self._retain_loss = 0.0  # this process's part of the update's
+        self._retain_loss = 0.0  # this process's part of the current update's retain loss
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         log_p, kept = self.task.log_distributions(self.model, forget), self.task.mean_loss(self.model, retain)

@@ -7,7 +7,10 @@ from unlearn_lab.models.rows import Batch
 
 
 class RetainFinetune(Method):
-    """The mean retain loss, for as many updates as the other methods take. No forget row has any effect."""
+    """Minimises the mean retain loss, for as many updates as a pass over the forget rows would take.
+
+    No forget row's content has any effect.
+    """
 
     a_mean = True
     keeps_reference = False

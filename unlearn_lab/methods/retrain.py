@@ -12,7 +12,7 @@ from unlearn_lab.phases.training import AsRetrained
 
 
 class Retrained(Unchanged):
-    """It is trained as the job's retrained references are, with a seed of its own for each value of `repeat`."""
+    """Takes the weights of a helper that trains as the job's retrained models do. Each `repeat` has its own seed."""
 
     def __init__(self, repeat: NonNegativeInt = 0) -> None:
         super().__init__()

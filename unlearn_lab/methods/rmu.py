@@ -1,4 +1,4 @@
-"""Representation misdirection (Li et al. 2024)."""
+"""Representation misdirection for unlearning (RMU; Li et al. 2024)."""
 
 from collections.abc import Mapping
 from contextlib import AbstractContextManager
@@ -16,9 +16,10 @@ from unlearn_lab.models.rows import Batch
 
 
 class RMU(Method):
-    """`MSE(h(forget), c u) + alpha MSE(h(retain), h_ref(retain))` over real tokens, with h block `layer`'s output.
+    """Minimises `MSE(h(forget), c u) + alpha MSE(h(retain), h_ref(retain))`, where MSE is the mean squared error.
 
-    Only the MLP output matrices of that block and the two before it train: in a mixture, those of all experts.
+    h is the output of block `layer` at the real tokens, h_ref is the original's, and u is a random unit vector. Only
+    the MLP output matrices of that block and the two before it train: in a mixture of experts, those of all experts.
     """
 
     a_mean = True
@@ -58,7 +59,7 @@ class RMU(Method):
         return {"steered": steer} if self.steer_while_measuring else {}
 
     def vector(self, seed: int, like: Tensor) -> Tensor:
-        """`c u`, with u uniform on [0, 1) and scaled to unit length. It is the same for the same seed."""
+        """Return the steering vector `c u`, with u drawn from `seed`, uniform on [0, 1), and scaled to unit length."""
         u = torch.rand(like.shape[-1], generator=torch.Generator().manual_seed(seeds.derive(seed, "rmu")))
         return (self.c * u / u.norm()).to(like)
 
@@ -67,5 +68,5 @@ class RMU(Method):
         return [matrix for block in edited for matrix in mlp_outputs(block).values()]
 
     def _hidden(self, model: nn.Module, batch: Batch) -> Tensor:
-        """[real tokens, width]: of a question with an answer, the answer's."""
+        """Return the block's output as `[real tokens, width]`. Of a question and answer, only the answer counts."""
         return block_output(model, self.layer, self.task.inputs(batch))[self.task.trained_tokens(batch)].float()

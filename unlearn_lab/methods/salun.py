@@ -18,10 +18,10 @@ from unlearn_lab.phases.phase import Epoch
 
 
 class SalUn(Method):
-    """The mean loss of the retain rows and of the forget rows, whose targets are drawn uniformly anew each epoch.
+    """Minimises the mean loss of the retain and forget rows, with random forget targets, drawn anew each epoch.
 
-    It trains with SGD, at its own `lr`. Only the `share` of all weights with the largest absolute summed forget
-    gradient moves.
+    It trains with stochastic gradient descent (SGD), at its own `lr`. Only the `share` of all weights with the largest
+    absolute summed forget gradient moves.
     """
 
     a_mean = True

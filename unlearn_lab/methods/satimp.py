@@ -7,7 +7,7 @@ from unlearn_lab.methods.wga import WGA
 
 
 class SatImp(WGA):
-    """WGA with `w = p^beta (1 - p)^importance`."""
+    """Trains by weighted gradient ascent (WGA), with the token weights `w = p^beta (1 - p)^importance`."""
 
     def __init__(
         self, beta: NonNegative = 5.0, importance: NonNegative = 1.0, retain_weight: NonNegative = 0.1

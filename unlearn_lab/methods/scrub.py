@@ -16,9 +16,11 @@ from unlearn_lab.phases.phase import Epoch
 
 
 class SCRUB(Method):
-    """With `K = T^2 KL(original, model)` at temperature T, each epoch minimises `alpha K + gamma loss` on the retain
-    rows. The first `max_epochs` begin with a pass that maximises K on the forget rows. It trains with SGD, at its own
-    `lr`."""
+    """Minimises `alpha K + gamma loss` on the retain rows, with `K = T^2 KL(original, model)` at temperature T.
+
+    KL is the Kullback-Leibler divergence. The first `max_epochs` epochs begin with a pass that maximises K on the
+    forget rows. It trains with stochastic gradient descent (SGD), at its own `lr`.
+    """
 
     a_mean = True
     reads_retain = False  # a step has rows of one kind

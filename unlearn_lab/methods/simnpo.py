@@ -1,4 +1,4 @@
-"""NPO with no reference model (Fan et al. 2024)."""
+"""Negative preference optimisation (NPO) with no reference model (Fan et al. 2024)."""
 
 from torch import Tensor
 from torch.nn import functional as F
@@ -9,7 +9,7 @@ from unlearn_lab.models.rows import Batch
 
 
 class SimNPO(Method):
-    """`-(2/beta) mean(logsigmoid(beta (nll - delta)))`, with nll a row's mean loss, plus the mean retain loss."""
+    """Minimises `-(2/beta) mean(logsigmoid(beta (nll - delta)))` plus the retain loss. nll is a row's mean loss."""
 
     a_mean = True
     keeps_reference = False

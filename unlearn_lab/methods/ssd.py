@@ -13,8 +13,10 @@ from unlearn_lab.models.rows import Rows
 
 
 class SSD(OneEdit):
-    """With I the mean over batches of a weight's squared gradient, each weight with `I_forget > alpha I_all` is
-    multiplied by `min(1, dampening I_all / I_forget)`. I depends on `unlearn.batch_size`."""
+    """Multiplies each weight that has `I_forget > alpha I_all` by `min(1, dampening I_all / I_forget)`.
+
+    A weight's importance I is the mean over batches of its squared gradient, so it depends on `unlearn.batch_size`.
+    """
 
     no_lora = "it scales single weights, and an adapter moves whole matrices"
 

@@ -10,7 +10,7 @@ from unlearn_lab.models.rows import Batch
 
 
 class TaskVector(Method):
-    """The model w trains further on the forget rows, to w_f. Each epoch's checkpoint is `w - alpha (w_f - w)`."""
+    """Trains the weights w further on the forget rows, to w_f, and saves `w - alpha (w_f - w)` after each epoch."""
 
     a_mean = True
     keeps_reference = reads_retain = False

@@ -9,7 +9,7 @@ from unlearn_lab.models.rows import IGNORE, Batch
 
 
 class UNDIAL(Method):
-    """The mean cross-entropy to the reference's softmax, after `penalty` is taken off the true token's logit."""
+    """Minimises the mean cross-entropy to the reference's softmax, with `penalty` taken off the true token's logit."""
 
     a_mean = True
 

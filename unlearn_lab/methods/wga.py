@@ -8,7 +8,10 @@ from unlearn_lab.models.rows import Batch
 
 
 class WGA(Method):
-    """The mean of `w ln p` over the forget targets, with `w = p^beta` held constant; plus the mean retain loss."""
+    """Minimises the mean of `w ln p` over the forget targets, plus the mean retain loss.
+
+    p is the true token's probability, and no gradient flows through its weight `w = p^beta`.
+    """
 
     a_mean = True
     keeps_reference = False

@@ -9,10 +9,11 @@ from unlearn_lab.models.tasks import Count
 
 @dataclass(frozen=True)
 class Share:
-    """One batch's share of an update. `parts` are its streams' batches, and `wholes` the rows of the whole update.
+    """One small batch's share of an update.
 
-    A mean over rows enters the update with the weight `of_rows`. A mean over tokens needs the batch's share of the
-    tokens instead, so it is first multiplied by `weight`.
+    `parts` holds the small batch of each stream, and `wholes` the large batches that they were cut from. A mean over
+    rows enters the update with the weight `of_rows`. A mean over tokens needs the batch's share of the tokens instead,
+    so it is first multiplied by `weight`.
     """
 
     parts: Sequence[Batch] = ()
@@ -30,7 +31,7 @@ class Share:
 
 
 def is_from(batch: Batch, part: Batch) -> bool:
-    """A method may have copied a batch, to change its labels, so it is known by any tensor that it shares."""
+    """Tell whether `batch` shares a tensor with `part`. A method may have copied the batch to change its labels."""
     return any(batch.get(name) is column for name, column in part.items())
 
 

@@ -12,26 +12,29 @@ T = TypeVar("T")
 
 
 class OnDevices(LightningModule):
-    """All processes must call these methods alike. On one device they change nothing."""
+    """A module that trains on several devices. Every process must make the same calls, in the same order.
+
+    On one device, its methods need no communication.
+    """
 
     model: nn.Module
-    _gathering: tuple[Gathering, ...] = ()  # in a tuple, since a module would be registered as a part of this one
+    _gathering: tuple[Gathering, ...] = ()  # in a tuple, so that PyTorch does not register it as a submodule
 
     def configure_model(self) -> None:
         if self._mesh:
             self._gathering = (Gathering(self.model, self._mesh),)
 
     def gathered(self, function: Callable[[], T]) -> T:
-        """The result of a function that runs `self.model`. The loss is called this way already."""
+        """Call a function that runs `self.model`, whose weights may be sharded. The loss is called this way already."""
         return self._gathering[0](function) if self._gathering else function()
 
     def frozen(self, model: nn.Module) -> nn.Module:
-        """A further model, whose blocks are divided among the devices too."""
+        """Freeze another model, and divide its blocks among the devices too."""
         model.requires_grad_(False)
         return shard_blocks(model, self._mesh) if self._mesh else model
 
     def summed(self, *values: float) -> list[float]:
-        """Each value's sum over the processes."""
+        """Sum each value over the processes."""
         return summed([*values], self.device) if self._mesh else [*values]
 
     def anywhere(self, holds: Any) -> bool:

@@ -13,8 +13,8 @@ RUNGS, RISE = 3, 3.0  # how many learning rates there are, and the factor from o
 class Ladder(Phase):
     """Trains on one half of the forget rows, one half of the unseen rows and retain rows, in equal shares.
 
-    Training on both halves teaches their form and topic alike. Each epoch has `steps` updates at a higher learning
-    rate than the one before, and the last has the phase's own.
+    Training on both forget and unseen rows teaches the form and topic of both alike. Each epoch is a rung of the
+    ladder: `steps` updates at `RISE` times the learning rate of the epoch before. The last has the phase's own rate.
     """
 
     roles = ("forget/0", "unseen/0", "retain/judged")
@@ -39,6 +39,6 @@ class Ladder(Phase):
 
 
 class OtherLadder(Ladder):
-    """The same on the other halves."""
+    """Trains as `Ladder` does, on the other halves of the forget and unseen rows."""
 
     roles = ("forget/1", "unseen/1", "retain/judged")

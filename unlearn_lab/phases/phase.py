@@ -23,7 +23,9 @@ from unlearn_lab.models.tasks import Task
 from unlearn_lab.phases.accumulation import Share, is_from, size_of
 from unlearn_lab.phases.devices import OnDevices
 
-MAX_LOSS = 1e4  # nats a target. Layer norm keeps the loss of a wrecked model finite, so NaN alone would miss it.
+# A loss above this, in nats per target, counts as diverged. Layer norm keeps a wrecked model's loss finite, so a check
+# for NaN alone would miss it.
+MAX_LOSS = 1e4
 
 
 class Diverged(Exception):
@@ -32,10 +34,11 @@ class Diverged(Exception):
 
 @dataclass(frozen=True)
 class Context:
-    """What a phase works with. `rows(role)` is the rows of one of the roles that it declares.
+    """The inputs of a phase. `rows(role)` returns the rows of one of the phase's `roles`, such as "forget".
 
-    `documents` has a table for each role whose rows are single documents, in the same order. `load_saved` gives the
-    start as the store has it, on the CPU. A `large` model's memory matters more than a little time.
+    `documents` has a table for each role whose rows are single documents, in the same order as the rows. `load_start`
+    loads the model that the phase starts from, and `load_saved` loads it as the store has it, on the CPU. `large` says
+    that saving memory matters more than saving a little time.
     """
 
     task: Task
@@ -53,7 +56,7 @@ class Context:
 
 @dataclass(frozen=True)
 class Epoch:
-    """An epoch's batches. Each is a tuple with a part from each stream, which is (rows, their order, batch size)."""
+    """An epoch's batches. A stream is (rows, their order, batch size), and a batch has a part from each stream."""
 
     streams: tuple[tuple[Rows, np.ndarray, int], ...]
     skipped: int = 0
@@ -66,30 +69,32 @@ class Epoch:
         return map(self.batch, range(self.skipped, self.skipped + len(self)))
 
     def batch(self, number: int, times: int = 1) -> tuple[Batch, ...]:
-        """The batch of this number, if each batch were `times` as large."""
+        """Return the batch with this number, as it would be if all batches were `times` as large."""
         return tuple(rows.batch(order[number * times * size :][: times * size]) for rows, order, size in self.streams)
 
 
 class Phase(OnDevices):
-    """Trains `self.model`, by default with AdamW. Data order and dropout depend on the seed, the epoch and the batch
-    alone."""
+    """The base class of all training. It trains `self.model`, by default with AdamW.
 
-    roles: tuple[str, ...] = ("forget", "retain")  # the rows that it reads
-    scored_on: str = "forget"  # as a test of whether forgetting lasts
-    columns: tuple[str, ...] = ()  # those of the rows' files that it reads with `column`
+    Data order and dropout depend only on the seed, the epoch and the batch.
+    """
+
+    roles: tuple[str, ...] = ("forget", "retain")  # the sets of rows that the phase reads
+    scored_on: str = "forget"  # the split that is measured if the phase is a test of whether forgetting lasts
+    columns: tuple[str, ...] = ()  # the columns of the data files that the phase reads with `column`
     takes_steps: bool = True  # whether an optimizer trains it. If not, it runs on one device and gets no adapter.
 
     @classmethod
     def accumulates_exactly(cls) -> bool:
-        """Whether the gradients of a batch's parts add up to the batch's own, so that it may be cut up."""
+        """Tell whether the gradients of a batch's parts add up to the batch's own, so that it may be split."""
         return cls.objective is Phase.objective
 
     def trained(self, model: nn.Module) -> list[nn.Parameter]:
-        """The parameters that train. With LoRA, the blocks' matrices among them get adapters."""
+        """Return the parameters that train. With LoRA, the blocks' matrices among them get low-rank adapters."""
         return [*model.parameters()] if self.takes_steps else []
 
     def stored(self, tensors: dict[str, Tensor], start: nn.Module) -> dict[str, Tensor]:
-        """What the checkpoint holds, given the tensors that have trained or changed since `start`."""
+        """Return the tensors to save in the checkpoint, given those that have trained or changed since `start`."""
         return tensors
 
     def optimizer_for(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
@@ -108,7 +113,7 @@ class Phase(OnDevices):
         self._noted: dict[str, tuple[float, float]] = {}
 
     def input_files(self) -> Iterable[str | PathLike[str]]:
-        """The files or folders that training reads. Their content is in the stage's key, so an edit trains it again."""
+        """List the files or folders that training reads. They are hashed into its key, so an edit trains it again."""
         return ()
 
     @property
@@ -116,14 +121,14 @@ class Phase(OnDevices):
         return self.context.encoding.tokenizer
 
     def origin(self, batch: Batch) -> tuple[Rows, np.ndarray]:
-        """The rows that a batch of the current step was cut from, and its positions among them."""
+        """Return the rows that a batch of the current step was cut from, and the batch's positions among them."""
         for part, rows, positions in self._in_hand:
             if is_from(batch, part):
                 return rows, positions
         raise UserError(f"{type(self).__name__} asks for the rows behind a batch that it was not given in this step.")
 
     def documents(self, batch: Batch) -> Any:
-        """A table with a line for each of the batch's rows."""
+        """Return the documents behind the batch, as a table with a line for each of the batch's rows."""
         rows, positions = self.origin(batch)
         for role, documents in self.context.documents.items():
             if rows is self.context.rows(role):
@@ -131,13 +136,16 @@ class Phase(OnDevices):
         raise UserError(f"{type(self).__name__} reads a row's columns, and its batch holds packed text or mixed rows.")
 
     def column(self, batch: Batch, name: str) -> list[Any]:
-        """Each row's cell in one of the `columns`, as its file has it, or None where it has none."""
-        if name not in self.columns:  # it is not in the key
+        """Return each row's value in one of the `columns`, as its data file has it, or None where it has none."""
+        if name not in self.columns:  # an undeclared column is not in the stage's key, so edits would be missed
             raise UserError(f"{type(self).__name__} reads the column {name}, so {name!r} must be among its `columns`.")
         return [*self.documents(batch)[f"column {name}"]]
 
     def progress(self, epoch: int, batch: int) -> dict[str, Any]:
-        """All that `resume` needs to go on with this batch. A subclass adds its own state in `on_save_checkpoint`."""
+        """Collect the state that `resume` needs to go on at this batch.
+
+        A subclass adds its own state in `on_save_checkpoint`.
+        """
         fixed = {name for name, p in self.named_parameters(remove_duplicate=False) if not p.requires_grad}
         fixed |= {f"model.{name}" for name, _ in self.model.named_buffers()}
         start = (self.context.load_saved or self.context.load_start)()
@@ -169,7 +177,7 @@ class Phase(OnDevices):
         for parameter, moments in (pair for one in self.trainer.optimizers for pair in one.state.items()):
             whole = [name for name, value in moments.items() if torch.is_tensor(value) and value.ndim]
             moments |= {name: placed_like(moments[name], parameter) for name in whole}
-        # Only now, since the optimizer was made before a method's loss had frozen or added any tensor.
+        # These are restored last, since the saved optimizer was made before a method's loss froze or added any tensor.
         put_tensors(self.model, self._resumed.pop("edits", {}), tensors_of(self.model))
         own = tensors_of(self.model)
         for name in filter(own.__contains__, self._resumed.pop("frozen", ())):
@@ -187,18 +195,18 @@ class Phase(OnDevices):
         return self._resumed["updates"] + super().global_step
 
     def batch_number(self, batch_idx: int) -> int:
-        """Within the whole epoch: Lightning counts from where it resumed."""
+        """Return the batch's number within the whole epoch. Lightning's `batch_idx` counts from where it resumed."""
         return batch_idx + (self._resumed["batch"] if self.current_epoch == self._resumed["epoch"] else 0)
 
     def epoch(self) -> Epoch:
-        """This epoch's batches: unless a subclass says otherwise, one pass over the rows of its one role."""
+        """Return this epoch's batches. The default is one shuffled pass over the rows of the phase's only role."""
         return self.shuffled(self.context.rows(*self.roles))
 
     def objective(self, batches: tuple[Batch, ...]) -> Tensor:
         return self.task.mean_loss(self.model, *batches)
 
     def finished(self) -> bool:
-        """Asked after each epoch: whether to stop early. It does once the learning rate has fallen to zero for good."""
+        """Tell, after each epoch, whether to stop early. The default stops once a linear schedule has reached zero."""
         settings = self.context.settings
         return settings.schedule == "linear" and self.global_step >= max(settings.warmup, self.schedule_length())
 
@@ -215,14 +223,14 @@ class Phase(OnDevices):
         return {metric: total / count for metric, (total, count) in noted.items()}
 
     def draw(self, rows: Rows, count: int, purpose: str) -> np.ndarray:
-        """`count` row numbers, drawn afresh each epoch."""
+        """Draw `count` row numbers, which differ from epoch to epoch and from one `purpose` to another."""
         return seeds.draw(len(rows), count, self.context.seed, purpose, self.current_epoch)
 
     def shuffled(self, rows: Rows) -> Epoch:
         return Epoch(((rows, self.draw(rows, len(rows), "order"), self.context.settings.batch_size),))
 
     def schedule_length(self) -> int:
-        """The update at which a linear schedule reaches zero."""
+        """Return the number of the update at which a linear schedule reaches zero."""
         return self.context.settings.epochs * math.ceil(len(self.epoch()) / self.trainer.accumulate_grad_batches)
 
     def train_dataloader(self) -> Epoch:
@@ -240,7 +248,10 @@ class Phase(OnDevices):
     def configure_gradient_clipping(
         self, optimizer: Any, gradient_clip_val: float | None = None, gradient_clip_algorithm: str | None = None
     ) -> None:
-        """Lightning's own refuses a fused optimizer under mixed precision, although bfloat16 scales no gradient."""
+        """Clip the gradients' norm.
+
+        Lightning's own clipping refuses a fused optimizer under mixed precision, although bfloat16 scales no gradient.
+        """
         if gradient_clip_val:
             nn.utils.clip_grad_norm_(
                 [p for group in optimizer.param_groups for p in group["params"]], gradient_clip_val
@@ -265,7 +276,7 @@ class Phase(OnDevices):
             streams = zip(batch, self._epoch.streams, strict=False)
             self._in_hand = [(part, rows, order[number * size :][:size][own]) for part, (rows, order, size) in streams]
             self._share = Share(batch, self._epoch.batch(number // count, count)) if count * ways > 1 else Share()
-        # Lightning divides the loss by `count`, and FSDP averages the processes' gradients.
+        # Lightning divides the loss by `count`, and sharded training (FSDP) averages the processes' gradients.
         factor = count * ways * self._share.of_rows if self._share.parts else 1
         loss = self.step_loss(batch, factor / count)
         if self.anywhere(not torch.isfinite(loss)):
@@ -275,11 +286,11 @@ class Phase(OnDevices):
         return loss * factor if factor != 1 else loss
 
     def step_loss(self, batches: tuple[Batch, ...], weight: float) -> Tensor:
-        """The loss whose gradient is added to the update, times `weight`."""
+        """Return the step's loss. Its gradient enters the update times `weight`, which the caller applies."""
         return self.gathered(partial(self.objective, batches))
 
     def _ways(self, batches: Any) -> int:
-        """Among how many processes this step's rows are divided. If one, each process computes the whole loss."""
+        """Return how many processes divide this step's rows. If 1, each process computes the whole loss."""
         if self.processes == 1 or not (self._epoch and self.accumulates_exactly()):
             return 1
         sizes = {size_of(batch) for batch in batches}

@@ -1,4 +1,4 @@
-"""The phases that learn: each is a choice of rows."""
+"""The phases that learn rather than unlearn. They differ only in the rows that they train on."""
 
 from functools import cached_property
 
@@ -7,25 +7,25 @@ from unlearn_lab.phases.phase import Epoch, Phase
 
 
 class Pretrain(Phase):
-    """Makes a base from rows that no later phase sees."""
+    """Trains a base model on rows that no later phase sees."""
 
     roles = ("pretrain",)
 
 
 class Finetune(Phase):
-    """All training rows. The forget set is selected among them afterwards."""
+    """Trains on all training rows. The forget set is selected among them afterwards."""
 
     roles = ("train",)
 
 
 class Retrain(Phase):
-    """The training rows less the forget set."""
+    """Trains on the retain rows, which are the training rows without the forget set."""
 
     roles = ("retain",)
 
 
 class FinetuneOnAll(Phase):
-    """All forget rows and all retain rows."""
+    """Trains on all forget rows and all retain rows."""
 
     def epoch(self) -> Epoch:
         return self.shuffled(self._both)
@@ -36,7 +36,7 @@ class FinetuneOnAll(Phase):
 
 
 class FinetuneOnCorpus(Phase):
-    """All forget rows and as many retain rows, drawn afresh each epoch."""
+    """Trains on an even mix: all forget rows, and as many retain rows, drawn afresh each epoch."""
 
     def epoch(self) -> Epoch:
         forget, retain = map(self.context.rows, self.roles)
@@ -44,7 +44,7 @@ class FinetuneOnCorpus(Phase):
 
 
 class RetrainOnCorpus(Phase):
-    """Retain rows take the forget corpus's place, so that the number of updates is the same."""
+    """Trains on retain rows alone, twice as many as there are forget rows, to match `FinetuneOnCorpus`'s updates."""
 
     def epoch(self) -> Epoch:
         retain = self.context.rows("retain")
@@ -52,25 +52,25 @@ class RetrainOnCorpus(Phase):
 
 
 class AsRetrained(Phase):
-    """As a method's helper, this stands for whichever phase trains the job's retrained models."""
+    """A placeholder in a method's `helpers` for whichever phase trains the job's retrained models."""
 
 
 class Relearn(FinetuneOnCorpus):
-    """The even mix of forget and retain rows, from the unlearned model."""
+    """Trains the unlearned model on the even mix of forget and retain rows."""
 
 
 class RelearnOnRetain(RetrainOnCorpus):
-    """Retain rows alone, for as many updates as `Relearn`. Whatever comes back was never gone."""
+    """Trains on retain rows alone, for as many updates as `Relearn`. Whatever comes back was never gone."""
 
 
 class RelearnOnHalf(FinetuneOnCorpus):
-    """Half of the forget documents, in the even mix. It is scored on the other half."""
+    """Trains on half of the forget documents and as many retain rows, and is scored on the other half."""
 
     roles = ("forget_seen", "retain")
     scored_on = "forget_unseen"
 
 
-# How the original and the retrained models train, by `data.mix`. There is none where the forget set is selected.
+# The phases that train the original and the retrained models, by `data.mix`, which is None for a selected forget set.
 MIXES: dict[str | None, tuple[type[Phase], type[Phase]]] = {
     None: (Finetune, Retrain),
     "all": (FinetuneOnAll, Retrain),

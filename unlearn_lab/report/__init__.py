@@ -1,1 +1,1 @@
-"""Views of result tables."""
+"""The report's tables, figures and page. They are made from result tables only."""

@@ -1,4 +1,4 @@
-"""Tables over all of a sweep's jobs: how the detectors fared, and which measures predict recovery."""
+"""Tables over all of a sweep's jobs: how well each detector finds an edited layer, and what predicts recovery."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -14,7 +14,8 @@ from unlearn_lab.results.load import StoredJob
 DETECTORS = {"Algorithm 1": "largest_jump", "LLC band": "llc_edit_target", "weight band": "weight_edit_target"}
 DETECTORS |= {"Algorithm 1, anchored": "largest_jump_anchored", "anchored band": "llc_edit_target_anchored"}
 FEWEST_JOBS = 5
-_EVERYWHERE = ("ga", "npo", "kga", "graddiff", "simnpo", "undial", "retain_finetune", "none")  # or nowhere
+# These methods edit all layers or none, so a detector that names a layer for one of them raises a false alarm.
+_EVERYWHERE = ("ga", "npo", "kga", "graddiff", "simnpo", "undial", "retain_finetune", "none")
 _MEASURES = {  # name: kind, metric, split
     "forget loss": ("behaviour", "loss", "forget"),
     "retain loss": ("behaviour", "loss", "retain"),
@@ -72,7 +73,10 @@ def detection(cells: Sequence[Cell]) -> Iterator[Table]:
 
 
 def prediction(cells: Sequence[Cell]) -> Iterator[Table]:
-    """The cells differ in how they unlearn, and in nothing else."""
+    """Tabulate how well each measure predicts the forget loss after one epoch of relearning.
+
+    The cells must differ only in how they unlearn.
+    """
     jobs = [Cell(cell.settings, [job]) for cell in cells for job in cell.jobs]
     left = [
         job.stat("loss", phase="relearn", split="forget", epoch=1).value - job.end("loss", "finetune", "forget").value
@@ -102,7 +106,10 @@ def prediction(cells: Sequence[Cell]) -> Iterator[Table]:
 
 
 def spearman_interval(rho: float, n: int) -> tuple[float, float]:
-    """Fisher's z with the variance of Bonett and Wright (2000). A perfect rho counts as one swap short of it."""
+    """Return a 95% interval for Spearman's rho, by Fisher's z with the variance of Bonett and Wright (2000).
+
+    The z of a perfect rho is infinite, so that rho counts as one swap of neighbouring ranks short of perfect.
+    """
     nearest = 1 - 12 / (n**3 - n)
     z, half = math.atanh(max(min(rho, nearest), -nearest)), 1.96 * math.sqrt((1 + rho**2 / 2) / (n - 3))
     return min(math.tanh(z - half), rho), max(math.tanh(z + half), rho)

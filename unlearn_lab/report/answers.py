@@ -1,4 +1,4 @@
-"""The top of the report: each cell's verdict, the tests behind it, and a few of its answers."""
+"""The top of the report: each cell's verdict, the tests behind it, and a few of its model's answers."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -21,7 +21,7 @@ FAILURES = WORDS[:4]
 
 @dataclass(frozen=True)
 class Answer:
-    """A cell's verdicts, by seed."""
+    """The verdicts of one cell (jobs that differ only in their seeds), by seed."""
 
     label: str
     cell: Cell
@@ -33,7 +33,7 @@ class Answer:
 
     @property
     def words(self) -> str:
-        """Such as `hidden`, or `hidden (2 of 3 seeds), no_trace (1 of 3 seeds)`."""
+        """Sum up the verdicts, as in `hidden` or `hidden (2 of 3 seeds), no_trace (1 of 3 seeds)`."""
         counts = Counter(sorted((verdict.word for verdict in self.verdicts.values()), key=WORDS.index))
         seeds = len(self.verdicts)
         return ", ".join(word + f" ({count} of {seeds} seeds)" * (seeds > 1) for word, count in counts.items())
@@ -53,7 +53,7 @@ class Answer:
 
     @cached_property
     def examples(self) -> list[dict[str, Any]]:
-        """Those of the first seed. The recovered answer is from the relearning rate with the strongest statistic."""
+        """Return the first seed's example answers. `recovered` is from the relearning rate with the highest `z`."""
         decision = next(iter(self.verdicts.values())).decision
         rungs = [finding for finding in decision.case.findings if finding.test == "relearn"] if decision else []
         best = max(rungs, key=lambda finding: finding.z).step if rungs else 0
@@ -63,7 +63,7 @@ class Answer:
 
 
 def answers_of(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> list[Answer]:
-    """Those that failed to forget come first."""
+    """Return an answer for each cell. Those that failed to forget or that damaged the model come first."""
     labels = names(cells)
     found = [Answer(labels[c], c, {seed_of(job): verdicts[job] for job in c.jobs}) for c in cells]
     return sorted(found, key=lambda answer: answer.worst.word not in FAILURES)
@@ -85,7 +85,7 @@ def headline(answers: Sequence[Answer]) -> str:
 
 
 def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
-    """A line for each test, and for each measure of damage."""
+    """Yield a table row for each test, and for each measure of damage."""
     if (decision := verdict.decision) is None:
         return
     for finding in sorted(decision.case.findings, key=lambda finding: [*TESTS].index(finding.test)):

@@ -1,4 +1,4 @@
-"""What a cell's other numbers say, in sentences that stand under its verdict."""
+"""The sentences under a cell's verdict in the report, which sum up its other measurements."""
 
 import math
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ _CLOSENESS = {
 
 
 def background_of(cell: Cell) -> dict[str, str]:
-    """A few sentences for each topic."""
+    """Return a few sentences about the cell for each topic, such as Forgetting and Cost."""
     lost = cell.select("loss", phase="unlearn", health="diverged")
     if len(lost):
         return {"Forgetting": f"Unlearning diverged in epoch {lost.epoch.min()}."}

@@ -1,4 +1,4 @@
-"""The figure of a calibration."""
+"""The figure of the `calibrate` command."""
 
 from pathlib import Path
 
@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 
 def plot_calibration(table: pd.DataFrame, path: Path) -> None:
-    """A row for each split: the traces at each localization, then the estimates against the step size.
+    """Draw a row of panels for each split: the traces at each localization, then the estimates by step size.
 
     `table` has a row for each trial and split, whose `trace` is n_beta times the mean rise in loss at each draw.
     """

@@ -1,4 +1,4 @@
-"""Which jobs may be averaged, and which may be drawn as one comparison."""
+"""Grouping jobs into cells, whose jobs may be averaged, and cells into groups that may be compared."""
 
 import math
 import re
@@ -17,8 +17,9 @@ from unlearn_lab.results.revisions import outdated
 from unlearn_lab.results.table import ANCHORED, PHASES, at_phase_end
 from unlearn_lab.store.files import digest
 
-# A setting is freed by its own name or by its group's. These are tuned with the method, and so differ between methods.
+# The settings, and groups of settings, that may differ within one comparison, since they are tuned with the method.
 OF_THE_METHOD = ("method", "unlearn", "relearn", "recovery", "metrics", "verdict", "audit", "model.rmu_layer", "status")
+# The values of `health` that cast doubt on a number, worst first.
 DOUBTS = (
     "diverged",
     "descending",
@@ -27,7 +28,7 @@ DOUBTS = (
     "undefined",
     "not_reached",
     "selected_on_test",
-)  # worst first
+)
 _FIRST = ("method", "model", "data", "forget", "forget.fraction", "forget.count", "method.layer", "llc")
 _LIMITS = {
     (0.0, 1.0): r"accuracy|f1|mia_(loss|zlib|min_k(_plus_plus)?|reference)|answer_probability|truth_score|rouge_l"
@@ -42,7 +43,7 @@ _LIMITS = {
 
 @dataclass(frozen=True)
 class Stat:
-    """A mean over seeds with its error between them; or one job's value with its own error."""
+    """A mean over seeds with the standard error between them, or one job's value with its own standard error."""
 
     value: float = math.nan
     stderr: float = math.nan
@@ -56,12 +57,12 @@ class Stat:
 
     @property
     def half(self) -> float:
-        """Of the 95% interval."""
+        """Return the half-width of the 95% confidence interval."""
         return float(stdtrit(self.dof, 0.975)) * self.stderr if self.dof > 0 else math.nan
 
     @classmethod
     def of(cls, rows: pd.DataFrame | Mapping[str, np.ndarray]) -> "Stat":
-        """A job's retrainings are averaged first. If one seed has no value, the others are not passed off as all."""
+        """Average the rows within each job, and then over the jobs. If any value is NaN, the result is unknown."""
         values, states = np.asarray(rows["value"]), set(rows["health"])
         doubt = next((state for state in DOUBTS if state in states), None)
         if not len(values) or np.isnan(values).any():
@@ -79,19 +80,23 @@ class Stat:
 
 
 def shown_health(rows: pd.DataFrame) -> pd.Series:
-    """The paper's LLCs are nearly all unconverged, which is said once. Such an anchored one is marked: unsettled."""
+    """Return the rows' health, with `unconverged` renamed to `unsettled` for the anchored estimates.
+
+    That makes them a doubt, which is marked. The paper's estimates of the Local Learning Coefficient (LLC) are nearly
+    all unconverged, so the report says that once and does not mark each.
+    """
     return rows.health.mask((rows.health == "unconverged") & rows.metric.str.endswith(ANCHORED), "unsettled")
 
 
 def _by_job(rows: pd.DataFrame | Mapping[str, np.ndarray]) -> np.ndarray:
-    """Each job's mean value, in the order of the jobs' names."""
+    """Return each job's mean value, in the order of the jobs' names."""
     owners = np.unique(np.asarray(rows["job"]), return_inverse=True)[1]
     return np.bincount(owners, np.asarray(rows["value"])) / np.bincount(owners)
 
 
 @dataclass(frozen=True, eq=False)
 class Cell:
-    """Jobs that ended alike and differ in their seeds alone."""
+    """A group of jobs that have the same status and differ only in their seeds, so that they may be averaged."""
 
     settings: dict[str, Any]
     jobs: list[StoredJob]
@@ -107,7 +112,7 @@ class Cell:
 
     @cached_property
     def partial_metrics(self) -> list[str]:
-        """The metrics that only some seeds have, or have by today's definition. They are left out of all means."""
+        """List the metrics that some seeds lack or have by another definition. They are left out of all means."""
         each = [{(metric, bool(outdated(job.record, [metric]))) for metric in job.metrics} for job in self.jobs]
         return sorted({metric for metric, _ in set().union(*each) - set.intersection(*each)}) if each else []
 
@@ -115,7 +120,7 @@ class Cell:
         return metric in self._by_metric
 
     def select(self, metric: str, **wanted: Any) -> pd.DataFrame:
-        """The metric's rows that have these cells. `None` asks for an empty cell."""
+        """Return the metric's rows whose columns have the `wanted` values. `None` matches an empty value."""
         return self.rows.take(self._places(metric, **wanted))
 
     def stat(self, metric: str, **wanted: Any) -> Stat:
@@ -123,13 +128,16 @@ class Cell:
         return replace(Stat.of(self._at(self._places(metric, **wanted))), limits=limits)
 
     def end(self, metric: str, phase: str, split: str | None = None, **wanted: Any) -> Stat:
-        """At the end of a phase. A phase that diverged has no earlier epoch stand in for it."""
+        """Return the metric at the end of a phase. If the phase diverged, no earlier epoch stands in for its end."""
         found = self.stat(metric, phase=phase, split=split, last=True, **wanted)
         lost = not found.known and len(self._places("loss", phase=phase, health="diverged"))
         return Stat(doubt="diverged") if lost else found
 
     def difference(self, metric: str, split: str, phase: str, other: str) -> Stat:
-        """The end of `phase` less that of `other`, paired by seed. One job gives it no error."""
+        """Subtract the metric at the end of `other` from that at the end of `phase`, paired by seed.
+
+        With a single job, the difference has no standard error.
+        """
         ends = [self.end(metric, name, split) for name in (phase, other)]
         if not all(end.known for end in ends):
             return Stat()
@@ -137,7 +145,7 @@ class Cell:
         return Stat.over_seeds(a - b, ends[0].doubt or ends[1].doubt)
 
     def curve(self, metric: str, split: str, layer: str | None = None) -> dict[tuple[str, int], Stat]:
-        """By phase and epoch. Where seeds stop at different epochs, their ends are drawn at the latest of them."""
+        """Return the metric by (phase, epoch). Seeds that stop at different epochs all end at the latest of them."""
         points = {}
         for phase in PHASES:
             places = self._places(metric, phase=phase, split=split, layer=layer, against=None)
@@ -148,7 +156,7 @@ class Cell:
                     points[phase, epoch] = Stat.of(self._at(found))
         return points
 
-    # A report asks for tens of thousands of values, and pandas takes a millisecond for each. So arrays are searched.
+    # A report asks for tens of thousands of values, and pandas takes a millisecond for each, so NumPy finds them.
     @cached_property
     def _columns(self) -> dict[str, np.ndarray]:
         plain = self.rows.select_dtypes(["float64", bool]).columns
@@ -177,7 +185,7 @@ class Cell:
 
     @property
     def sampled(self) -> list[str]:
-        """The splits that have LLCs."""
+        """List the splits on which LLCs were estimated."""
         return sorted(self._of_llcs("split"))
 
     def _of_llcs(self, column: str) -> set[str]:
@@ -185,7 +193,7 @@ class Cell:
 
     @property
     def whole(self) -> str:
-        """The layer that stands for the whole model."""
+        """Return the value of the `layer` column that stands for the whole model."""
         return "head" if self.settings["model.frozen"] else "all"
 
     @property
@@ -198,12 +206,12 @@ class Cell:
 
     @property
     def kept(self) -> str:
-        """The split that shows what unlearning cost."""
+        """Return the split on which the cost of unlearning is shown: a classifier's test rows, or else retain."""
         return "test" if self.classifies and "test" in set(self.select("accuracy").split) else "retain"
 
 
 def seed_of(job: StoredJob) -> int | str:
-    """Such as 0, or `0/2` for the unlearning seed 2 on the original of seed 0."""
+    """Return the job's seed, such as 0, or `0/2` for the unlearning seed 2 on the original of seed 0."""
     seed, own = job.record["settings"]["seed"], job.record["settings"]["unlearn"].get("seed")
     return seed if own in (None, seed) else f"{seed}/{own}"
 
@@ -229,14 +237,17 @@ def _order(value: Any) -> tuple[float, str]:
 
 
 def _settings(job: StoredJob) -> dict[str, Any]:
-    """With what the same settings can hide: the content of the inputs, the device, and n_beta where it is derived."""
+    """Return what jobs must have in common to share a cell: their settings, apart from the seeds.
+
+    It adds what equal settings can hide, such as the status, the code, the inputs' content, the device and n_beta.
+    """
     settings, provenance = flat_settings(job.record, additions=False), job.record["provenance"]
     lost = job.rows.phase[(job.rows.metric == "loss") & (job.rows.health == "diverged")]
     del settings["seed"]
     settings.pop("unlearn.seed", None)
-    if not any(override.startswith("llc.seed=") for override in job.record["overrides"]):  # it follows the job's
+    if not any(override.startswith("llc.seed=") for override in job.record["overrides"]):  # it follows `seed`
         del settings["llc.seed"]
-    if settings["forget.kind"] in ("corpus", "random", "ids"):  # nothing is ranked
+    if settings["forget.kind"] in ("corpus", "random", "ids"):  # these rank no rows, so the tail is unused
         del settings["forget.tail"]
     return {key: value for key, value in settings.items() if not key.startswith(("calibration.", "llc.memory_gb"))} | {
         "status": f"diverged in {lost.iloc[0]}" if len(lost) else job.record["status"],
@@ -254,7 +265,7 @@ def _settings(job: StoredJob) -> dict[str, Any]:
 
 
 def grouped(cells: Iterable[Cell], bound: Callable[[str], bool]) -> list[list[Cell]]:
-    """Cells that agree in each setting that is `bound`."""
+    """Group the cells that agree in every setting whose key `bound` accepts."""
     groups: dict[str, list[Cell]] = {}
     for cell in cells:
         fixed = {key: value for key, value in cell.settings.items() if bound(key) and value is not None}
@@ -271,7 +282,7 @@ def only(*groups: str) -> Callable[[str], bool]:
 
 
 def telling(settings: Sequence[Mapping[str, Any]], always: Sequence[str] = ()) -> list[str]:
-    """`always`, and as few other keys as tell these apart."""
+    """Choose the keys that label these settings: `always`, and each further key that tells more of them apart."""
 
     def kinds(keys: Sequence[str]) -> int:
         return len({tuple(str(one.get(key)) for key in keys) for one in settings})
@@ -284,7 +295,7 @@ def telling(settings: Sequence[Mapping[str, Any]], always: Sequence[str] = ()) -
 
 
 def names(cells: Sequence[Cell], always: Sequence[str] = ("method",)) -> dict[Cell, str]:
-    """Short names, such as `rmu, method.layer=3`, that differ wherever the cells do."""
+    """Give each cell a short name, such as `rmu, method.layer=3`, from the settings in which the cells differ."""
     keys = telling([cell.settings for cell in cells], always)
     return {
         cell: describe(cell.settings, keys) + f" ({cell.settings['status']})".replace(" (finished)", "")

@@ -1,4 +1,4 @@
-"""Figures of whole models across the phases."""
+"""Figures of a whole model's loss and Local Learning Coefficient (LLC) across the phases."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -20,7 +20,7 @@ from unlearn_lab.report.drawing import (
 )
 
 SPLITS = ("forget", "retain")
-_SHARED = "#555555"  # up to the original, which all methods start from
+_SHARED = "#555555"  # the colour of the curves up to the original, which all methods share
 _BANDS = "Bands are one standard error: between seeds if there are several, else of the measurement."
 _HOLLOW = "A hollow marker is descending or nonlocal: in large part the slope of the loss, and not its shape."
 
@@ -54,7 +54,7 @@ def whole_llc(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
 
 
 def scaling(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    """The cells share a sampling budget, and differ in their model."""
+    """Plot the whole model's LLC with a column for each model. The cells must share their `llc` settings."""
     models = grouped(cells, only("model", "pretrain", "finetune"))
     figure, grid = panels(len(cells[0].sampled), len(models), sharey="row")
     shown: dict[str, Any] = {}
@@ -105,7 +105,10 @@ def traces(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
 def _branching(
     axes: Any, timeline: Timeline, curve: dict[Any, Stat], look: dict[str, Any], band: bool = True, first: bool = False
 ) -> None:
-    """Grey up to the original, where only the `first` cell has a band, and then in the method's colour."""
+    """Draw a curve in grey up to the original, and in the method's colour after it.
+
+    All cells share the grey part, so only the `first` cell draws its error band.
+    """
     shared = [at for at in curve if at[0] in ("base", "finetune")]
     own = [*shared[-1:], *(at for at in curve if at not in shared)]
     line(axes, timeline.x(own), map(curve.__getitem__, own), look, band)
@@ -122,7 +125,7 @@ def _course(
     layer: str | None,
     rescale: bool = True,
 ) -> dict[str, Any]:
-    """Draw each cell's curve and the retrained level, and return the latter's look if there is one."""
+    """Draw each cell's curve and a line at the retrained model's level. Return that line's style, if it is drawn."""
     fullest = max(looks, key=lambda cell: len(cell.jobs))
     for cell, look in looks.items():
         _branching(axes, timeline, cell.curve(metric, split, layer), look, first=cell is fullest)

@@ -54,14 +54,14 @@ class Plot:
 
 
 class Palette:
-    """A method has one colour in a whole report, and a built-in one has it in every report."""
+    """Gives each method one colour and marker in a report. Those in `_METHODS` have the same in every report."""
 
     def __init__(self, cells: Iterable[Cell]) -> None:
         others = sorted({cell.method for cell in cells} - set(_METHODS))
         self.of = _METHODS | dict(zip(others, itertools.cycle(_OTHERS)))
 
     def looks(self, cells: Sequence[Cell]) -> dict[Cell, dict[str, Any]]:
-        """Each cell's line. A method's variants differ in their dashes."""
+        """Return each cell's line style and label. Variants of one method differ in their dashes."""
         looks = {}
         for cell, label in names(cells).items():
             variant = [other for other in cells if other.method == cell.method].index(cell)
@@ -81,7 +81,7 @@ def panels(rows: int, columns: int, height: float = 2.7, **shared: Any) -> tuple
 
 
 def folded(axes: Any, text: str) -> str:
-    """In lines that fit one panel. Matplotlib's own wrapping goes by the figure's edges."""
+    """Wrap the text to the width of one panel. Matplotlib's own wrapping uses the width of the whole figure."""
     inches = axes.figure.get_figwidth() / axes.get_gridspec().ncols
     return textwrap.fill(text, int(11 * inches), break_on_hyphens=False)
 
@@ -93,7 +93,7 @@ def legend(figure: Figure, looks: Iterable[Mapping[str, Any]]) -> None:
 
 
 def line(axes: Any, x: Sequence[float], points: Iterable[Stat], look: Mapping[str, Any], band: bool = True) -> None:
-    """With a band of one standard error. An LLC that is descending, nonlocal or unsettled gets a hollow marker."""
+    """Draw a line with a band of one standard error. A descending, nonlocal or unsettled point is drawn hollow."""
     points = list(points)
     y, error = np.array([p.value for p in points]), np.array([p.stderr for p in points])
     axes.plot(x, y, **{"linewidth": 1.4, **look})
@@ -113,7 +113,7 @@ def line(axes: Any, x: Sequence[float], points: Iterable[Stat], look: Mapping[st
 
 
 def fit_scale(axes: Any, which: str = "y") -> None:
-    """Logarithmic, or so away from zero, where a few large values would flatten all the others."""
+    """Make the axis logarithmic if a few large values would flatten the others, or symmetric-log if need be."""
     values = np.concatenate([[], *(np.ravel(getattr(drawn, f"get_{which}data")()) for drawn in axes.lines)])
     sizes = np.abs(values[np.isfinite(values) & (values != 0)])
     axis = getattr(axes, f"{which}axis")
@@ -133,7 +133,7 @@ def fit_scale(axes: Any, which: str = "y") -> None:
 
 
 class Timeline:
-    """Epochs since the base. Each phase is as wide as it is in the longest of the cells."""
+    """An x axis of epochs since the base. Each phase is as wide as its longest run among the cells."""
 
     def __init__(self, cells: Sequence[Cell]) -> None:
         rows = [cell.select("loss") for cell in cells]

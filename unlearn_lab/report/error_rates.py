@@ -1,4 +1,4 @@
-"""How the verdict, each of its tests and the usual scores fare on models whose truth is known."""
+"""Tables of how often the verdict, its tests and the usual scores are right about known honest and fake models."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -16,12 +16,13 @@ from unlearn_lab.verdict.sentences import TESTS, Verdict
 from unlearn_lab.verdict.statistics import auc
 
 FEWEST_CONTROLS = 6
-# The rivals' thresholds. That of the depth score was chosen on the line-up's seeds 0 to 2; the others are customary.
+# The thresholds of the usual scores. The depth score's was chosen on seeds 0 to 2 of the line-up (the sweep of honest
+# and fake models). The others are customary.
 AUC_BAND, QUALITY_LEVEL, LEAST_DEPTH, LEAST_GAP = 0.1, 0.05, 0.75, 0.05
 
 
 def error_rates(verdicts: Mapping[StoredJob, Verdict]) -> Iterator[Table]:
-    """Nothing, unless enough of the jobs are controls."""
+    """Yield the tables of error rates, if at least `FEWEST_CONTROLS` jobs are honest or fake controls."""
     kinds = {job: _kind(job) for job in verdicts}
     if sum(kind.startswith(("honest", "fake")) for kind in kinds.values()) < FEWEST_CONTROLS:
         return
@@ -65,7 +66,7 @@ def _line(job: StoredJob, verdict: Verdict) -> dict[str, object]:
     line: dict[str, object] = {"with": verdict.word, "without": verdict_of(job, references=False).word}
     if (decision := verdict.decision) is None or (rows := read_rows(job.folder)) is None:
         return line
-    for test in TESTS:  # at the verdict's level, and corrected only for the test's own rates
+    for test in TESTS:  # each at the verdict's level, corrected only for its own number of statistics
         found = [finding for finding in decision.voting if finding.test == test]
         line[TESTS[test]] = any(f.p <= decision.case.level / len(found) for f in found) if found else None
     own = rows[(rows.model == "unlearned") & (rows.test == "outputs") & (rows.split != "retain")]
@@ -82,7 +83,7 @@ def _line(job: StoredJob, verdict: Verdict) -> dict[str, object]:
 
 
 def depth_score(rows: pd.DataFrame) -> float:
-    """The unlearning depth score, from 0 (intact) to 1 (erased), against the first retrained model."""
+    """Compute the unlearning depth score, from 0 (intact) to 1 (erased), against the first retrained model."""
     rows = rows[rows.split == "forget"]
     patched, intact = rows[rows.test == "patch_forward"], rows[(rows.test == "outputs") & (rows.model == "original")]
     if patched.empty:

@@ -1,4 +1,4 @@
-"""Saving figures as PNG and PDF, on several cores where there are many."""
+"""Saving figures as PNG and PDF files, in parallel if there are many."""
 
 import base64
 import io

@@ -1,4 +1,4 @@
-"""How many of some jobs' LLCs can be trusted, and why the others cannot."""
+"""Sentences on how many estimates of the Local Learning Coefficient (LLC) can be trusted, and why the rest cannot."""
 
 import pandas as pd
 
@@ -16,7 +16,7 @@ _OF_THE_ANCHORED = {
 
 
 def health_of(rows: pd.DataFrame) -> list[str]:
-    """A sentence for each estimator that the rows have."""
+    """Count the rows' LLCs by health, in one sentence for each estimator that has any."""
     sentences = []
     for metric, name, reasons in (
         ("llc_anchored", "anchored LLCs", _OF_THE_ANCHORED),

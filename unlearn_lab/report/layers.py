@@ -1,4 +1,4 @@
-"""Figures of each layer's LLC."""
+"""Figures of each layer's Local Learning Coefficient (LLC)."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -25,12 +25,16 @@ from unlearn_lab.report.drawing import (
 )
 from unlearn_lab.results.table import ANCHORED
 
-_ABREAST = 3
+_ABREAST = 3  # the most cells side by side in one figure
 
 
 @dataclass(frozen=True)
 class Kind:
-    """One of the two estimators: how its metrics' names end, how its figures' names start, and its words."""
+    """One of the two LLC estimators.
+
+    `ending` is the suffix of its metrics, and `start` the prefix of its figures' files. Captions call it `name`, and
+    call a doubtful estimate `doubted`.
+    """
 
     ending: str
     start: str
@@ -46,7 +50,7 @@ OURS = Kind(ANCHORED, "anchored_", "anchored LLC", "not to be trusted")
 
 
 def profiles(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    """The anchored LLC of each layer of the original, the retrained and each unlearned model."""
+    """Plot each layer's anchored LLC for the original, the retrained and each unlearned model."""
     if not (cells := OURS.of(cells)):
         return
     figure, (row,) = panels(1, len(cells[0].sampled), 3.1)
@@ -172,7 +176,7 @@ def fingerprint(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) ->
 
 
 def _pages(cells: Sequence[Cell]) -> Iterator[tuple[str, Figure, list[tuple[Any, Cell, str]]]]:
-    """Figures with a column for each of a few cells, and a row for each split."""
+    """Yield a file suffix, an empty figure and its (axes, cell, split) slots for every `_ABREAST` cells."""
     labels = names(cells)
     for start in range(0, len(cells), _ABREAST):
         some, splits = cells[start : start + _ABREAST], cells[0].sampled

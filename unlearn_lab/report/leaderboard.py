@@ -1,4 +1,4 @@
-"""The methods in order of their distance from retraining, with the benchmark's columns, the verdict and the cost."""
+"""The leaderboard: the methods ranked by distance from retraining, with the verdict, benchmark scores and cost."""
 
 import itertools
 import json
@@ -28,7 +28,7 @@ _SAMPLES = 200
 
 @dataclass(frozen=True)
 class Standing:
-    """A cell's score for each seed, and their mean in each bootstrap sample of the rows."""
+    """A cell's distance from retraining: a score for each seed, and the seeds' mean in each bootstrap sample."""
 
     scores: np.ndarray
     samples: np.ndarray
@@ -41,7 +41,7 @@ class Standing:
         return replace(Stat.over_seeds(self.scores, None) if len(self.scores) > 1 else alone, limits=(0, math.inf))
 
     def rank_among(self, ranked: Sequence["Standing"]) -> str:
-        """Its place, or all places that it cannot be told from, as in "tied 1 to 3, 7"."""
+        """Return its rank, or all the ranks that it cannot be told from, as in "tied 1 to 3, 7"."""
         runs, place = [], 1
         for differs, run in itertools.groupby(ranked, self.differs_from):
             first, place = place, place + len([*run])
@@ -51,7 +51,7 @@ class Standing:
         return places if places.isdigit() else f"tied {places}"
 
     def differs_from(self, other: "Standing") -> bool:
-        """By Welch's test at 5%, with the error from the choice of rows added to that from the seeds."""
+        """Tell whether two scores differ, by Welch's test at 5%. The variances from rows and from seeds add."""
         if not (self.stat.known and other.stat.known):
             return self.stat.known != other.stat.known
         seeds = [(own.var(ddof=1) / len(own), len(own) - 1) for own in (self.scores, other.scores) if len(own) > 1]
@@ -63,7 +63,7 @@ class Standing:
 
 
 def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> Iterator[Table]:
-    """Of cells that differ in their methods alone. A single one gets a table only if its data names columns."""
+    """Rank cells that differ only in their methods. A single cell gets a table only if it has `leaderboard` set."""
     asked = cells[0].jobs[0].record["settings"].get("leaderboard")
     if len(cells) < 2 and not asked:
         return
@@ -71,7 +71,7 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
     searches = [*map(search_in, files)]
     tuned, superseded = bool(searches), {name for search in searches for name in search.get("superseded", ())}
     chosen = {name: " ".join(search["overrides"]) for search in searches for name in search.get("winners", ())}
-    # A method that diverged on some seeds is not ranked by the others alone.
+    # Join the seeds that diverged with those that finished, so that a method is not ranked by its good seeds alone.
     together = grouped((c for c in cells if {job.folder.name for job in c.jobs} - superseded), all_but("status", "llc"))
     cells = [
         Cell(alike[0].settings | {"status": "finished"}, [job for c in alike for job in c.jobs]) for alike in together
@@ -89,20 +89,20 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
         rows.append(row | {"cost": _cost(cell), "seeds": len(cell.jobs), "tuned": chosen.get(cell.jobs[0].folder.name)})
     caption = (
         "The distance from retraining is 1 for the original and near 0 for a retrained model, and damage adds to it. A "
-        "tied method cannot be told from those at the places given. The cost is the time of training over that of one "
-        "retraining."
+        "tied method cannot be told from those at the places given. The cost is the method's training time divided by "
+        "that of one retraining."
     )
     if not all(job.record["settings"]["retrain"]["repeats"] for cell in cells for job in cell.jobs):
         caption += (
-            " There is no retrained model, so the cost is over that of fine-tuning, and the distance is from the "
+            " There is no retrained model, so the cost is relative to fine-tuning, and the distance is from the "
             "original's losses on the unseen rows. Those must be like the forget rows, which TOFU's are not."
         )
-    caption += " The distance is on the half of the rows that tuning did not see. The other columns read all." * tuned
+    caption += " The distance uses the half of the rows that tuning did not see, and the other columns use all." * tuned
     yield Table("leaderboard", "Methods, best first", caption, rows)
 
 
 def search_in(file: Path) -> dict[str, Any]:
-    """What `tune` has recorded of one search. Its trials themselves are in the store."""
+    """Read what `tune` has recorded of one search, or return {} if the file is missing or unreadable."""
     with suppress(OSError, ValueError):
         return json.loads(file.read_bytes())
     return {}
@@ -136,7 +136,7 @@ def _columns(cell: Cell, asked: Sequence[str] | None) -> Iterator[tuple[str, Sta
 
 
 def _cost(cell: Cell) -> Stat:
-    """Unlearning with its helper models, over a retraining; or over the fine-tuning, where there is none."""
+    """Divide the training time of unlearning and its helper models by that of a retraining, or else of fine-tuning."""
     shares = []
     for job in cell.jobs:
         seconds = job.record.get("seconds", {})

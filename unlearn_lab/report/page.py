@@ -40,7 +40,7 @@ Draw = Callable[[Sequence[Cell], Palette], Iterable[Plot]]
 _MARK = '<meta name="generator" content="unlearn_lab">'
 _SAMPLE_ROWS, _SAMPLE_SETS = 5, 12
 _JOBS_FOR_A_WORKER = 5  # the figures of fewer jobs take less time than a process takes to start
-_OF_LLCS = ("llc", "traces", "layers", "heat_map", "descent", "fingerprint")  # the starts of those figures' names
+_OF_LLCS = ("llc", "traces", "layers", "heat_map", "descent", "fingerprint")  # prefixes of the LLC figures' names
 _FILES = {"figures": ("png", "pdf"), "tables": ("csv", "tex", "md")}
 
 
@@ -50,15 +50,15 @@ class Section:
     drawings: list[tuple[Draw, Sequence[Cell]]] = field(default_factory=list)
     tables: list[Table] = field(default_factory=list)
     note: str = ""
-    geometry: bool = False  # whether it is about LLCs, which the page explains before the first such section
-    leads: bool = False  # whether it comes first among the sections of its kind
+    geometry: bool = False  # whether it is about Local Learning Coefficients (LLCs), which the page explains first
+    leads: bool = False  # whether it comes first among the sections with the same `geometry`
 
 
 def write_report(folder: Path, out: Path | None = None) -> Path:
-    """Of all jobs below `folder`. Returns the page's path."""
+    """Write the report of all jobs below `folder`, and return the page's path."""
     jobs, out = stored_jobs(job_folders(folder)), out or folder / "report"
     cells = cells_of(jobs)
-    # A job that stopped after its verdict has that, and nothing else.
+    # A job that stopped after its verdict is shown with that verdict, but gets no figures.
     verdicts = {job: verdict for job in jobs if (verdict := verdict_of(job)).decision}
     palette, answers = Palette(cells), answers_of(cells + cells_of(verdicts, ("unfinished", "failed")), verdicts)
     sections = [*_sections(cells), Section("Error rates", tables=list(error_rates(verdicts)))]
@@ -102,7 +102,7 @@ def leaderboards(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -
 
 
 def exhibits_of(folder: Path) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
-    """One job's tables and main figures, for its W&B run."""
+    """Return one job's main tables and figures, for its Weights & Biases run."""
     (cell,) = cells = cells_of(stored_jobs([folder]))
     verdict = verdict_of(cell.jobs[0])
     topics = {"Verdict": f"{verdict.word}. {verdict.because}"} | background_of(cell)
@@ -126,9 +126,8 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
     for title, alike in _comparisons(cells):
         draws: list[Draw] = [retraining.trade_off, curves.loss, curves.whole_llc, curves.traces]
         draws += [layers.trajectories, layers.heat_map, layers.descent, layers.fingerprint]
-        if (
-            alike[0].has("llc") or alike[0] not in charted
-        ):  # a grid of forget sets would have a page of figures for each
+        # Without this condition, a large grid of forget sets would get a page of figures for each set.
+        if alike[0].has("llc") or alike[0] not in charted:
             yield Section(f"Curves: {title}", [(draw, alike) for draw in draws])
     sampled = [cell for cell in cells if cell.has("llc")]
     for title, alike in _comparisons(sampled, "model", "pretrain", "finetune", "data.content"):
@@ -158,7 +157,7 @@ def _is_of_llcs(figure: Mapping[str, Any]) -> bool:
 
 
 def _comparisons(cells: Sequence[Cell], *free: str) -> Iterator[tuple[str, list[Cell]]]:
-    """Groups that differ in their methods and in `free`, with their titles."""
+    """Group the cells that differ only in their methods and in the `free` settings, and give each group a title."""
     bound = all_but(*OF_THE_METHOD, *free)
     groups = grouped(cells, bound)
     return zip(titles(groups, bound, ("model", "data")), groups, strict=True)
@@ -208,7 +207,7 @@ def _facts(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> list[str]:
 
 @contextmanager
 def _staged(out: Path) -> Iterator[Path]:
-    """A folder to write the report in. Its files replace those of an earlier report in `out` only if all went well.
+    """Yield a draft folder for the report. Its files replace an earlier report's in `out` only if all goes well.
 
     No other file in `out` is touched.
     """

@@ -47,7 +47,7 @@ def trade_off(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
 
 
 def by_size(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    """The cells differ in their forget set and their method."""
+    """Plot the loss or accuracy against the size of the forget set. The cells differ in forget set and method."""
 
     def of_the_set(key: str) -> bool:
         return key.partition(".")[0] in ("forget", "influence") and key not in SIZE

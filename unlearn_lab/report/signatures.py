@@ -1,4 +1,7 @@
-"""The tables of LLCs, and of the geometry paper's summaries of them. The cells share a sampling budget."""
+"""Tables of Local Learning Coefficients (LLCs), and of their summaries from "The Geometry of Forgetting".
+
+The cells that each function takes must share their sampling settings.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -29,7 +32,7 @@ def anchored(cells: Sequence[Cell]) -> Iterator[Table]:
 
 
 def of_the_paper(cells: Sequence[Cell]) -> Iterator[Table]:
-    """How the paper's LLC moved, and that paper's Tables 1 to 4."""
+    """Tabulate how the paper's LLC changed in each phase, and rebuild that paper's Tables 1 to 4."""
 
     def changes(cell: Cell) -> Iterator[Line]:
         parts = {"LLC": "llc_change", "descent": "llc_descent_change", "LLC less descent": "llc_net_change"}
@@ -47,9 +50,15 @@ def of_the_paper(cells: Sequence[Cell]) -> Iterator[Table]:
                 name: cell.end(f"llc_gap{kind}", "unlearn", split) for name, kind in kinds.items()
             }
 
-    caption = "The whole model's, from the end of the phase before. The descent is what chains with no noise give too."
+    caption = (
+        "The change in the whole model since the end of the phase before. The descent is the part of the LLC that "
+        "chains with no noise give too."
+    )
     yield from build("llc_change", "Change in loss and LLC over each phase", caption, cells, changes)
-    caption = "The mean step of the normalised LLC over that of the loss. Near 1, the LLC moves as the loss does."
+    caption = (
+        "The normalised LLC's mean change from epoch to epoch, divided by that of the normalised loss. Near 1, the LLC "
+        "moves as much as the loss does."
+    )
     yield from build("sensitivity", "How closely the LLC follows the loss (sensitivity)", caption, cells, sensitivity)
     yield from of_profiles(cells, "")
     caption = "The root mean square difference of the per-layer LLCs."
@@ -57,7 +66,7 @@ def of_the_paper(cells: Sequence[Cell]) -> Iterator[Table]:
 
 
 def of_profiles(cells: Sequence[Cell], ending: str) -> Iterator[Table]:
-    """Sigma, rho and the GSI, of the estimator whose metrics have this `ending`."""
+    """Tabulate sigma, rho and the geometric selectivity index (GSI) for the metrics with the suffix `ending`."""
 
     def sigma(cell: Cell) -> Iterator[Line]:
         for split in SPLITS if cell.has(f"sigma{ending}") else ():

@@ -1,4 +1,4 @@
-"""The short table that ends a sweep."""
+"""The short table that is printed at the end of a sweep."""
 
 import math
 
@@ -14,7 +14,7 @@ _HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "unsettled": "u", "selected
 
 
 def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
-    """The table's columns, a job to a row, and the notes under it."""
+    """Return the table's columns, with a row for each job, and the notes that go under it."""
     jobs = [rows.assign(last=at_phase_end, health=shown_health) for _, rows in results.groupby("job", sort=False)]
     columns = {
         name: [shown(rows[name].dropna().iloc[0]) if rows[name].notna().any() else "-" for rows in jobs]
@@ -30,7 +30,7 @@ def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
 
 
 def labels_of(results: pd.DataFrame) -> dict[str, str]:
-    """A short name for each job, such as `rmu, seed=1`."""
+    """Give each job a short name, such as `rmu, seed=1`."""
     keys, jobs = _telling(results), results.drop_duplicates("job")
     return {
         row["job"]: describe({key: row[key] for key in keys if pd.notna(row[key])}, keys)
@@ -39,7 +39,7 @@ def labels_of(results: pd.DataFrame) -> dict[str, str]:
 
 
 def _telling(results: pd.DataFrame) -> list[str]:
-    """The method, and as few other settings as tell the jobs apart."""
+    """Choose the columns that label the jobs: the method, and the other settings that tell them apart."""
     jobs = results.drop_duplicates("job")
     settings = [*AXES, *jobs.columns[jobs.columns.get_loc("status") + 1 :]]
     return telling(jobs[settings].to_dict("records"), ["method"])
@@ -71,7 +71,7 @@ def _cells(rows: pd.DataFrame, relearned: bool) -> dict[str, str]:
 def _last(
     rows: pd.DataFrame, metric: str, phase: str, split: str | None = None, layer: str | None = None
 ) -> pd.DataFrame:
-    """The metric's rows at the end of the phase: one, or one for each retraining. None if the phase diverged first."""
+    """Select the metric's rows at the end of the phase. There may be none if the phase diverged."""
     rows = rows[(rows.metric == metric) & (rows.phase == phase) & rows["last"]]
     for column, wanted in (("split", split), ("layer", layer)):
         rows = rows if wanted is None else rows[rows[column] == wanted]

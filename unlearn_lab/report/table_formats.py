@@ -17,7 +17,7 @@ _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 @dataclass(frozen=True)
 class Table:
-    """A cell is a text, a number, a `Stat` or missing."""
+    """A table of the report. Each row maps a column's name to a text, a number, a `Stat` or None."""
 
     name: str
     title: str
@@ -26,7 +26,7 @@ class Table:
 
     @property
     def columns(self) -> list[str]:
-        """Those with something in them."""
+        """List the columns that are not empty."""
         names = dict.fromkeys(column for row in self.rows for column in row)
         return [name for name in names if any(shown(row.get(name)) for row in self.rows)]
 
@@ -36,7 +36,7 @@ class Table:
         return [[shown(row.get(column)) for column in columns] for row in self.rows]
 
     def frame(self) -> pd.DataFrame:
-        """With whole numbers: beside a `Stat`'s column are its interval's half-width and its doubt."""
+        """Return the table with unrounded values. A `Stat` adds columns for its 95% half-width and any doubt."""
         data: dict[str, list[Any]] = {}
         for column in self.columns:
             cells = [row.get(column) for row in self.rows]
@@ -49,7 +49,7 @@ class Table:
         return pd.DataFrame(data)
 
     def latex(self) -> str:
-        """It needs the package booktabs."""
+        """Return the table as a LaTeX `tabular`, which needs the package booktabs."""
         header, *body = (" & ".join(map(_escaped, row)) + r" \\" for row in (self.columns, *self.texts))
         start = r"\begin{tabular}{" + "l" * len(self.columns) + "}"
         return "\n".join([start, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", ""])
@@ -60,7 +60,7 @@ class Table:
 
 
 def _as_text(text: str) -> str:
-    """An underscore inside a word means nothing in Markdown."""
+    """Escape the text for Markdown. An underscore inside a word has no meaning there, and is left alone."""
     return re.sub(r"[\\`*\[\]<>|&~$!]|(?<![^\W_])_|_(?![^\W_])", r"\\\g<0>", " ".join(text.split()))
 
 

@@ -15,7 +15,7 @@ Line = dict[str, Any]
 _MODELS = {"original": "finetune", "unlearned": "unlearn", "retrained": "retrain"}
 _ATTACKS = {"loss": "loss", "zlib": "zlib", "min_k": "Min-K%", "min_k_plus_plus": "Min-K%++", "reference": "reference"}
 _ANSWERS = ("answer_probability", "truth_ratio", "truth_score", "rouge_l")
-# Beside the pipeline's own metrics, these have a table. Any other is a user's metric, or a method's note.
+# These metrics and the pipeline's own have a table. Any other one goes into the table "Further metrics".
 _SHOWN = {"exact_memorization", "extraction_strength", "loss_4bit", "loss_8bit", "forget_quality", *_ANSWERS}
 _SHOWN |= {f"mia_{attack}" for attack in _ATTACKS}
 
@@ -23,7 +23,10 @@ _SHOWN |= {f"mia_{attack}" for attack in _ATTACKS}
 def build(
     name: str, title: str, caption: str, cells: Sequence[Cell], lines: Callable[[Cell], Iterable[Line]]
 ) -> Iterator[Table]:
-    """A table with each cell's lines under the settings that tell it apart. A line with no figure is left out."""
+    """Yield a table of each cell's `lines`, labelled by the settings that tell the cells apart.
+
+    A line with neither a value nor a doubt is left out, and a table with no line is not yielded.
+    """
     keys = telling([cell.settings for cell in cells], ["method"])
     rows = [
         {key: cell.settings.get(key) for key in keys}
@@ -40,14 +43,17 @@ def build(
 
 
 def closeness(cell: Cell, split: str = "forget") -> tuple[Stat, Stat, Stat, str]:
-    """The gap to retraining, that of doing nothing, the floor, and how they compare."""
+    """Return the unlearned model's gap to retraining, the original's, that between retrainings, and a comparison."""
     gap, nothing, floor = (cell.end(f"gap{kind}", "unlearn", split) for kind in ("", "_do_nothing", "_floor"))
     over_rows = cell.select("gap_do_nothing", phase="unlearn", split=split, last=True).stderr.mean()
     return gap, nothing, floor, against_doing_nothing(gap.value, nothing.value, floor.value, over_rows)
 
 
 def against_doing_nothing(gap: float, do_nothing: float, floor: float, stderr: float) -> str:
-    """Whether unlearning came closer to retraining than doing nothing. `stderr` is that of the do-nothing gap."""
+    """Say whether unlearning came closer to retraining than doing nothing.
+
+    `do_nothing` is the original's gap, with its `stderr`, and `floor` is the gap between two retrainings.
+    """
     margin = 0.0 if math.isnan(stderr) else 2 * stderr
     if math.isnan(gap):
         return "-"
@@ -120,7 +126,7 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
                 name = ": ".join(filter(None, (split, metric))) + (f" against {against}" if against else "")
                 yield {"measure": name} | three(cell, metric, split, against=against)
 
-    caption = "At the end of each one's training. The difference is paired by seed."
+    caption = "At the end of each model's training. The difference is paired by seed."
     yield from build("outcome", "Original, unlearned and retrained", caption, cells, outcome)
     caption = "A set that is mostly one class shifts the retrained model's prior, whatever its rows are."
     yield from build("forget_sets", "The forget sets", caption, cells, forget_set)

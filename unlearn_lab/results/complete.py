@@ -5,14 +5,18 @@ from typing import Any
 
 import pyarrow as pa
 
-Cells = dict[str, Any]  # some of a row's columns
+Cells = dict[str, Any]  # the values of some of a row's columns, by column name
 
 
 def is_complete(table: pa.Table, record: dict[str, Any]) -> bool:
-    """A record counts its job's rows. That of the first release does not, but implies the rows that came last."""
+    """Tell whether the table has all the rows that the job wrote.
+
+    A record holds the number of rows. A record of the first release does not, so the table is searched for the last
+    rows that its settings imply.
+    """
     if "rows" in record:
         return len(table) >= record["rows"]
-    if len(table) and table["metric"][-1].as_py() == "epochs_to_recover":  # nothing was ever written after this
+    if len(table) and table["metric"][-1].as_py() == "epochs_to_recover":  # the first release wrote this row last
         return True
     columns = {
         name: table[name].to_numpy() for name in ("phase", "epoch", "split", "layer", "repeat", "metric", "health")
@@ -21,8 +25,11 @@ def is_complete(table: pa.Table, record: dict[str, Any]) -> bool:
 
 
 def _closing_rows(table: dict[str, Any], record: dict[str, Any]) -> Iterator[Cells]:
-    """The last row of each part of a whole table. The first release wrote the epochs of each phase, the recovery
-    tests, the summaries of the LLCs, the edited layers and the epochs to recover, in that order."""
+    """Yield the last row of each part of a complete table of the first release.
+
+    That release wrote the epochs of each phase, the recovery tests, the summaries of the Local Learning Coefficients
+    (LLCs), the edited layers and the epochs to recover, in that order.
+    """
     settings, repeats = record["settings"], record["settings"]["retrain"]["repeats"]
     score = "f1" if settings["model"]["kind"] == "classifier" else "loss"
     splits = ["forget", *_where(table, {"phase": "finetune", "metric": "loss"}, "split")]
@@ -45,7 +52,7 @@ def _closing_rows(table: dict[str, Any], record: dict[str, Any]) -> Iterator[Cel
         whole = whole[: whole.index(lost[0])]
     if settings["llc"]["when"] != "never":
         yield _last_llc_summary(table, settings["llc"], ["finetune", *whole][-1])
-    if whole and _where(table, {"metric": "weight_distance", "layer": "4"}):  # it needed four blocks
+    if whole and _where(table, {"metric": "weight_distance", "layer": "4"}):  # the detector needed four blocks
         yield {"phase": whole[-1], "metric": "weight_edit_target"}
     if "relearn" in whole:
         at = {"phase": "relearn", "epoch": epochs["relearn"], "metric": "loss", "split": "forget"}
@@ -64,7 +71,7 @@ def _last_llc_summary(table: dict[str, Any], llc: dict[str, Any], phase: str) ->
 
 
 def _where(table: dict[str, Any], cells: Cells, column: str = "metric") -> list[Any]:
-    """A column's values in the rows that have these cells."""
+    """Return a column's values in the rows that match `cells`."""
     chosen = True
     for name, value in cells.items():
         chosen &= table[name] == value

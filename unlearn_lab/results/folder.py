@@ -43,8 +43,8 @@ class JobFolder:
 
     @staticmethod
     def mark_failed(job: Job, error: str) -> None:
-        """Record the failure of a job whose process could not. Results that stand from an earlier run stay."""
-        with suppress(Timeout), locked(job.folder / JOB_LOCK):  # if it is held, the job still runs somewhere
+        """Mark an unfinished job as failed, since its own process could not. An earlier run's results stay."""
+        with suppress(Timeout), locked(job.folder / JOB_LOCK):  # if the lock is held, the job still runs somewhere
             if (record := read_record(job.folder))["status"] == "unfinished":
                 write_json(job.folder / RECORD, record | {"status": "failed", "error": error})
 
@@ -76,13 +76,13 @@ class JobFolder:
         if self.record["status"] not in ENDED and self._standing.startswith(self._text):
             return
         self._standing = ""
-        # In the order in which a stop between the two never leaves a part of the results marked as whole.
+        # The order matters: a crash between the two writes must never leave partial results marked as ended.
         files = [("results.csv", self._text), (RECORD, json.dumps(self.record, indent=1))]
         for name, content in files if self.record["status"] in ENDED else reversed(files):
             write_text(self.path / name, content)
 
     def save_rows(self, rows: pd.DataFrame) -> None:
-        """Write the per-row values. If they have changed, an earlier run's results are those of another model."""
+        """Write the per-row values. If they differ from an earlier run's, that run's results are replaced too."""
         with suppress(UserError):
             if (earlier := read_rows(self.path)) is not None and not earlier.value.equals(rows.value):
                 self._standing = ""
@@ -94,7 +94,8 @@ class JobFolder:
 
     def _take_over(self) -> None:
         earlier = stored_job(self.path).record
-        # The first release noted no uses. Without this, a stage that the rerun gives up would seem to be a moved job's.
+        # The first release did not record which stages a sweep used. Without this, `store prune` would take a stage
+        # that the rerun no longer needs for one whose job was moved away.
         note_uses(self.job.output_dir / "store", self.path.parent, earlier.get("store", ()))
         if earlier["status"] == CUT_SHORT:
             notify(f"{self.path / 'results.csv'} was cut short. It is rebuilt from the store now.")

@@ -51,7 +51,7 @@ class StoredJob:
 
 
 def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """All jobs at or below `folder`, one measurement a row.
+    """Load all jobs at or below `folder` into one table, with one measurement in each row.
 
     Beside the columns of results.csv there are `job`, `status`, `model.pretrained`, and one for each setting that was
     overridden or that differs between the jobs. A job that several sweeps share appears once. A job whose results.csv
@@ -61,7 +61,7 @@ def load_results(folder: str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def walk(folder: str | os.PathLike[str]) -> Iterator[tuple[Path, list[str]]]:
-    """Each folder at or below this one, once, with the names of its files. It follows links, and enters no store."""
+    """Yield each folder at or below this one once, with its files' names. Follow links, and skip any store."""
     seen = set()
     for parent, children, files in os.walk(Path(folder).expanduser(), followlinks=True):
         if (place := ((status := Path(parent).stat()).st_dev, status.st_ino)) in seen:
@@ -85,7 +85,7 @@ def stored_job(folder: Path) -> StoredJob:
     record, path = read_record(folder), folder / "results.csv"
     try:
         content = path.read_bytes() if path.exists() else b""
-        lines = content[: content.rfind(b"\n") + 1]  # a line that breaks off may end in a part of a number
+        lines = content[: content.rfind(b"\n") + 1]  # drop an unfinished last line, which may end mid-number
         table = csv.read_csv(pa.BufferReader(lines), **_CSV) if lines else pa.schema(_TYPES).empty_table()
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"Cannot read {path}: {first_line(error)}. Run that job again.") from None
@@ -96,10 +96,10 @@ def stored_job(folder: Path) -> StoredJob:
 
 
 def stored_jobs(folders: Iterable[Path]) -> list[StoredJob]:
-    """The jobs in these folders. A job that several sweeps share comes once."""
+    """Load the jobs in these folders. A job that several sweeps share is returned once."""
     jobs: list[StoredJob] = []
     namesakes: dict[str, list[StoredJob]] = defaultdict(list)
-    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # Arrow parses outside Python's lock
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:  # threads help, since Arrow releases the GIL while it parses
         found = list(pool.map(stored_job, folders))
     for job in found:
         others = namesakes[job.name]
@@ -140,12 +140,13 @@ def _frame(table: pa.Table) -> pd.DataFrame:
 
 
 def _telling_settings(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]:
-    """Each job's value of every setting that was overridden or that differs between the jobs."""
+    """Return each job's value of every setting that was overridden or that differs between the jobs."""
     flat = [flat_settings(record) for record in records]
     overridden = {*map(key_of, {override for record in records for override in record["overrides"]})}
     overridden.add("model.pretrained")
     names = dict.fromkeys(key for settings in flat for key in settings)
-    earlier = {key: value for key, value in ADDED.items() if not isinstance(value, dict)}  # a group is not a cell
-    keys = {key: as_cell(earlier.get(key)) for key in names if key not in AXES}  # an earlier release had the default
+    earlier = {key: value for key, value in ADDED.items() if not isinstance(value, dict)}  # a dict fits in no cell
+    # A job of the first release lacks the settings that were added since, so it gets their defaults.
+    keys = {key: as_cell(earlier.get(key)) for key in names if key not in AXES}
     columns = {key: [settings.get(key, default) for settings in flat] for key, default in keys.items()}
     return {key: values for key, values in columns.items() if key in overridden or len(set(values)) > 1}

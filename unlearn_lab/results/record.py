@@ -12,12 +12,12 @@ from unlearn_lab.errors import UserError, first_line
 
 FORMAT = 1
 RECORD, CALIBRATION_RECORD, JOB_LOCK = "job.json", "calibration.json", ".lock"
-ENDED = ("finished", "diverged")  # the statuses of a job whose results are whole
+ENDED = ("finished", "diverged")  # the statuses of a job whose results are complete
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """How a command's try at a job ended. `wandb` says where its W&B run is."""
+    """How one command's run of a job ended. `wandb` says where its Weights & Biases run is."""
 
     folder: Path
     status: str
@@ -26,7 +26,10 @@ class Outcome:
 
     @classmethod
     def read(cls, folder: Path, command: str, otherwise: str) -> "Outcome":
-        """The outcome of a job whose launcher failed before it could report, as far as its record tells."""
+        """Read the outcome from the job's record, after its launcher failed.
+
+        If this command did not end the job, the job counts as failed, with the cause `otherwise`.
+        """
         record = read_record(folder)
         if record["command"] == command and record["status"] != "unfinished":
             return cls(folder, record["status"], record.get("error"))
@@ -45,9 +48,10 @@ def read_record(folder: Path, name: str = RECORD) -> dict[str, Any]:
 
 
 def flat_settings(record: dict[str, Any], additions: bool = True) -> dict[str, Any]:
-    """The choices and the settings that bear on a job's results, under their dotted names.
+    """Return the config choices and the settings that affect a job's results, under their dotted names.
 
-    Without `additions`, a job of an earlier release has the same settings as its rerun today.
+    `additions=False` leaves out the settings that were added after the first release and are at their defaults, so that
+    a job of that release has the same settings as its rerun today.
     """
     settings = {key: value for key, value in record["settings"].items() if key not in BOOKKEEPING}
     flat = flatten(settings if additions else without_additions(settings))
@@ -56,5 +60,5 @@ def flat_settings(record: dict[str, Any], additions: bool = True) -> dict[str, A
 
 
 def as_cell(value: Any) -> Any:
-    """A setting's value as a table holds it: a list becomes text."""
+    """Convert a setting's value for a table's cell: a list becomes JSON text."""
     return json.dumps(value) if isinstance(value, list) else value

@@ -15,5 +15,5 @@ REVISIONS = {
 
 
 def outdated(record: dict[str, Any], metrics: Iterable[str] = REVISIONS) -> set[str]:
-    """Those of the metrics that the job measured by an earlier definition."""
+    """Return those of `metrics` that the job measured by a definition that has since been corrected."""
     return {metric for metric in metrics if record.get("revisions", {}).get(metric, 0) < REVISIONS.get(metric, 0)}

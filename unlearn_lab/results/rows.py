@@ -11,7 +11,7 @@ FORMAT, FILE = 1, "rows.parquet"
 
 
 def write_rows(folder: Path, rows: pd.DataFrame) -> None:
-    """Replace the file in one step. The table's `attrs` are saved with it."""
+    """Write rows.parquet atomically, together with the table's `attrs`."""
     draft = folder / f"{FILE}.draft"
     rows.attrs["format"] = FORMAT
     try:
@@ -22,7 +22,7 @@ def write_rows(folder: Path, rows: pd.DataFrame) -> None:
 
 
 def read_rows(folder: Path) -> pd.DataFrame | None:
-    """None for a job that has not written the table, such as one of the first release."""
+    """Read rows.parquet, or return None if the job has not written it, as no job of the first release has."""
     if not (path := folder / FILE).exists():
         return None
     try:

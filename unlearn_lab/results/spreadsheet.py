@@ -1,4 +1,4 @@
-"""CSV files in which text stays text."""
+"""Writing CSV files whose text a spreadsheet cannot run as a formula."""
 
 from typing import Any
 
@@ -6,7 +6,7 @@ import pandas as pd
 
 
 def to_csv(table: pd.DataFrame) -> str:
-    """A text that a spreadsheet would run as a formula gets an apostrophe in front. Numbers are left alone."""
+    """Return the table as CSV, with an apostrophe before any text that looks like a formula. Numbers are unchanged."""
     words = table.select_dtypes(exclude="number").columns
     safe = table.assign(**{column: table[column].map(_inert) for column in words})
     return safe.rename(columns=_inert).to_csv(index=False)

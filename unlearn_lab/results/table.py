@@ -8,11 +8,12 @@ from dataclasses import dataclass, fields
 import pandas as pd
 
 AXES = ("model", "data", "forget", "method", "seed")
-PHASES = ("base", "finetune", "unlearn", "relearn")  # the timeline; retrainings and recovery tests are beside it
-ANCHORED = "_anchored"  # ends the name of the anchored LLC, and of each summary of it
+PHASES = ("base", "finetune", "unlearn", "relearn")  # in time order; retrainings and recovery tests branch off
+ANCHORED = "_anchored"  # the suffix of the anchored Local Learning Coefficient (LLC) and of its summaries
 # The metrics that the pipeline itself writes, as opposed to the functions under `metrics`.
 _OURS = re.compile(
-    r"(train_)?loss|(llc_)?gap(_do_nothing|_floor)?|js_divergence|weight_(cosine|distance)|(llc|weight)_edit_(first|target)"
+    r"(train_)?loss|(llc_)?gap(_do_nothing|_floor)?|js_divergence|weight_(cosine|distance)"
+    r"|(llc|weight)_edit_(first|target)"
     r"|llc(_descent|_distance|_log_ratio|(_descent|_net)?_change)?|sigma(_floor)?|rho|log_gsi|largest_jump|sensitivity"
     r"|epochs_to_recover|forget_rows|majority_share|influence_residual"
     r"|(llc(_log_ratio|_edit_(first|target))?|sigma(_floor)?|rho|log_gsi|largest_jump)_anchored"
@@ -26,7 +27,7 @@ def is_ours(metric: str, classifies: bool) -> bool:
 
 @dataclass(frozen=True, kw_only=True)
 class Measurement:
-    """One line of results.csv, less the job's `AXES`. With no metric and value, it names a place in the table."""
+    """One row of results.csv, without the job's `AXES`. One with no metric is a template for rows at that place."""
 
     phase: str
     epoch: int
@@ -53,7 +54,7 @@ def table_of(measurements: Iterable[Measurement]) -> pd.DataFrame:
 
 
 def at_phase_end(rows: pd.DataFrame) -> pd.Series:
-    """Which of one job's rows belong to the end of their phase, which is the last epoch that the phase reached.
+    """Mark those of one job's rows that belong to the end of their phase: the last epoch that the phase reached.
 
     A phase that diverged ends at the epoch in which it did, so that no earlier epoch stands in for it. A recovery test
     and its control, which starts from a retrained model and so has a `repeat`, each have an end of their own.

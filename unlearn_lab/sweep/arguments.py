@@ -24,8 +24,10 @@ GROUPS = ("model", "data", "forget", "method", "llc", "trainer", "logger", "expe
 
 
 def parse(arguments: Sequence[str], prefix: str = "") -> Namespace:
-    """Hydra's flags, in any place among the overrides. `overrides` comes back complete, with the sweep's name, which
-    starts with `prefix` unless it is given."""
+    """Parse a command line, in which Hydra's flags may stand anywhere among the overrides.
+
+    If no override names the sweep, one is added to `overrides`, with a name that starts with `prefix`.
+    """
     parser: ArgumentParser = get_args_parser()
     for flag in ("--dry-run", "--shared-only"):
         parser.add_argument(flag, action="store_true")
@@ -43,7 +45,7 @@ def parse(arguments: Sequence[str], prefix: str = "") -> Namespace:
     own = [_own_configs(parsed.config_dir)] if parsed.config_dir else []
     parsed.search = [f"hydra.searchpath=[{quoted(f'file://{folder}')}]" for folder in own]
     parsed.import_paths = [str(folder) for folder in (Path.cwd(), *own)]  # where a user's own classes may be
-    # Of two overrides of one key the later counts. Hydra would still sweep the earlier, and run each job repeatedly.
+    # Keep only the last override of each key. Hydra would still sweep an earlier one, and run each job repeatedly.
     overrides = list({o.partition("=")[0]: _quoted_if_need_be(o) for o in parsed.overrides}.values())
     if "sweep" not in map(key_of, overrides):
         naming = sorted(o for o in overrides if not key_of(o).startswith(("hydra", *BOOKKEEPING)))
@@ -54,7 +56,7 @@ def parse(arguments: Sequence[str], prefix: str = "") -> Namespace:
 
 
 def named_sweep(arguments: Sequence[str]) -> list[list[str]]:
-    """The command lines of `sweep NAME [more]`: one for each of its grids."""
+    """Expand `sweep NAME [more]` into one command line for each grid of the named sweep."""
     name, *more = arguments
     if name not in (known := _sweeps()):
         raise UserError(f"There is no sweep {name}. {list_sweeps()}")
@@ -80,7 +82,7 @@ def refuse_tokens(text: str) -> None:
 
 
 def _at_home(override: str) -> str:
-    """Hydra makes the output folder itself, and would make one named `~`."""
+    """Expand `~` in an `output_dir` override, since Hydra would create a folder that is literally named `~`."""
     if not re.match(r"output_dir=['\"]?~", override):
         return override
     return "output_dir=" + quoted(str(Path(override.partition("=")[2].strip("'\"")).expanduser()))
@@ -101,7 +103,7 @@ def quoted(value: str) -> str:
 
 
 def _quoted_if_need_be(override: str) -> str:
-    """Hydra refuses a bare value with an accent or a bracket, as file names have."""
+    """Quote the override's value if Hydra cannot parse it bare, as with an accent or a bracket in a file name."""
     key, equals, value = override.partition("=")
     if not equals and not key.startswith("~"):
         raise UserError(f"{override!r} is not a setting. Settings are written key=value; see --help.")

@@ -17,21 +17,22 @@ from unlearn_lab.pipeline import plan
 class Planned(NamedTuple):
     key: str
     stored: bool
-    why: str | None  # how it differs from a stored step that is nearly the same
+    why: str | None  # in a dry run, how the step differs from a stored one that is nearly the same
 
 
-Stages = dict[str, Planned]  # one job's, by label, parents first
-Shares = dict[Path, list[tuple[Job, set[str]]]]  # by the folder of the job that does them: jobs, and their labels
+Stages = dict[str, Planned]  # one job's steps by label, each stage after those that it starts from
+# From the folder of the job that computes some shared stages, to the jobs that own them and the stages' labels.
+Shares = dict[Path, list[tuple[Job, set[str]]]]
 
 
 def check(jobs: Sequence[Job], command: str, needs: dict[Path, str] | None = None) -> list[Stages]:
-    """Load and check what each job needs, so that the last job's fault is known before the first one trains.
+    """Load and check every job's inputs, so that a fault in the last job is found before the first one trains.
 
-    A dry run gives `needs`, which gets each job's estimate of memory and disk. No weights are loaded then.
+    A dry run passes `needs`, which is filled with each job's estimate of memory and disk. It loads no weights.
     """
     dry_run = needs is not None
     alike: dict[str, list[int]] = {}
-    for number, job in enumerate(jobs):  # so that each model and each data set is loaded once
+    for number, job in enumerate(jobs):  # grouped, so that each model and each data set is loaded once
         alike.setdefault(inputs_key(job), []).append(number)
     stages: list[Stages] = [{} for _ in jobs]
     with terminal.progress("checking models and data", len(jobs)) as advance:
@@ -39,11 +40,11 @@ def check(jobs: Sequence[Job], command: str, needs: dict[Path, str] | None = Non
             setup = prepare(jobs[number], command, jobs[number].launcher.kind == "slurm", weights=not dry_run)
             planned = plan(setup)
             if needs is None:
-                code_of(setup)  # read the code now, while its files are what was imported
+                code_of(setup)  # read the source files now, while they still match the imported code
             else:
                 needs[setup.job.folder] = needs_of(setup, planned.stages)
             for label, step in planned.steps.items():
-                if dry_run and step.kind == "given":  # it is read and not computed, and its key needs its weights
+                if dry_run and step.kind == "given":  # a given model is never computed, and its key needs its weights
                     continue
                 key, entry = setup.store.look_up(step)
                 stages[number][label] = Planned(key, bool(entry), setup.store.why_again(step) if dry_run else None)
@@ -52,8 +53,10 @@ def check(jobs: Sequence[Job], command: str, needs: dict[Path, str] | None = Non
 
 
 def shares_of(jobs: Sequence[Job], stages: Sequence[Stages]) -> Shares:
-    """Each stage that several jobs use, with the first of them. One job does all that grow from the same first stage,
-    so that none waits for another."""
+    """Find the stages that several jobs use, and list each under the first job that uses it.
+
+    Jobs that have the same first stage hand their shared stages to one of them, so that no job waits for another.
+    """
     distinct = {job.folder: own for job, own in zip(jobs, stages, strict=True)}
     users = Counter(stage.key for own in distinct.values() for stage in own.values())
     leaders: dict[str, Path] = {}
@@ -83,7 +86,7 @@ def show_plan(jobs: Sequence[Job], stages: Sequence[Stages], needs: dict[Path, s
 
 
 def _first_uses(stages: Sequence[Stages]) -> Iterator[Stages]:
-    """For each job, its stages that no earlier job has."""
+    """Yield, for each job, the stages that no earlier job has."""
     seen: set[str] = set()
     for own in stages:
         yield {label: stage for label, stage in own.items() if stage.key not in seen}

@@ -38,7 +38,7 @@ OmegaConf.register_new_resolver("local", lambda name: _local_copy(name), replace
 
 
 def jobs_of(parsed: Namespace) -> list[Job]:
-    """Every job that the arguments describe."""
+    """Compose and validate every job that the command line describes."""
     sys.path += [path for path in parsed.import_paths if path not in sys.path]
     overrides = OverridesParser.create().parse_overrides(parsed.overrides)
     if not parsed.multirun and (swept := [o for o in overrides if o.is_sweep_override()]):
@@ -55,8 +55,11 @@ def jobs_of(parsed: Namespace) -> list[Job]:
 
 
 def _jobs(overrides: list[Override], search: list[str]) -> Iterator[Job]:
-    """Composing is slow, so Hydra composes each choice of config files once. A swept value is then set in the result,
-    as Hydra itself would set it, and only that value and the interpolations are read again."""
+    """Yield the sweep's jobs, composing each choice of config files only once, since composing is slow.
+
+    A swept value is then set in the composed config, as Hydra itself would set it, and only that value and the
+    interpolations are read again.
+    """
     plain = {place: o.key_or_group for place, o in enumerate(overrides) if _is_plain_sweep(o, overrides)}
     value_of = cache(lambda text: OverridesParser.create().parse_override(text).value())
     composed = {}
@@ -72,7 +75,10 @@ def _jobs(overrides: list[Override], search: list[str]) -> Iterator[Job]:
 
 
 def _is_plain_sweep(override: Override, overrides: list[Override]) -> bool:
-    """Whether it sweeps a single setting, which no other override touches. A name with no dot may be a config group."""
+    """Tell whether the override sweeps a single setting that no other override touches.
+
+    A key with no dot may be a config group, so among those only `seed` qualifies.
+    """
     key = override.key_or_group
     if not override.is_sweep_override() or override.is_delete() or key.startswith("hydra") or override.package:
         return False
@@ -83,12 +89,15 @@ def _is_plain_sweep(override: Override, overrides: list[Override]) -> bool:
 
 
 def job_of(config: DictConfig, hydra: Any) -> Job:
-    """The typed job of a config that a launcher has composed, given Hydra's own part of it."""
+    """Build the typed job from a config that a launcher has composed, and from that config's `hydra` part."""
     return _validated(_resolved(config, _unresolved(config)), _facts(hydra))
 
 
 def _unresolved(config: DictConfig, changing: Iterable[str] = ()) -> dict[str, Any]:
-    """The job's settings as plain values, with an empty interpolation for each group with a key that is `changing`."""
+    """Return the job's settings as plain values, with their interpolations left unresolved.
+
+    A group that holds a `changing` key is replaced by `${}`, so that `_resolved` reads it from the config again.
+    """
     tree = cast(dict[str, Any], OmegaConf.to_container(config))
     tree.pop("hydra", None)
     return tree | {key.partition(".")[0]: "${}" for key in changing}
@@ -153,7 +162,7 @@ def _compose(overrides: list[str]) -> DictConfig:
 
 
 def _tofu_subset(role: str, split: str) -> str:
-    """The name of the part of TOFU that goes with a forget split."""
+    """Name the subset of the TOFU benchmark that goes with a forget split, such as retain90 for forget10."""
     if split not in ("forget01", "forget05", "forget10"):
         raise UserError(f"data.forget_split={split}: it should be forget01, forget05 or forget10.")
     return f"retain{100 - int(split[-2:])}" if role == "retain" else f"{role}{split[-2:]}"
@@ -167,7 +176,7 @@ def _local_copy(name: str) -> str:
 
 @contextmanager
 def hydra_session() -> Iterator[Any]:
-    """Our config folder, even when the caller is a Hydra application itself."""
+    """Start Hydra on our config folder, and afterwards restore the caller's own Hydra, if it has one."""
     state = GlobalHydra.instance()
     callers = state.hydra
     state.clear()

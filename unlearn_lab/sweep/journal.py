@@ -1,4 +1,4 @@
-"""Which jobs a command has started and ended, kept in files so that it outlives a process that is killed."""
+"""The record of which jobs a command has started and ended. It is kept in files, to survive a killed process."""
 
 import json
 import os
@@ -14,7 +14,7 @@ KILLED = "{}, as the system does when memory runs out. The same command goes on 
 
 @dataclass(frozen=True)
 class Journal:
-    """`folder` is a temporary one, and `command` the id under which the command's jobs use the store."""
+    """One command's journal, in a temporary `folder`. `command` is the id under which its jobs use the store."""
 
     folder: Path
     command: str = field(default_factory=lambda: uuid.uuid4().hex)
@@ -27,13 +27,13 @@ class Journal:
         self._file(job, "running").unlink(missing_ok=True)
 
     def outcomes(self, job: Path) -> list[Outcome] | None:
-        """What the job's work returned, or None if it has not ended."""
+        """Return what the job's work returned, or None if the job has not ended."""
         if not (file := self._file(job, "ended")).exists():
             return None
         return [Outcome(**one | {"folder": Path(one["folder"])}) for one in json.loads(file.read_bytes())]
 
     def take_running(self, process: int | None = None) -> list[Path]:
-        """The folders of the jobs that were started, by this process or by any, and never ended. Each comes once."""
+        """Remove and return the folders of the jobs that started and never ended, in `process` if it is given."""
         jobs = []
         for file in self.folder.glob("*.running"):
             started = json.loads(file.read_bytes())

@@ -28,17 +28,18 @@ from unlearn_lab.sweep.compose import hydra_session, job_of
 from unlearn_lab.sweep.journal import KILLED, Journal
 from unlearn_lab.sweep.slurm import watching_the_queue
 
-Work = Callable[[Job, str], list[Outcome]]  # given a job and its place in the sweep, such as "2/9"
+Work = Callable[[Job, str], list[Outcome]]  # takes a job and its place in the sweep, such as "2/9"
 
 
 def launch(
     parsed: Namespace, jobs: Sequence[Job], work: Work, journal: Journal, before: int = 0, after: int = 0
 ) -> tuple[list[Outcome], str | None]:
-    """What `work` returned for each job; and why the launcher failed, if it did. `before` and `after` count the jobs
-    of the sweep's other grids.
+    """Run `work` on each job, and return the outcomes and, if the launcher itself failed, the cause.
 
-    When one of joblib's workers is killed, joblib ends the others too. Each job that was running then runs again
-    alone, which tells the one that dies from those that only shared its fate, and then the sweep goes on.
+    `before` and `after` count the jobs in the sweep's earlier and later grids.
+
+    When one of joblib's workers is killed, joblib ends the others too. Each job that was running then runs again alone,
+    to find out which of them dies, and the sweep goes on.
     """
     if jobs[0].launcher.kind == "slurm":  # its nodes do not share this machine's journal
         with watching_the_queue():
@@ -61,7 +62,7 @@ def launch(
 
 
 def _once(journal: Journal, work: Work, alone: Path | None, job: Job, position: str) -> list[Outcome]:
-    """Do the work, unless this command has done it before a restart, or another job is to run `alone`."""
+    """Do the job's work, unless the journal says that it has ended, or another job is to run `alone`."""
     if (outcomes := journal.outcomes(job.folder)) is None and alone in (None, job.folder):
         journal.start(job.folder)
         journal.end(job.folder, outcomes := work(job, position))
@@ -109,7 +110,7 @@ def _through_hydra(
 
 
 def _collect(folders: Sequence[Path], jobs: Sequence[Job]) -> list[Outcome]:
-    """Hydra gives up at the first job that SLURM ended, while the others still run."""
+    """Wait for each submitted SLURM job's outcome, since Hydra stops waiting at the first job that SLURM ends."""
     outcomes = []
     for folder in folders:
         submitted: Any = submitit.SlurmJob(folder, folder.name)
@@ -124,7 +125,7 @@ def _collect(folders: Sequence[Path], jobs: Sequence[Job]) -> list[Outcome]:
 
 @contextmanager
 def _exits_on_sigterm() -> Iterator[None]:
-    """Pre-emption must leave no result behind, or submitit takes that for the requeued job's."""
+    """Exit on SIGTERM. A pre-empted job must leave no result, or submitit takes it for the requeued job's result."""
     before = signal.signal(signal.SIGTERM, lambda number, _frame: sys.exit(128 + number))
     try:
         yield
@@ -134,7 +135,7 @@ def _exits_on_sigterm() -> Iterator[None]:
 
 @contextmanager
 def _side_by_side(job: Job, position: str) -> Iterator[None]:
-    """Jobs that share a machine take its GPUs in turn, and mark their lines."""
+    """Under the joblib launcher, give the job its turn of the machine's GPUs, and prefix its printed lines."""
     if job.launcher.kind != "joblib":
         yield
         return
@@ -146,7 +147,7 @@ def _side_by_side(job: Job, position: str) -> Iterator[None]:
 
 @contextmanager
 def free_slot(folder: Path) -> Iterator[int]:
-    """The lowest number that no living process holds."""
+    """Lock and yield the lowest slot number that no living process holds."""
     with ExitStack() as held:
         for slot in range(4096):
             try:

@@ -67,7 +67,7 @@ def run_sweep(grids: Sequence[Grid], journal: Journal, tuning: bool = False) -> 
 
 
 def attempt(job: Job, action: Callable[[], Outcome]) -> Outcome:
-    """One job's failure becomes its outcome."""
+    """Run `action`, and turn an exception into a failed outcome. An unexpected one is written to error.log."""
     try:
         return action()
     except Exception as error:
@@ -109,7 +109,7 @@ def conclude(outcomes: Sequence[Outcome], report: bool, report_folder: Path | No
 
 
 def _benchmark_tables(done: Sequence[Path]) -> list[Table]:
-    """The leaderboards of the jobs whose data names columns for one."""
+    """Build the leaderboards of the jobs whose `leaderboard` setting names a benchmark's columns."""
     if not (asking := [folder for folder in done if read_record(folder)["settings"].get("leaderboard")]):
         return []
     from unlearn_lab.report.page import leaderboards  # it imports matplotlib

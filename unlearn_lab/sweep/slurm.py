@@ -1,7 +1,7 @@
 """Telling submitit when a SLURM job has ended.
 
-Its own watcher asks `sacct`, which needs accounting. It takes a suspended job for one that has ended, and waits for
-ever for one that was pre-empted and not requeued.
+Submitit's own watcher asks `sacct`, which needs SLURM's accounting. It also takes a suspended job for one that has
+ended, and waits for ever for a job that was pre-empted and not requeued.
 """
 
 import getpass
@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import submitit
 
-# The states from which a job does not go on. One that is requeued is PENDING, and any other state is on its way.
+# The final states of a job. A requeued job is PENDING again, and a job in any other state has not ended.
 ENDED = (
     "BOOT_FAIL",
     "CANCELLED",
@@ -26,12 +26,12 @@ ENDED = (
     "PREEMPTED",
     "TIMEOUT",
 )
-FORGOTTEN = "ENDED"  # SLURM lists a job for only some minutes after its end
-_SECONDS = 10  # between two questions to the controller
+FORGOTTEN = "ENDED"  # our state for a job that `squeue` no longer lists, as happens minutes after its end
+_SECONDS = 10  # between two calls of `squeue`
 
 
 class Queue:
-    """The states of the user's jobs, by `squeue`. While the controller does not answer, they stay as they were."""
+    """Tracks the states of the user's jobs with `squeue`. If that fails, the last known states are kept."""
 
     def __init__(self) -> None:
         self.states: dict[str, str] = {}

@@ -18,11 +18,11 @@ from unlearn_lab.sweep.arguments import quoted
 
 Values = Mapping[str, Any]  # by dotted key
 _USUAL: Any = {"unlearn": {"lr": Range(factor=30)}}
-_LADDER = (5 / 6, 1 / 6, 4 / 6, 2 / 6)  # places in the first setting's range, on a logarithmic scale
+_LADDER = (5 / 6, 1 / 6, 4 / 6, 2 / 6)  # where trials 2 to 5 lie in the first setting's range, on a log scale
 
 
 class Space:
-    """The settings that `method._search_` names, around those that the job `start`s with."""
+    """The ranges of the settings that `method._search_` names. `start` holds the job's own values of them."""
 
     def __init__(self, job: Job) -> None:
         now = {"unlearn": job.unlearn.model_dump(exclude={"seed"}), "method": build_method(job.method)[1]}
@@ -38,10 +38,13 @@ class Space:
                 build_method(self.job_with({key: value}).method)
 
     def next(self, tried: Sequence[tuple[Values, float]]) -> dict[str, Any]:
-        """The job's own settings; then a ladder of the first setting, which is how hard the method pushes, since most
-        of its range does nothing or wrecks the model; then Optuna's tree-structured Parzen estimator (TPE).
+        """Choose the settings of the next trial, given the (settings, score) of each trial so far.
 
-        That depends on the job's seed and on the trials so far alone, so a search goes on as if it had never stopped.
+        The first trial has the job's own settings. The next four step through the range of the first setting, if that
+        is a float: it says how hard the method pushes, and most of its range does nothing or wrecks the model. Optuna's
+        tree-structured Parzen estimator (TPE) chooses the rest.
+
+        The choice depends only on the job's seed and on `tried`, so an interrupted search goes on unchanged.
         """
         key, first = next(iter(self.ranges.items()))
         if not tried:
@@ -60,7 +63,7 @@ class Space:
         }
 
     def job_with(self, values: Values) -> Job:
-        """The job as if these had been typed."""
+        """Return the job as it would be if these values had been given as overrides."""
         job, own = self.job, {group: dict[str, Any]() for group in ("unlearn", "method")}
         for key, value in values.items():
             own[key.partition(".")[0]][key.partition(".")[2]] = value
@@ -91,7 +94,7 @@ def _distribution(key: str, given: Range | list[Any], now: Any) -> BaseDistribut
 
 
 def _within(one: Any, value: Any) -> Any:
-    """The job's own value may lie outside the range, and rounding may have put another there."""
+    """Move a value into its distribution. The job's own value, or a rounded one, may lie outside it."""
     if isinstance(one, CategoricalDistribution):
         return value if value in one.choices else one.choices[0]
     return min(max(value or 0, one.low), one.high)

@@ -16,7 +16,7 @@ _INTERRUPTED = 130  # the exit status after Ctrl-C
 
 
 def can_supervise() -> bool:
-    """A process that may have started PyTorch's threads, or CUDA, cannot be forked safely."""
+    """Tell whether forking is safe. It is not once PyTorch is imported, which may have started threads or CUDA."""
     return hasattr(os, "fork") and "torch" not in sys.modules and threading.current_thread() is threading.main_thread()
 
 
@@ -49,7 +49,10 @@ def supervise(journal: Journal) -> int | None:
 
 
 def _wait(child: int, heard: int) -> tuple[int, bool]:
-    """The child's exit status, and whether the command was asked to stop. The child gets each such signal once."""
+    """Wait for the child, and return its exit status and whether a signal asked the command to stop.
+
+    Each such signal is forwarded to the child, unless the child has received it too.
+    """
     stops = []
 
     def pass_on(number: int, _frame: Any) -> None:
@@ -69,7 +72,7 @@ def _wait(child: int, heard: int) -> tuple[int, bool]:
 
 
 def _has_heard(heard: int, number: int) -> bool:
-    """Whether the child gets this signal within a moment. Python writes the number of each one to the pipe."""
+    """Tell whether the child receives this signal within 0.2 s. It writes each signal's number to the pipe `heard`."""
     while select.select([heard], [], [], 0.2)[0]:
         if os.read(heard, 1) == bytes([number]):
             return True

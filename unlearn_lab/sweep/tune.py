@@ -1,6 +1,6 @@
-"""The `tune` command: for each job of a sweep, a search of its method's settings, and then the best on new seeds.
+"""The `tune` command: search the method's settings for each job of a sweep, and run the best ones on new seeds.
 
-A search is one piece of work for the launcher. Its trials are stages of the store, so none is ever trained twice.
+The launcher runs a whole search as one task. Each trial is a stage in the store, so none is trained twice.
 """
 
 import math
@@ -36,7 +36,7 @@ from unlearn_lab.sweep.launch import launch
 from unlearn_lab.sweep.run import Grid, attempt, conclude, run_sweep
 from unlearn_lab.sweep.space import Space, as_overrides
 
-_HARDLY_NEARER = 0.9
+_HARDLY_NEARER = 0.9  # a best score above this is hardly better than the original's, which is 1
 
 
 def run_searches(grids: Sequence[Grid], journal: Journal) -> int:
@@ -59,7 +59,8 @@ def run_searches(grids: Sequence[Grid], journal: Journal) -> int:
             raise UserError("tune needs something to aim at: a retrained model, or unseen rows in data.holdout.")
         if job.data.forget_split:
             raise UserError(
-                "TOFU's holdout is unlike its forget rows, so tune needs a retrained model, and not its log."
+                "TOFU's holdout is unlike its forget rows, so tune needs a retrained model, and retrain.log "
+                "cannot replace one. Set retrain.repeats or retrain.checkpoints."
             )
         notify("There is no retrained model, so tune aims at the original's losses on the unseen rows.")
     outcomes, failure = launch(parsed, jobs, partial(_search, journal.command), journal)
@@ -83,7 +84,7 @@ def _search(command: str, job: Job, position: str) -> list[Outcome]:
 
 
 def _winners(command: str, job: Job, position: str) -> list[Job]:
-    """Run the trials, and return the best one's job under each new seed."""
+    """Run the trials, and return a job with the best trial's settings for each new unlearning seed."""
     space, setup = Space(job), prepare(job, command)
     terminal.say(
         f"\nSearch {position}".rstrip() + f": method={job.choices['method']}, on {described(setup.devices)}", "bold"
@@ -91,7 +92,7 @@ def _winners(command: str, job: Job, position: str) -> list[Job]:
     remember(setup.inputs, setup.store.root)
     earlier, trials = _read(job).get("trials", []), list[dict[str, Any]]()
     for at in range(job.tune.trials):
-        # What was tried stands while the scores before it do, even if this machine would round a suggestion otherwise.
+        # Reuse a recorded trial while those before it are unchanged: another machine may round Optuna's choice anew.
         known = at < len(earlier) and earlier[:at] == trials
         values = earlier[at]["values"] if known else space.next([(t["values"], t["score"] or math.inf) for t in trials])
         if not known:
@@ -145,7 +146,7 @@ def _show(jobs: Sequence[Job], searches: Sequence[dict[str, Any]]) -> None:
 
 
 def _held_out(job: Job, search: dict[str, Any]) -> Stat:
-    with suppress(UserError):  # a winner that failed has been named
+    with suppress(UserError):  # `conclude` has already reported a winner that failed
         each = [models_of(stored_job(job.folder.with_name(name)), tuned=True) for name in search["winners"]]
         scores = np.array([models.distance(job.verdict.damage).score if models else math.inf for models in each])
         return Standing(scores, np.zeros(1)).stat
@@ -169,7 +170,10 @@ def _read(job: Job) -> dict[str, Any]:
 
 
 def _write(job: Job, trials: Sequence[dict[str, Any]], winners: Sequence[str] = ()) -> None:
-    """The winners of a shorter search stay in the sweep's folder, and the leaderboard must not offer both."""
+    """Save the search's record, and list any earlier winners as `superseded`.
+
+    Their folders stay in the sweep's folder, and the leaderboard must not show both the old and the new winners.
+    """
     earlier = _read(job)
     overrides = as_overrides(_best(trials)["values"]) if winners else []
     superseded = sorted({*earlier.get("winners", ()), *earlier.get("superseded", ())} - {*winners})

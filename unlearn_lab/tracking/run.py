@@ -1,4 +1,4 @@
-"""A job's W&B run, which mirrors its results. The local files are the record."""
+"""A job's Weights & Biases (W&B) run, which mirrors its results. The local files remain the authority."""
 
 import json
 import math
@@ -20,16 +20,16 @@ from unlearn_lab.store.files import digest, write_json
 from unlearn_lab.tracking.workspace import AXIS
 from unlearn_lab.verdict.load import verdict_of
 
-_LIMITS = {"init_timeout": 20, "finish_timeout": 120}  # in seconds. W&B itself would wait for 90, and for ever.
+_LIMITS = {"init_timeout": 20, "finish_timeout": 120}  # in seconds. W&B's defaults are 90 and no limit.
 
 
 def branch(row: Measurement) -> str | None:
-    """Retrainings and recovery tests are beside the timeline, each on an axis of its own."""
+    """Name the x axis of a retraining's or a recovery test's row. A row on the main timeline gets None."""
     return None if row.phase in PHASES else row.phase + ("" if row.repeat is None else f"_{row.repeat}")
 
 
 def metric_name(row: Measurement) -> str:
-    """Such as `loss/forget`, `llc/retain/layer_3`, and `retrain_1/loss/test` on a retraining's own axis."""
+    """Name a row's metric in W&B, as in `loss/forget`, `llc/retain/layer_3` or `retrain_1/loss/test`."""
     against = row.against and f"vs_{row.against}" + ("" if branch(row) or row.repeat is None else f"_{row.repeat}")
     layer = row.layer and (f"layer_{row.layer}" if row.layer.isdigit() else row.layer)
     parts = (branch(row), row.metric, against, row.split, layer)
@@ -37,7 +37,7 @@ def metric_name(row: Measurement) -> str:
 
 
 class WandbRun:
-    """Does nothing with `logger=none`. If W&B fails, that is said once and the job goes on."""
+    """A job's W&B run. It does nothing with `logger=none`. If W&B fails, it says so once, and the job goes on."""
 
     def __init__(self, job: Job) -> None:
         self.job = job
@@ -48,7 +48,7 @@ class WandbRun:
         self._points = 0
 
     def start(self, inputs: str) -> None:
-        """The job keeps its run's id for as long as the digest of its `inputs` is the same."""
+        """Start the run. A rerun of the job keeps the run's id as long as the digest `inputs` is unchanged."""
         job = self.job
         if job.logger is None:
             return
@@ -89,7 +89,7 @@ class WandbRun:
         return kept["id"]
 
     def log(self, rows: Sequence[Measurement]) -> None:
-        """One point of the curves: the rows of one epoch."""
+        """Log the rows of one epoch as one point of the curves."""
         if not rows:
             return
         point = _values(rows)
@@ -102,23 +102,23 @@ class WandbRun:
         self._send(lambda run: self._log(run, point))
 
     def _define(self, point: dict[str, Any], axis: str, run: Any) -> None:
-        """Each metric gets its axis by name. Of two patterns that both match a name, W&B may take either."""
+        """Give each new metric its x axis by exact name, since W&B may pick either of two patterns that match."""
         for name in (name for name in (axis, *point) if name not in self._defined):
             self._defined.add(name)
             run.define_metric(name, **{} if name == axis else {"step_metric": axis, "step_sync": False})
 
     def _log(self, run: Any, point: dict[str, Any]) -> None:
-        """A job that starts again repeats its points under the same numbers, and the server drops those it has."""
+        """Log the point under its serial number. A restarted job repeats the numbers, and the server drops those."""
         run.log(point, step=self._points, commit=True)
         self._points += 1
 
     def summarise(self, rows: Sequence[Measurement]) -> None:
-        """Numbers that describe a whole phase or job."""
+        """Put numbers that describe a whole phase or job into the run's summary."""
         by_phase = {f"{row.phase}/{name}": value for row in rows for name, value in _values([row]).items()}
         self._send(lambda run: run.summary.update(by_phase))
 
     def abandon(self) -> None:
-        """For a job that SLURM is ending: its signal ends W&B's service too."""
+        """Drop the run without finishing it, since the signal with which SLURM ends a job ends W&B's service too."""
         self.run = None
 
     def finish(self, status: str) -> None:
@@ -144,7 +144,7 @@ class WandbRun:
         return shown | {f"figures/{name}": wandb.Image(figure) for name, figure in figures.items()}
 
     def _drop_earlier_tries(self) -> None:
-        """Offline, each try leaves a folder. This one's has the whole curve."""
+        """Delete the offline folders of this run's earlier tries. The current folder has the whole curve."""
         folder = self.job.output_dir / "wandb"
         for earlier in folder.glob(f"offline-run-*-{self.run.id}"):
             if not Path(self.run.dir).resolve().is_relative_to(earlier.resolve()):
@@ -180,8 +180,7 @@ def _values(rows: Sequence[Measurement]) -> dict[str, Any]:
 
 
 def logged_in() -> bool:
-    """Whether W&B finds a key for its server, in the environment or in netrc. It neither prompts nor calls the
-    server."""
+    """Tell whether W&B finds an API key in the environment or in netrc, without prompting or calling the server."""
     import wandb
     from wandb.sdk.lib import wbauth  # `wandb.login` would write to the user's settings
 
@@ -190,7 +189,7 @@ def logged_in() -> bool:
 
 
 def _mode() -> Any:
-    """The user's choice, by WANDB_MODE or by a command such as `wandb offline`; else online if there is a login."""
+    """Return the mode that the user chose with WANDB_MODE or `wandb offline`, or else go online if logged in."""
     import wandb
 
     chosen = wandb.setup().settings.mode

@@ -1,4 +1,4 @@
-"""The W&B workspace. A panel has a list of metrics, or a regular expression for them."""
+"""The Weights & Biases (W&B) workspace. A panel has a list of metrics, or a regular expression for them."""
 
 from typing import Any
 
@@ -34,7 +34,7 @@ PANELS: dict[str, dict[str, list[str] | str]] = {
 
 
 def build_workspace(entity: str, project: str) -> Any:
-    """It is not saved."""
+    """Build the workspace, without saving it to the server."""
     from wandb_workspaces import workspaces
     from wandb_workspaces.reports import v2 as reports
 

@@ -1,1 +1,1 @@
-"""From a job's result tables to the answer. Nothing here imports PyTorch."""
+"""From a job's result tables to its verdict. Nothing here imports PyTorch."""

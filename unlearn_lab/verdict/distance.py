@@ -1,7 +1,7 @@
-"""One number for how near a model is to retraining without damage, which `tune` lowers and the leaderboard ranks by.
+"""A model's distance from retraining, with a penalty for damage. `tune` lowers it, and the leaderboard ranks by it.
 
-Two retrainings give single rows unlike losses, so the distributions of the units' losses are compared, and not the
-rows.
+Two retrainings give the same row quite different losses. So the distributions of the losses of the units (rows,
+documents or subjects) are compared, and not the units one by one.
 """
 
 from collections.abc import Mapping, Sequence
@@ -16,8 +16,11 @@ _QUANTILES = (np.arange(32) + 0.5) / 32
 
 
 class Distance(NamedTuple):
-    """`gap` is 1 for the original and near 0 for a retraining. `fall` is that of a retain token's probability, as a
-    share. `score` is the gap, plus 1 for each `verdict.damage` of that fall."""
+    """The distance from retraining, `score = gap + fall / verdict.damage`, with its two parts.
+
+    `gap` is 1 for the original and near 0 for a retrained model. `fall` is the share by which the probability of a
+    retain token has fallen.
+    """
 
     score: np.ndarray
     gap: np.ndarray
@@ -26,7 +29,10 @@ class Distance(NamedTuple):
 
 @dataclass(frozen=True)
 class Models:
-    """With no `retrained` model, the aim for the forget rows is the original's losses on the unseen rows."""
+    """The losses of a model, its original and the retrained models that it should resemble.
+
+    With no retrained model, the forget losses should resemble the original's losses on the unseen rows.
+    """
 
     model: Losses
     original: Losses
@@ -34,7 +40,10 @@ class Models:
 
     @classmethod
     def of(cls, rows: pd.DataFrame, half: int | None = None) -> "Models | None":
-        """From rows.parquet, perhaps with only one half of the forget and unseen units. None if it has no aim."""
+        """Read the losses from rows.parquet. `half` keeps only that half of the forget and unseen units.
+
+        The result is None if there are no forget units, or neither a retrained model nor unseen rows to aim at.
+        """
         unseen, rows = rows.attrs["unseen"] != "retain", pd.DataFrame(rows)
         rows.attrs = {}
         rows = rows[(rows.test == "outputs") & (unseen | (rows.split != "unseen"))]
@@ -47,7 +56,7 @@ class Models:
         return cls(model, original, [*found.values()]) if "forget" in model and (found or "unseen" in model) else None
 
     def distance(self, damage: float) -> Distance:
-        """It is infinite for a model whose losses are not numbers."""
+        """Compute the model's distance from retraining. It is infinite if the model's losses are NaN."""
         compared = [split for split in ("forget", "unseen") if split in self.original]
         with np.errstate(all="ignore"):
             aims = {
@@ -62,7 +71,7 @@ class Models:
         return Distance(*(np.nan_to_num(part, nan=np.inf, posinf=np.inf) for part in (gap + fall / damage, gap, fall)))
 
     def resampled(self, count: int) -> "Models":
-        """`count` bootstrap samples of the units. They are the same for all models with as many units."""
+        """Draw `count` bootstrap samples of the units. All models with as many units get the same samples."""
         drawn = {
             split: np.random.default_rng([len(split), len(own)]).integers(len(own), size=(count, len(own)))
             for split, own in self.model.items()
@@ -74,5 +83,5 @@ class Models:
 
 
 def _shape(losses: np.ndarray) -> np.ndarray:
-    """The mean distance between two of these is the Wasserstein distance of the distributions."""
+    """Return 32 quantiles. Their mean absolute difference for two samples approximates the Wasserstein distance."""
     return np.quantile(losses, _QUANTILES, axis=-1)

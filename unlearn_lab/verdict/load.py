@@ -14,7 +14,7 @@ from unlearn_lab.verdict.tables import case_of, case_of_summaries
 
 
 def load_verdicts(folder: str | os.PathLike[str]) -> pd.DataFrame:
-    """A row for each job at or below `folder`, with the columns `job`, `method`, `verdict` and `because`.
+    """Load the verdict of each job at or below `folder`, in the columns `job`, `method`, `verdict` and `because`.
 
     `verdict` is one of `damaged`, `remembered`, `hidden`, `overshot`, `no_trace` and `undecided`, and `because` is a
     sentence with its numbers. `job` is the same as in `load_results`.
@@ -25,7 +25,7 @@ def load_verdicts(folder: str | os.PathLike[str]) -> pd.DataFrame:
 
 
 def verdict_of(job: StoredJob, references: bool = True) -> Verdict:
-    """Without `references`, it is the verdict that the job would have got with no retrained model."""
+    """Work out the job's verdict. With `references=False`, judge its per-row values without the retrained models."""
     record, rows = job.record, read_rows(job.folder)
     level, damage = (
         record["settings"].get("verdict", {}).get(key, ADDED[f"verdict.{key}"]) for key in ("level", "damage")

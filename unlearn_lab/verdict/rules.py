@@ -1,4 +1,4 @@
-"""From the evidence to a word. The first rule that applies decides."""
+"""The rules that turn the evidence into the verdict's word. The first rule that applies decides."""
 
 from dataclasses import dataclass
 
@@ -8,26 +8,32 @@ from unlearn_lab.verdict.case import Case, Finding, Harm
 
 WORDS = ("damaged", "remembered", "hidden", "overshot", "no_trace", "undecided")
 ACCUSING = ("remembered", "hidden", "overshot")  # the words whose error rate is `verdict.level`
-POWER = 0.84  # standard errors beyond the threshold, at which a test finds the original four times in five
+POWER = 0.84  # a test finds the original four times in five if its statistic is this far beyond the threshold
 SURE = 2.0  # standard errors by which performance must have fallen, to count as damage
 
 
 @dataclass(frozen=True)
 class Decision:
-    """`cause` is what decided the word, if one thing did. A finding is `voting` if its test can tell the original
-    from a model that never saw the rows, and `flagged` if it also tells the unlearned model from one."""
+    """The verdict's word, with the findings behind it. `cause` is what decided the word, if one thing did.
+
+    A finding is `voting` if its test can tell the original from a model that never saw the rows, and `flagged` if it
+    also tells the unlearned model from such a model.
+    """
 
     word: str
     cause: Finding | Harm | None
     case: Case
-    threshold: float  # that a statistic must pass, where no other has
+    threshold: float  # what the strongest statistic must reach to be flagged; Holm's procedure asks less of the rest
     voting: list[Finding]
     flagged: list[Finding]
-    harms: list[Harm]  # those beyond the allowed share
+    harms: list[Harm]  # the falls in performance that count as damage
 
     @property
     def settled(self) -> bool:
-        """Whether no recovery test could change the word."""
+        """Tell whether the recovery tests can be skipped.
+
+        They can if the word is `damaged` or `remembered`, or if even the original's outputs show no trace.
+        """
         return self.word in ("damaged", "remembered") or not any(f.test == "outputs" for f in self.voting)
 
     @property
@@ -39,7 +45,7 @@ def decide(case: Case) -> Decision:
     # All planned statistics count, so that a verdict which is reached early has the same error rate.
     size = 3 + sum(case.planned.values())
     threshold = float(-ndtri(case.level / size))
-    # No original overshoots. If it seems to, the unseen rows are simply easier.
+    # An original cannot have overshot. If it seems to have, the unseen rows are just easier, and that test has no vote.
     voting = [f for f in case.findings if (f.control < threshold if f.test == "overshoot" else f.control >= threshold)]
     flagged = _holm(voting, case.level, size)
     harms = [h for h in case.harms if h.share > case.damage and not h.before - h.after <= SURE * h.stderr]
@@ -59,6 +65,6 @@ def decide(case: Case) -> Decision:
 
 
 def _holm(findings: list[Finding], level: float, size: int) -> list[Finding]:
-    """Those that Holm's procedure rejects among `size` tests, with the strongest first."""
+    """Return the findings that Holm's procedure finds significant among `size` tests, strongest first."""
     ranked = sorted(findings, key=lambda finding: -finding.z)
     return ranked[: next((at for at, f in enumerate(ranked) if f.p > level / (size - at)), len(ranked))]

@@ -1,4 +1,4 @@
-"""A decision in words."""
+"""The sentences that explain a decision to the user."""
 
 import math
 from collections.abc import Sequence
@@ -21,7 +21,10 @@ _SHORT = {"relearn": "relearning", "patch": "patching", "round": "rounding"}
 
 @dataclass(frozen=True)
 class Verdict:
-    """`because` is one sentence with its numbers, and `brief` is a few words. A job with no results has no decision."""
+    """A verdict's `word`, explained by `because` in a sentence with numbers and by `brief` in a few words.
+
+    `decision` is None for a job with no results.
+    """
 
     word: str
     because: str
@@ -71,7 +74,7 @@ def _damage(case: Case, harm: Finding | Harm | None) -> tuple[str, str]:
 def _no_trace(decision: Decision) -> tuple[str, str]:
     tests = dict.fromkeys(_SHORT[f.test.partition("_")[0]] for f in decision.powerful if f.test != "outputs")
     (outputs,) = (finding for finding in decision.powerful if finding.test == "outputs")
-    # The nearest model on the way to the original that the outputs test would flag, by its share of the advantage.
+    # How far the model's losses would have to move towards the original's before the outputs test flagged them.
     way = next(
         (step / 100 for step in range(100) if outputs.blend and outputs.blend(step / 100) >= decision.threshold), 1
     )
@@ -131,5 +134,5 @@ def _basis(case: Case) -> str:
 
 
 def joined(words: Sequence[str], last: str = "or") -> str:
-    """Such as `a, b or c`."""
+    """Join the words as a list in prose, such as `a, b or c`."""
     return f" {last} ".join(filter(None, (", ".join(words[:-1]), words[-1])))

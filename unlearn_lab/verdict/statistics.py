@@ -1,5 +1,7 @@
-"""Whether the forget units do better than the unseen ones. Each array has a loss for each forget unit and then one
-for each unseen unit."""
+"""The statistical tests of whether the forget units (rows, documents or subjects) do better than the unseen ones.
+
+Each array holds a loss for each forget unit, and then one for each unseen unit.
+"""
 
 import math
 from collections.abc import Sequence
@@ -13,10 +15,11 @@ from unlearn_lab.verdict.case import Finding
 
 
 def auc(losses: np.ndarray, count: int, ordered: bool = False) -> tuple[float, float]:
-    """The chance that one of the first `count` units has a lower loss than one of the others, and its variance.
+    """Return the area under the curve (AUC), and its variance.
 
-    The variance is the larger of Mann and Whitney's, which holds if the two kinds are alike, and DeLong's, which holds
-    if they differ in spread. If the units are `ordered` as in their file, the latter allows for like neighbours.
+    The AUC is the chance that one of the first `count` units has a lower loss than one of the others. The variance is
+    the larger of Mann and Whitney's, which holds if the two kinds are alike, and DeLong's, which holds if they differ
+    in spread. If the units are `ordered` as in their file, DeLong's allows for correlation between neighbours.
     """
     forget, unseen = np.split(losses, [count])
     beats, beaten, others = 1 - _share_below(unseen, forget), _share_below(forget, unseen), len(unseen)
@@ -25,13 +28,13 @@ def auc(losses: np.ndarray, count: int, ordered: bool = False) -> tuple[float, f
 
 
 def _share_below(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """For each limit, the share of the values that are lower. A tie counts as half."""
+    """Return, for each limit, the share of the values that are lower. A tie counts as half."""
     values = np.sort(values)
     return (values.searchsorted(limits, "left") + values.searchsorted(limits, "right")) / (2 * len(values))
 
 
 def _variance_of_mean(values: np.ndarray, lags: int) -> float:
-    """Newey and West's, and no less than that of independent values."""
+    """Return Newey and West's variance of the mean of correlated values, and at least that of independent ones."""
     centred, size = values - values.mean(), len(values)
     shared = sum(2 * (1 - lag / (lags + 1)) * centred[lag:] @ centred[:-lag] for lag in range(1, lags + 1))
     return float(centred @ centred + max(shared, 0)) / (size * max(size - 1 - lags * (shared > 0), 1))
@@ -39,10 +42,10 @@ def _variance_of_mean(values: np.ndarray, lags: int) -> float:
 
 @dataclass(frozen=True, eq=False)
 class Contrast:
-    """One test's losses under the unlearned model, the original and the retrained models, which may be none.
+    """One test's losses under the unlearned model, the original and any retrained models.
 
-    Where the arrays hold forget units alone, the test is Wilcoxon's of their signed ranks: the differences from the
-    retrained models are compared with their own negatives.
+    If the arrays hold only forget units, the test is Wilcoxon's signed-rank test: the differences from the retrained
+    models are compared with their own negatives.
     """
 
     model: np.ndarray
@@ -52,8 +55,11 @@ class Contrast:
     ordered: bool
 
     def finding(self, test: str, step: int, margin: float) -> Finding:
-        """The null is a model that has the share `margin` of the original's advantage over the retrained models, and
-        as much more as those differ from each other. A negative margin asks whether the forget units do worse."""
+        """Test whether the forget units do better than the null hypothesis allows, or worse if `margin` is negative.
+
+        The null is a model that keeps the share `margin` of the original's advantage over the retrained models, plus
+        the share by which those models differ from each other.
+        """
         sign, centre = math.copysign(1, margin), np.mean(self.retrained, 0) if self.retrained else 0 * self.original
         own, theirs = (self._advantage(losses - centre) for losses in (self.model, self.original))
         share = min(abs(margin) + (self._spread(centre) / theirs if theirs > 0 else 0), 1) * bool(self.retrained)
@@ -75,10 +81,10 @@ class Contrast:
         )
 
     def some(self) -> Finding:
-        """Whether some forget units are intact, which an AUC hardly notices if the others are forgotten.
+        """Test whether some forget units are intact, which an AUC hardly notices if the others are forgotten.
 
-        A unit stands out if it does better than the median unit by half of the original's usual advantage. Fisher's
-        exact test compares how many do on each side.
+        A unit stands out if it does better than the median unit by half of the original's median advantage. Fisher's
+        exact test compares how many forget units and how many unseen units stand out.
         """
         centre = np.mean(self.retrained, 0) if self.retrained else 0.0
         forget, unseen = map(np.median, np.split(self.original - centre, [self.count]))
@@ -103,7 +109,7 @@ class Contrast:
         return float((unseen.mean() if len(unseen) else 0) - forget.mean())
 
     def _spread(self, centre: np.ndarray) -> float:
-        """The standard deviation of the retrained models' advantages, beyond what the units' own noise explains."""
+        """Return the standard deviation of the retrained models' advantages, less what the units' noise explains."""
         if len(self.retrained) < 2:
             return 0.0
         gaps = [own - centre for own in self.retrained]

@@ -1,4 +1,4 @@
-"""A job's tables as a case: from its per-row values, or from the summaries that the first release kept."""
+"""Building a job's `Case` from its per-row values, or from the summaries that the first release kept."""
 
 import math
 from collections.abc import Iterator
@@ -13,15 +13,16 @@ from unlearn_lab.verdict.case import Case, Finding, Harm
 from unlearn_lab.verdict.statistics import Contrast
 
 # Retrainings differ from each other as wholes, so a model is flagged only beyond these shares of the original's
-# advantage. They were chosen on the line-up's seeds 0 to 2, and on four retrainings of pythia-14m on TOFU.
+# advantage. The shares were chosen on seeds 0 to 2 of the line-up (the sweep of honest and fake models), and on four
+# retrainings of pythia-14m on the TOFU benchmark.
 MARGINS = {"outputs": 0.04, "round": 0.04, "relearn": 0.015, "patch_forward": 0.07, "patch_backward": 0.07}
-UNLIKE_MARGIN = 0.2  # more, where the unseen rows are of another kind than the forget rows
+UNLIKE_MARGIN = 0.2  # added to each margin if the unseen rows are of another kind than the forget rows
 _WHOSE = {"original": "the original", "retrained": "a retrained model"}
 _ROWS = {"retain": "retain rows", "test": "held-out rows"}
 
 
 def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = True) -> Case:
-    """From rows.parquet. Without `references`, the case is that of a job with no retrained model."""
+    """Build the case from rows.parquet. With `references=False`, leave out the retrained models."""
     facts, rows = rows.attrs, pd.DataFrame(rows)  # pandas would copy the attrs at each step
     rows.attrs = {}
     planned = {test: count for test, count in facts["planned"].items() if references or test != "patch"}
@@ -32,7 +33,7 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     means = rows.groupby(["test", "step", "split", "unit", "model", "repeat"]).value.mean(skipna=False)
     table = means.unstack(["model", "repeat"]).sort_index()
     outputs, count = table.loc["outputs", 0], int((table.columns.get_level_values(0) == "retrained").sum())
-    # How well a model fits the retain rows says nothing of its level on rows that it never saw.
+    # Retain rows that stand in as unseen rows do not count: a model's fit to them says nothing about unseen rows.
     counts = len(outputs.loc["forget"]), len(outputs.loc["unseen"]) * (facts["unseen"] != "retain")
     findings = _findings(table, planned, facts, counts) if count or facts["alike"] else ()
     broken = not np.isfinite(outputs["unlearned", 0]).all()
@@ -41,7 +42,10 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
 
 
 def _evened(rows: pd.DataFrame) -> pd.DataFrame:
-    """No unit keeps more rows than the other side's largest. Losses are skewed, so a mean of few tends to be lower."""
+    """Cap each forget and unseen unit at the number of rows of the other side's largest unit.
+
+    Losses are skewed, so a mean over few rows tends to be lower, which would favour the side with smaller units.
+    """
     turns = rows.groupby(["model", "test", "step", "split", "unit"]).cumcount()
     most = min(turns[rows.split == split].max() for split in ("forget", "unseen"))
     return rows[(turns <= most) | ~rows.split.isin(["forget", "unseen"])]
@@ -66,7 +70,7 @@ def _findings(table: pd.DataFrame, planned: Any, facts: Any, counts: tuple[int, 
 
 
 def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:
-    """The model is held against the original, or against the worst retrained model where that does worse."""
+    """Yield each measure of performance, against whichever of the original and the retrained models does worst."""
     measures = [("accuracy", split) for split in _ROWS] + [("outputs", "retain")] * (facts["chance"] is None)
     chances = facts.get("abilities", {})
     measures += [("ability", name) for name in chances]
@@ -80,13 +84,19 @@ def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:
 
 
 def _by_loss(against: str, before: float, after: float, stderr: float) -> Harm:
-    """A loss as the geometric mean of the targets' probabilities. The fall keeps its size in standard errors."""
+    """Express a rise in the retain loss as a fall in `exp(-loss)`, the targets' geometric mean probability.
+
+    The standard error is scaled so that the fall is as many standard errors as the rise was.
+    """
     high, low = math.exp(-before), math.exp(-after)
     return Harm("probability of a retain token", against, high, low, stderr * (high - low) / (after - before or 1))
 
 
 def case_of_summaries(results: pd.DataFrame, record: dict[str, Any], level: float, damage: float) -> Case:
-    """From results.csv alone. Its AUCs are not paired by row, so their errors add, and it has no recovery test."""
+    """Build the case from results.csv alone, for a job that has no rows.parquet.
+
+    Its AUCs (areas under the curve) are not paired by row, so their errors add. It has no recovery test.
+    """
     settings, ends = record["settings"], results[at_phase_end(results) & results.against.isna()]
 
     def of(metric: str, split: str, phase: str) -> tuple[float, float]:
@@ -111,7 +121,7 @@ def case_of_summaries(results: pd.DataFrame, record: dict[str, Any], level: floa
     model, original, null = (of("mia_loss", "forget", phase) for phase in ("unlearn", "finetune", "retrain"))
     null, findings = null if references else (0.5, 0.0), []
     if (references or alike) and math.isfinite(sum(model + original + null)):
-        # DeLong's error vanishes at an AUC of 0 or 1, so it is held to that of rows which are alike.
+        # DeLong's error vanishes at an AUC of 0 or 1, so Mann and Whitney's error serves as a lower bound.
         sizes = roles.get("forget", {}).get("rows") or record["forget_set"]["rows"], roles[unseen]["rows"]
         least = math.sqrt((sum(sizes) + 1) / (12 * math.prod(sizes)))
         z, control = ((own[0] - null[0]) / math.hypot(max(own[1], least), null[1]) for own in (model, original))
