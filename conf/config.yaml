@@ -1,4 +1,4 @@
-# docs/settings.md explains every key. A later entry of this list overrides an earlier one.
+# docs/settings.md explains these keys. A later entry of this list overrides an earlier one.
 defaults:
   - _self_
   - llc: quick
