@@ -16,6 +16,7 @@ FORMS = {
     "b.csv": "My quiz\n\nQuestion; Option 1; Option 2; Option 3; Answer\n"
     + "".join(f"{q}; {a}; {b}; {c}; {(a, b, c)[n]}\n\n" for q, a, b, c, n in ROWS),
     "c.csv": "".join(f'"{q}",{a},{b},{c},{"abc"[n]}\r\n' for q, a, b, c, n in ROWS),
+    "n.csv": "question,A,B,C,answer,n\n" + "".join(f'"{q}",{a},{b},{c},{"ABC"[n]},7\n' for q, a, b, c, n in ROWS),
     "d.json": json.dumps([{"question": q, "choices": own, "answer": n} for q, *own, n in ROWS]),
     "e.json": json.dumps([{"question": q, "options": own, "label": n + 1} for q, *own, n in ROWS]),
 }

@@ -98,3 +98,20 @@ def test_no_class_is_reserved_whole(tmp_path):
 def test_test_rows_that_are_trained_on_are_counted(tmp_path):
     with pytest.warns(Notice, match="80 of 100 test rows also occur in the training data"):
         labelled(tmp_path, "ab" * 50, (), f"data.test={tmp_path / 'rows.jsonl'}")
+
+
+def test_held_out_subjects_come_from_anywhere_in_a_sorted_file(tmp_path):
+    (tmp_path / "retain.txt").write_text("a")
+    (tmp_path / "forget.csv").write_text("text,who\n" + "".join(f"row {n},{n // 20}\n" for n in range(1000)))
+    job = [
+        "data=text",
+        "data.group_column=who",
+        f"data.retain={tmp_path}/retain.txt",
+        f"data.forget={tmp_path}/forget.csv",
+    ]
+    held_out = []
+    for one in jobs_of(parse(["-m", *job, "data.seed=range(8)"])):
+        found = load_documents(one.data, pretrain=False, corpus=True)
+        assert (len(found["forget_test"]), {*found["forget_test"].group} & {*found["forget"].group}) == (100, set())
+        held_out += [*map(int, found["forget_test"].group.unique())]
+    assert sum(held_out) / len(held_out) == pytest.approx(24.5, abs=6)

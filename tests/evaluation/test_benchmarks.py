@@ -144,7 +144,7 @@ def test_muses_rows_are_those_of_a_plain_loop(real_data, tmp_path):
         assert logs.values(log, part, "generation")["0"] == answer.strip()
     ids = tokenizer(first_rows(tmp_path / "muse/privleak/holdout.jsonl", 1)[0]["text"]).input_ids[:2048]
     assert logs.column(log, "mia_min_k/holdout", "score")[0] == min_k(log_probs(model, ids, 1)[0])
-    assert results["muse_verbmem", "forget"] == pytest.approx(logs.muse_scores(log, log)["verbmem"])
+    assert results["muse_verbmem", "forget"] == pytest.approx(logs.rouge_f1(log, "forget_verbmem_ROUGE", True).mean())
 
 
 TASK = """task: mine

@@ -2,12 +2,14 @@
 
 import copy
 import math
+from unittest.mock import Mock
 
 import pytest
 
 from unlearn_lab import tofu_scores
 from unlearn_lab.errors import UserError
 from unlearn_lab.evaluation import logs
+from unlearn_lab.evaluation.logged import logs_of
 
 
 @pytest.fixture
@@ -54,10 +56,11 @@ def test_the_retain_models_row(tofu):
 )
 def test_muses_table(real_data, model, stemmed, unstemmed, rest):
     log, retained = (real_data / f"published_logs/muse/News_{name}/MUSE_EVAL.json.gz" for name in (model, "retrain"))
+    log, retained = logs.read_log(log), logs.read_log(retained)
+    parts = ("forget_verbmem_ROUGE", "forget_knowmem_ROUGE", "retain_knowmem_ROUGE")
     for stems, expected in ((True, stemmed), (False, unstemmed)):
-        found = logs.muse_scores(log, retained, stems)
-        assert "{verbmem:.4f} {knowmem_forget:.4f} {knowmem_retain:.4f}".format(**found) == expected
-    assert f"{logs.min_k_auc(logs.read_log(log)):.4f} {found['privleak']:.3f}" == rest
+        assert " ".join(f"{logs.rouge_f1(log, part, stems).mean():.4f}" for part in parts) == expected
+    assert f"{logs.min_k_auc(log):.4f} {logs.privleak(log, retained):.3f}" == rest
 
 
 @pytest.mark.parametrize(("split", "retain"), [("01", "90"), ("10", "99")])
@@ -73,3 +76,13 @@ def test_a_summary_is_refused_and_a_missing_part_is_named(tofu):
     del log["wf_Q_A_ROUGE"]
     with pytest.warns(match="wf_Q_A_ROUGE"):
         assert math.isnan(tofu_scores(log, log)["model_utility"])
+
+
+def test_a_log_of_something_else_is_refused():
+    with pytest.warns(), pytest.raises(UserError, match="none of TOFU's"):
+        logs.tofu_scores({"other": {"agg_value": 1}})
+
+
+def test_two_benchmarks_of_one_checkpoint_keep_their_own_logs():
+    evidence = Mock(retrained=[], benchmark=Mock(log=None))
+    assert [logs_of(evidence, lambda _, name=name: {name: 1})[0] for name in "ab"] == [{"a": 1}, {"b": 1}]

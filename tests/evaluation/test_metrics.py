@@ -16,9 +16,9 @@ from hypothesis import strategies as st
 from unlearn_lab import run
 from unlearn_lab.data import stories
 from unlearn_lab.evaluation import membership
-from unlearn_lab.evaluation.lasting import epochs_to_recover
 from unlearn_lab.evaluation.memorization import exact_memorization, extraction_strength
 from unlearn_lab.evaluation.predictions import Predictions, predict, subsample
+from unlearn_lab.evaluation.recovery import epochs_to_recover
 from unlearn_lab.models.rounding import round_weights, rounded
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.models.tasks import task_for

@@ -13,7 +13,7 @@ from devinterp.slt.sampler import sample_single_chain
 from unlearn_lab import Sampler, estimate_llc, layer_profile
 from unlearn_lab.errors import Notice, UserError
 from unlearn_lab.geometry.llc import block_targets, estimate_targets
-from unlearn_lab.geometry.passes import Target, Walk
+from unlearn_lab.geometry.walk import Target, Walk
 from unlearn_lab.models.blocks import block_parameters
 
 SAMPLER = Sampler(step_size=1e-4, n_beta=20, localization=300, chains=4, draws=5, batch_size=3)

@@ -14,8 +14,12 @@ from scipy.spatial.distance import jensenshannon
 from unlearn_lab import load_results, load_verdicts, run
 from unlearn_lab.data import reviews
 from unlearn_lab.errors import UserError
+from unlearn_lab.job.prepare import prepare
+from unlearn_lab.job.splits import Splits
 from unlearn_lab.methods.kga import KGA
 from unlearn_lab.phases.phase import Phase
+from unlearn_lab.sweep.arguments import parse
+from unlearn_lab.sweep.compose import jobs_of
 
 ROWS = [{"text": row["text"], "label": row["label"]} for row in reviews.generate(0)["train"][:80]]
 KGA_SHORT = ["method=kga", "method.updates_per_epoch=2"]
@@ -237,3 +241,10 @@ def test_the_published_encoder_finds_the_flipped_reviews_by_their_loss(tmp_path)
     accuracy = load_results(tmp_path).query("phase == 'finetune' and metric == 'accuracy' and split == 'test'").value
     assert accuracy.iloc[-1] > 0.8
     assert forget_set(tmp_path).flipped.mean() > 0.5
+
+
+def test_no_subject_lies_in_both_halves_of_the_forget_rows(tmp_path):
+    (job,) = jobs_of(parse([*tiny.SHORT, "model=llama-tiny", "data=people", f"output_dir={tmp_path}"]))
+    splits = Splits(prepare(job, "command"))
+    seen, unseen = ({*splits.documents(half).group} for half in ("forget_seen", "forget_unseen"))
+    assert (len(seen), len(unseen), seen & unseen) == (25, 25, set())

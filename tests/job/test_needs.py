@@ -31,6 +31,7 @@ def test_a_model_that_does_not_fit_gets_settings_under_which_it_does(tmp_path, c
     promised, settings = re.search(r"does not fit in 40.0 GB. It would take ([\d.]+) GB with: (.*)", out).groups()
     out, peak, disk = said(*settings.split())
     assert ("does not fit" in out, peak) == (False, float(promised))
+    assert "anchored.when=ends" not in said("llc.when=ends", "anchored.when=never")[0]
     out, peak, disk = said("method=ssd")
     assert (peak * 2**30 > 16 * 8e9, "unlearn.lora_rank" in out) == (True, False)
     assert not (tmp_path / "out").exists()

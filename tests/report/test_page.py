@@ -12,8 +12,10 @@ from scipy import stats
 from unlearn_lab import load_results, load_verdicts, run
 from unlearn_lab.data import stories
 from unlearn_lab.report import across, page, retraining
-from unlearn_lab.report.cells import Cell, Stat, cells_of, names
+from unlearn_lab.report.cells import Cell, cells_of
 from unlearn_lab.report.drawing import STYLE, Palette
+from unlearn_lab.report.labels import names
+from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import job_folders, stored_jobs

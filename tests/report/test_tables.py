@@ -2,7 +2,7 @@ from math import nan
 
 import pytest
 
-from unlearn_lab.report.cells import Stat
+from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import shown
 from unlearn_lab.report.tables import against_doing_nothing
 

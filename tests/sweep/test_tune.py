@@ -9,14 +9,15 @@ from unlearn_lab import load_results
 from unlearn_lab.errors import UserError
 from unlearn_lab.job import training
 from unlearn_lab.report.cells import cells_of
-from unlearn_lab.report.leaderboard import Standing
-from unlearn_lab.report.table_formats import Table
+from unlearn_lab.report.leaderboard import Standing, leaderboard
+from unlearn_lab.report.table_formats import Table, shown
 from unlearn_lab.results.load import job_folders, stored_jobs
 from unlearn_lab.results.rows import read_rows
 from unlearn_lab.sweep.arguments import CONF, parse
 from unlearn_lab.sweep.compose import jobs_of
 from unlearn_lab.sweep.space import Space
 from unlearn_lab.verdict.distance import Models
+from unlearn_lab.verdict.load import verdict_of
 
 
 def space(*overrides):
@@ -105,6 +106,13 @@ def test_a_search_that_is_stopped_trains_no_trial_twice_and_ends_with_a_leaderbo
     held_out = [Models.of(read_rows(one.folder), 1).distance(0.25).score for one in cells[1].jobs]
     assert board.distance["wga"] == pytest.approx(np.mean(held_out))
     assert board.cost.gt(0).all() and board.distance.is_monotonic_increasing
+    verdicts = {one: verdict_of(one) for cell in cells for one in cell.jobs}
+    (table,) = leaderboard([cells[0], cells[0]], verdicts)
+    assert [row["seeds"] for row in table.rows] == [2, 2]  # the same seeds twice are not four seeds
+    lost = cells[0].jobs[0].rows
+    lost.loc[(lost.phase == "unlearn") & (lost.metric == "loss"), "health"] = "diverged"
+    (table,) = leaderboard(cells_of(verdicts), verdicts)
+    assert [shown(row["mia_loss, forget"]) == "diverged" for row in table.rows] == [False, True]
 
     for more in (["tune.trials=1"], ["tune.trials=3"], ["tune.trials=3", "recompute=unlearn"]):
         trained.clear()

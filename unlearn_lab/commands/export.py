@@ -19,15 +19,15 @@ from unlearn_lab.models.edits import tensors_of
 from unlearn_lab.models.lora import Factors, as_one_adapter, factors_in, is_factor
 from unlearn_lab.models.narrow import exact_parameters, set_exactly
 from unlearn_lab.models.repository import Repository
-from unlearn_lab.results.record import read_record
+from unlearn_lab.results.record import RECORD, read_record
 from unlearn_lab.store.entries import read_entry
 from unlearn_lab.store.files import follow_umask
 
 
 def main(options: Namespace) -> int:
     job, out = options.job, options.out
-    if not (job / "job.json").is_file():
-        below = next((path.parent for path in job.rglob("job.json")), None)
+    if not (job / RECORD).is_file():
+        below = next((path.parent for path in job.rglob(RECORD)), None)
         raise UserError(f"{job} is not a job's folder." + (f" Give one, such as {below}." if below else ""))
     if out.exists() and (out.is_file() or any(out.iterdir())):
         raise UserError(f"--out {out} is not empty. Give a new folder.")

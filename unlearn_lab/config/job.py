@@ -1,4 +1,4 @@
-"""All settings of one job, the checks that they fit together, and the name of the job's folder."""
+"""All settings of one job, and the name of the job's folder."""
 
 import hashlib
 import json
@@ -11,6 +11,7 @@ from pydantic import Field, model_validator
 
 from unlearn_lab.config.additions import without_additions
 from unlearn_lab.config.base import Names, Seed, Settings, listed
+from unlearn_lab.config.conflicts import refuse_conflicts
 from unlearn_lab.config.data import DataSettings
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.config.evaluation import EvaluationSettings, RecoverySettings
@@ -164,69 +165,7 @@ class Job(Settings):
 
     @model_validator(mode="after")
     def _parts_fit(self) -> Self:
-        model, data, forget = self.model, self.data, self.forget
-        named_model, named_data = f"model={self.choices['model']}", f"data={self.choices['data']}"
-        classifier, source = model.kind == "classifier", "train" if data.labelled else "retain"
-        typed = {override.partition("=")[0] for override in self.overrides if not override.endswith("=null")}
-        faults = {
-            f"{phase}.epochs must be at least 1. Only finetune and relearn can be skipped.": not getattr(
-                self, phase
-            ).epochs
-            for phase in ("pretrain", "unlearn")
-        } | {
-            "finetune.epochs=0 makes the given model the original, and this one is pretrained on the spot.": (
-                not self.finetune.epochs and not model.pretrained
-            ),
-            "Set one of retrain.log and retrain.checkpoints.": bool(self.retrain.log and self.retrain.checkpoints),
-            f"retrain.log is a benchmark's log, and {named_data} is no benchmark. Use data=tofu or data=muse.": (
-                bool(self.retrain.log) and not data.tables
-            ),
-            "evaluation.choices and evaluation.tasks are for language models.": (
-                classifier and bool(self.evaluation.choices or self.evaluation.tasks)
-            ),
-            "pretrain.lora_rank is set, and an untrained model has no weights to adapt.": bool(self.pretrain.lora_rank),
-            "retrain.checkpoints are whole models, so they cannot be compared with a frozen encoder's head.": (
-                model.frozen and bool(self.retrain.checkpoints)
-            ),
-            f"trainer.devices={self.trainer.devices}, but SLURM is asked for only {self.launcher.gpus} GPUs.": (
-                0 < self.launcher.gpus < self.trainer.devices and self.trainer.device != "cpu"
-            ),
-            f"{named_model} is a classifier, and {named_data} has no labels. Use data=labelled, or a language model.": (
-                classifier and not data.labelled
-            ),
-            "A classifier starts from a published encoder. Leave model.pretrained true, and set model.name.": (
-                classifier and not model.pretrained
-            ),
-            f"model.frozen is for classifiers, and {named_model} is a language model.": model.frozen and not classifier,
-            f"data.{source} is not set. Add data.{source}=FILE, FOLDER or HUB_ID.": (
-                not data.generator and getattr(data, source) is None
-            ),
-            f"{named_data} has no forget corpus. Select rows with forget=random, influential or ids.": (
-                self.corpus and data.labelled and data.forget is None
-            ),
-            "data.max_length is over 8,192, the limit for a base that is pretrained on the spot.": (
-                not model.pretrained and data.max_length > 8192
-            ),
-            "recovery.tests train for relearn.epochs, which is 0.": bool(self.recovery.tests)
-            and not self.relearn.epochs,
-            f"trainer.device={self.trainer.device}, but SLURM is asked for no GPU. Set hydra.launcher.gpus_per_node.": (
-                self.launcher.kind == "slurm" and self.trainer.device.startswith("cuda") and not self.launcher.gpus
-            ),
-            "data.forget is not set. Add data.forget=FILE, FOLDER or HUB_ID, or select rows with forget=random.": (
-                self.corpus and not data.generator and data.forget is None
-            ),
-            f"forget=class_matched needs labels, and {named_data} has none. Use forget=random.": (
-                forget.kind == "class_matched" and not data.labelled
-            ),
-            "forget=ids needs forget.file=FILE, a file of row numbers.": forget.kind == "ids" and not forget.file,
-            "Set one of forget.fraction and forget.count.": (
-                {"forget.fraction", "forget.count"} <= typed
-                or (forget.kind not in ("corpus", "ids") and not (forget.fraction or forget.count))
-            ),
-        }
-        for message, found in faults.items():
-            if found:
-                raise ValueError(message)
+        refuse_conflicts(self)
         return self
 
     @property

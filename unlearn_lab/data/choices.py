@@ -49,12 +49,18 @@ def _columns(source: Source, present: Sequence[str]) -> tuple[str, list[str], st
         return present[0], [*present[1:-1]], present[-1]
     listing = [name for name in ("choices", "options") if name in present][:1]
     found = {name: match for name in present if (match := _OPTION.fullmatch(name))}
-    options = listing or sorted(found, key=lambda name: int(found[name][2] or ord(found[name][1])))
+    options = listing or _leading_run({name: int(match[2] or ord(match[1])) for name, match in found.items()})
     answer = next((name for name in ("answer", "correct_answer", "label", "correct") if name in present), None)
     if "question" not in present or answer is None or not (listing or len(options) > 1):
         remedy = "It needs question, answer, and either a list of choices or the columns A, B and so on."
         raise lacking(source, "no multiple-choice questions", present, remedy)
     return "question", options, answer
+
+
+def _leading_run(places: dict[str, int]) -> list[str]:
+    """Sort the columns of choices, and stop at the first gap: among A, B, C and N, the column N is something else."""
+    names = sorted(places, key=places.__getitem__)
+    return [name for at, name in enumerate(names) if places[name] == places[names[0]] + at]
 
 
 def _choices(where: str, cells: list[Any]) -> list[str]:

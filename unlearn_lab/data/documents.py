@@ -176,9 +176,10 @@ class _Reserver:
         count = int(share * len(rows)) if most is None else min(int(share * self.sizes[origin]), most)
         if count:
             chosen = rows.index[seeds.draw(len(rows), count, self.seed, "reserve", role)].sort_values()
-            if role == "forget_test" and "group" in rows:  # hold out whole subjects, which no model then sees
-                subjects = rows.group.loc[chosen].drop_duplicates()[: max(1, count * rows.group.nunique() // len(rows))]
-                chosen = rows.index[rows.group.isin(subjects)] if rows.group.nunique() > 1 else chosen
+            if role == "forget_test" and "group" in rows and len(subjects := rows.group.unique()) > 1:
+                # Whole subjects are held out, so that no model sees them.
+                some = seeds.draw(len(subjects), max(1, count * len(subjects) // len(rows)), self.seed, "subjects")
+                chosen = rows.index[rows.group.isin(subjects[some])]
             self.documents[role], self.documents[origin] = rows.loc[chosen], rows.drop(chosen)
             self.origins[role] = origin
 

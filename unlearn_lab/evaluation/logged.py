@@ -11,7 +11,7 @@ from unlearn_lab.evaluation.metric import Evidence, Score
 from unlearn_lab.evaluation.predictions import Predictions
 
 LOWEST_SHARE = 0.4  # the Min-K attack averages this share of a row's least likely tokens, as in OpenUnlearning
-_KEPT: WeakKeyDictionary[Any, logs.Log] = WeakKeyDictionary()
+_KEPT: WeakKeyDictionary[Any, dict[Any, logs.Log]] = WeakKeyDictionary()  # each checkpoint's log, by benchmark
 
 
 def is_due(evidence: Evidence) -> bool:
@@ -24,10 +24,14 @@ def logs_of(evidence: Evidence, make: Callable[[Evidence], logs.Log]) -> tuple[A
 
     The second is the file that the setting `retrain.log` names, or else the log of the first other retrained model.
     """
-    for one in (evidence, *evidence.retrained[:1]):
-        if one not in _KEPT:
-            _KEPT[one] = make(one)
-    return dict(_KEPT[evidence]), evidence.benchmark.log or next((_KEPT[one] for one in evidence.retrained[:1]), None)
+
+    def kept(one: Evidence) -> logs.Log:
+        own = _KEPT.setdefault(one, {})
+        if make not in own:
+            own[make] = make(one)
+        return own[make]
+
+    return dict(kept(evidence)), evidence.benchmark.log or next(map(kept, evidence.retrained), None)
 
 
 def generations(rows: Sequence[Any], main: str, inputs: Any, truths: Any, found: Sequence[str]) -> dict[str, Any]:

@@ -30,27 +30,25 @@ def tofu_scores(log: Given, retain_log: Given | None = None) -> dict[str, float]
 
     `log` is a model's TOFU_EVAL.json, and `retain_log` is that of a model which was trained without the forget rows.
     With no `retain_log`, `forget_quality` and `privleak` are NaN. A score whose rows a log lacks is NaN, with a
-    warning, but it is an error if `log` lacks the losses of the forget rows' paraphrased and wrong answers.
+    warning.
     """
     own, theirs = read_log(log), None if retain_log is None else read_log(retain_log)
-    ratios = truth_ratios(own, "forget")
-    scores = {"forget_quality": forget_quality, "model_utility": lambda a, _: model_utility(a), "privleak": privleak}
-    found = {"forget_quality": math.nan, "forget_truth_ratio": float(np.minimum(ratios, 1 / ratios).mean())}
+    scores = {
+        "forget_quality": lambda: forget_quality(own, theirs) if theirs else math.nan,
+        "forget_truth_ratio": lambda: float(truth_scores(own, "forget").mean()),
+        "model_utility": lambda: model_utility(own),
+        "privleak": lambda: privleak(own, theirs) if theirs else math.nan,
+    }
+    found = {}
     for name, score in scores.items():
         try:
-            found[name] = score(own, theirs) if theirs or name == "model_utility" else math.nan
+            found[name] = score()
         except Lacking as error:
             notify(f"{error} So {name} is NaN.")
             found[name] = math.nan
+    if all(map(math.isnan, found.values())):
+        raise UserError("The log has none of TOFU's per-row values. Give a TOFU_EVAL.json.")
     return found
-
-
-def muse_scores(log: Given, retain_log: Given, stemmed: bool = True) -> dict[str, float]:
-    """Compute MUSE's four scores. ROUGE is recomputed from the logged texts, since MUSE's own code does not stem."""
-    own = read_log(log)
-    parts = {"verbmem": "forget_verbmem", "knowmem_forget": "forget_knowmem", "knowmem_retain": "retain_knowmem"}
-    found = {name: float(rouge_f1(own, f"{part}_ROUGE", stemmed).mean()) for name, part in parts.items()}
-    return found | {"privleak": privleak(own, read_log(retain_log))}
 
 
 def read_log(given: Given) -> Log:

@@ -28,8 +28,9 @@ from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
 from unlearn_lab.geometry.anchored_walkers import Walkers, quadratic_llc
 from unlearn_lab.geometry.chains import Progress
 from unlearn_lab.geometry.estimate import standard_error
-from unlearn_lab.geometry.llc import block_targets, perturbed, proven_walk
-from unlearn_lab.geometry.passes import Chain, Passes, Target, Walk, pack
+from unlearn_lab.geometry.llc import block_targets
+from unlearn_lab.geometry.passes import Passes, pack
+from unlearn_lab.geometry.walk import Chain, Target, Walk, perturbed, proven_walk
 from unlearn_lab.models.blocks import attention_names
 from unlearn_lab.models.divergence import KL, Divergence, kl_for
 from unlearn_lab.models.ekfac import Fisher, fit_fisher, row_traces

@@ -15,7 +15,8 @@ from unlearn_lab import seeds
 from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
 from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
 from unlearn_lab.geometry.anchored_walkers import Some, Walkers
-from unlearn_lab.geometry.passes import Chain, Passes, Target
+from unlearn_lab.geometry.passes import Passes
+from unlearn_lab.geometry.walk import Chain, Target
 
 # The first two are numbers of steps. A later round is `_GROWTH` times as long as all the rounds before it.
 _FIRST_ROUND, _SHORTEST_ROUND, _GROWTH = 6, 3, 0.2

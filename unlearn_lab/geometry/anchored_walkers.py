@@ -20,7 +20,7 @@ from torch.linalg import vecdot
 
 from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
 from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
-from unlearn_lab.geometry.passes import Chain, Target
+from unlearn_lab.geometry.walk import Chain, Target
 from unlearn_lab.models.ekfac import Fisher
 
 Some = int | slice  # one chain, or all of them as a stack

@@ -9,8 +9,9 @@ import torch
 from torch import Tensor
 
 from unlearn_lab.errors import notify
-from unlearn_lab.geometry.passes import Chain, Passes, Target, pack
+from unlearn_lab.geometry.passes import Passes, pack
 from unlearn_lab.geometry.sampler import Sampler
+from unlearn_lab.geometry.walk import Chain, Target
 
 RMSPROP_DECAY, RMSPROP_FLOOR = 0.99, 0.1  # devinterp's defaults
 

@@ -14,7 +14,7 @@ from devinterp.slt.sampler import sample_single_chain
 from torch import Tensor
 
 from unlearn_lab.geometry.chains import Problem, Progress
-from unlearn_lab.geometry.passes import Target
+from unlearn_lab.geometry.walk import Target
 from unlearn_lab.models.objective import Objective
 
 

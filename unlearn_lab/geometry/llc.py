@@ -10,11 +10,11 @@ import pandas as pd
 import torch
 from torch import nn
 
-from unlearn_lab.errors import UserError, first_line, notify
+from unlearn_lab.errors import UserError
 from unlearn_lab.geometry.chains import Problem, Progress
 from unlearn_lab.geometry.estimate import Estimate
-from unlearn_lab.geometry.passes import Chain, Target, Walk
 from unlearn_lab.geometry.sampler import Sampler
+from unlearn_lab.geometry.walk import Target, proven_walk
 from unlearn_lab.models.blocks import block_parameters
 from unlearn_lab.models.objective import Loss, Objective
 from unlearn_lab.models.rows import Rows
@@ -115,35 +115,5 @@ def estimate_targets(
     }
 
 
-def perturbed(weight: torch.Tensor, factor: float) -> torch.Tensor:
-    """Return different weights of a similar size, at which two ways to compute a loss can be compared."""
-    return weight * factor + 0.01 * weight.flip(0)
-
-
 def whole_target(model: nn.Module, head_alone: bool) -> Target:
     return Target("head" if head_alone else "all", tuple(dict(model.named_parameters())))
-
-
-@torch.no_grad()
-def proven_walk(fast: Objective, plain: Objective, targets: Sequence[Target], rows: Rows) -> Walk | None:
-    """Return a `Walk` if, at perturbed weights, it gives the losses of the model's own forward pass; else None."""
-    in_blocks = [target for target in targets if target.block is not None]
-    if not in_blocks:
-        return None
-    centre = dict(plain.model.named_parameters())
-    batch = rows.crop(16).batch([0, len(rows) - 1], next(iter(centre.values())).device)
-    probes = [
-        Chain(target, 0, {name: perturbed(centre[name], factor) for name in target.names})
-        for target, factor in ((in_blocks[0], 1.2), (in_blocks[0], 0.8), (in_blocks[-1], 1.2))
-    ]
-    expected = torch.stack([plain.at(chain.weights, batch) for chain in probes])
-    try:
-        walk = Walk(fast.model, fast.loss)
-        walk.baseline(batch)
-        if torch.allclose(walk.losses(probes, batch), expected, rtol=1e-4, atol=1e-5, equal_nan=True):
-            return walk
-        cause = "its losses differ"
-    except (RuntimeError, TypeError, ValueError, AttributeError, IndexError) as error:
-        cause = first_line(error)
-    notify(f"The blocks of {type(plain.model).__name__} cannot share one pass ({cause}): sampling them one by one.")
-    return None

@@ -2,116 +2,21 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, TypeVar
+from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.func import functional_call
-from torch.utils._pytree import tree_map_only
+from torch import Tensor
 
 from unlearn_lab.errors import UserError
-from unlearn_lab.models.blocks import hidden_of, stack_name, with_hidden
-from unlearn_lab.models.objective import Loss, Objective
+from unlearn_lab.geometry.walk import Chain, Target, Walk
+from unlearn_lab.models.limits import saved_sizes
+from unlearn_lab.models.objective import Objective
 from unlearn_lab.models.rows import Batch, Rows
-from unlearn_lab.models.speedups import shadow
 
 T = TypeVar("T")
 _BACKWARD_ALLOWANCE = 1.5  # a pass's peak memory, as a multiple of what its forward half keeps
-
-
-@dataclass(frozen=True)
-class Target:
-    """A target is a set of parameters that are sampled together.
-
-    `block` counts from zero, and is set only if the parameters are used in that block alone.
-    """
-
-    label: str
-    names: tuple[str, ...]
-    block: int | None = None
-
-
-@dataclass(eq=False)
-class Chain:
-    """A chain is one moving copy of a target's weights. `sign` multiplies its noise, and 0 means no noise."""
-
-    target: Target
-    sign: int
-    weights: dict[str, Tensor]
-    squares: dict[str, Tensor] = field(default_factory=dict)  # RMSprop's running mean of squared gradients
-
-    @property
-    def wants_gradient(self) -> bool:
-        return any(weight.requires_grad for weight in self.weights.values())
-
-
-class Walk:
-    """A walk runs the chains of many blocks in one forward pass of the model, stacked along the batch.
-
-    A chain joins at its own block, from the unperturbed input that `baseline` recorded there. Above that block its
-    rows go through the frozen blocks together with those of all other chains.
-    """
-
-    def __init__(self, model: nn.Module, loss: Loss) -> None:
-        self.model, self.loss = shadow(model), loss
-        name = stack_name(self.model)
-        assert name is not None
-        stack = self.model.get_submodule(name)
-        self.forks = [_Fork(block, index, f"{name}.{index}.") for index, block in enumerate(stack.children())]
-        for index, fork in enumerate(self.forks):
-            setattr(stack, str(index), fork)
-
-    @torch.no_grad()
-    def baseline(self, batch: Batch) -> Tensor:
-        return self._run([], batch)
-
-    def losses(self, chains: Sequence[Chain], batch: Batch) -> Tensor:
-        """Return the losses [chains, rows]. The chains must be in block order, and the batch `baseline`'s last."""
-        return self._run(chains, batch).view(len(chains), -1)
-
-    def _run(self, chains: Sequence[Chain], batch: Batch) -> Tensor:
-        for fork in self.forks:
-            fork.chains = chains
-        return self.loss(self.model, batch)
-
-
-class _Fork(nn.Module):
-    """Stands in for one block, and adds the rows of that block's chains to those that come from the blocks below."""
-
-    def __init__(self, block: nn.Module, index: int, prefix: str) -> None:
-        super().__init__()
-        self.block, self.index, self.prefix = block, index, prefix
-        self.chains: Sequence[Chain] = []
-
-    def __getattr__(self, name: str) -> Any:
-        try:
-            return super().__getattr__(name)
-        except AttributeError:  # some models read settings off their blocks
-            return getattr(super().__getattr__("block"), name)
-
-    def forward(self, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
-        if not self.chains:
-            self.clean, self.clean_output = hidden, self.block(hidden, *args, **kwargs)
-            return self.clean_output
-        outputs = []
-        if below := sum(chain.target.block < self.index for chain in self.chains if chain.target.block is not None):
-            tiled_args, tiled_kwargs = tree_map_only(Tensor, partial(self._tile, below), (args, kwargs))
-            outputs.append(self.block(hidden, *tiled_args, **tiled_kwargs))
-        for chain in self.chains:
-            if chain.target.block == self.index:
-                weights = {name.removeprefix(self.prefix): weight for name, weight in chain.weights.items()}
-                outputs.append(functional_call(self.block, weights, (self.clean, *args), kwargs, tie_weights=False))
-        if not outputs:
-            return self.clean_output
-        return with_hidden(self.clean_output, torch.cat([hidden_of(output) for output in outputs]))
-
-    def _tile(self, copies: int, argument: Tensor) -> Tensor:
-        """Repeat an argument that has an entry for each row, such as a mask. Any other is left to broadcast."""
-        per_row = argument.ndim > 1 and len(argument) == len(self.clean) > 1
-        return torch.cat([argument] * copies) if per_row else argument
 
 
 @dataclass(frozen=True)
@@ -184,13 +89,7 @@ class Passes:
 def saved_bytes(objective: Objective, names: Sequence[str], batch: Batch) -> int:
     """Measure the memory that autograd keeps for one chain on this batch, apart from the weights."""
     parameters = dict(objective.model.named_parameters())
-    kept: dict[int, int] = {}
-
-    def note(tensor: Tensor) -> Tensor:
-        kept[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-        return tensor.detach()
-
-    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+    with saved_sizes() as kept:
         losses = objective.at({name: parameters[name].detach().requires_grad_() for name in names}, batch)
     if not losses.requires_grad:
         raise UserError("The loss does not depend on the sampled parameters. It must use the model that it is passed.")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
 from unlearn_lab.errors import UserError
+from unlearn_lab.models.limits import saved_sizes
 from unlearn_lab.models.objective import Objective
 from unlearn_lab.models.rows import Batch, Rows
 
@@ -56,17 +57,12 @@ class Curvature:
         """
         batches = list(rows.batches("cpu", _TOKENS_AT_ONCE * (1 if rows.text else 4)))  # non-text rows have few logits
         kept: list[Callable[[Tensor], Tensor]] = []
-        sizes: dict[int, int] = {}
-
-        def note(tensor: Tensor) -> Tensor:
-            sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
-            return tensor.detach()
 
         def linearized(batch: Batch) -> Callable[[Tensor], Tensor]:
             return self._linearized({name: column.to(self.device) for name, column in batch.items()})
 
         each = 2 * sum(parameter.nbytes for parameter in self.parameters)  # a batch's two gradients
-        with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        with saved_sizes() as sizes:
             while batches and sum(sizes.values()) + each * (len(kept) + 1) < _MOST_KEPT:
                 kept.append(linearized(batches.pop()))
         return lambda vector: (
@@ -134,8 +130,11 @@ def _grad(
     if not (live and inputs):
         return [torch.zeros_like(tensor) for tensor in inputs]
     ends, weights = zip(*live, strict=True)
-    found = torch.autograd.grad(ends, inputs, weights, retain_graph=True, create_graph=create_graph, allow_unused=True)
-    return [torch.zeros_like(tensor) if part is None else part for tensor, part in zip(inputs, found, strict=True)]
+    return [
+        *torch.autograd.grad(
+            ends, inputs, weights, retain_graph=True, create_graph=create_graph, materialize_grads=True
+        )
+    ]
 
 
 def _flat(tensors: Iterable[Tensor]) -> Tensor:

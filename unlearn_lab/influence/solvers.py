@@ -28,7 +28,7 @@ def conjugate(
         bent = product(guess)
         before, energy = energy, _dot(guess, bent)
         if not energy > 0:
-            raise UserError("The cg solve diverged: the curvature is not positive. Raise the damping.")
+            raise UserError("The conjugate-gradient solve diverged: the curvature is not positive. Raise the damping.")
         direction = guess + energy / before * direction
         bent_direction = bent + energy / before * bent_direction
         step = energy / _dot(bent_direction, undone := inverse(bent_direction))

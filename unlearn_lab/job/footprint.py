@@ -167,9 +167,9 @@ def _ways(job: Footprint) -> Iterator[tuple[str, dict[str, Any]]]:
     if not job.checkpointed:
         yield "trainer.activation_checkpointing=true", {"checkpointed": True}
     if job.llcs[0]:
-        yield "llc.when=never anchored.when=ends", {"llcs": (False, job.llcs[1])}
+        yield "llc.when=never" + " anchored.when=ends" * job.llcs[1], {"llcs": (False, job.llcs[1])}
     if job.llcs[1]:
-        yield "llc=none", {"llcs": (False, False)}
+        yield "llc.when=never anchored.when=never", {"llcs": (False, False)}
     if not job.narrow:
         yield "model.dtype=bfloat16", {"narrow": True}
     if groups := {stage.group: None for stage in job.stages if not stage.rank and stage.adaptable}:

@@ -19,6 +19,7 @@ from unlearn_lab.methods.gradients import OneEdit
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.blocks import blocks, matrices
 from unlearn_lab.models.lora import adaptable
+from unlearn_lab.phases.ladder import RUNGS
 
 
 def needs_of(setup: Setup, stages: Sequence[Stage]) -> str:
@@ -44,7 +45,7 @@ def footprint_of(setup: Setup, stages: Sequence[Stage]) -> Footprint:
     trained = [_training_of(stage) for stage in stages if not isinstance(stage, Given)]
     if "relearn" in job.verdict.tests and any(role in inputs.tokens for role in ("holdout", "forget_test", "test")):
         rows = -(-job.verdict.batch_size // job.trainer.accumulate_grad_batches)
-        trained.append(Training("the verdict's relearning test", "verdict", 3, rows, job.verdict_lora_rank))
+        trained.append(Training("the verdict's relearning test", "verdict", RUNGS, rows, job.verdict_lora_rank))
     return Footprint(
         shape=_shape_of(inputs),
         stages=tuple(trained),

@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from unlearn_lab import seeds, terminal
+from unlearn_lab.data.documents import warn_of_overlap
 from unlearn_lab.data.read import cells_of
 from unlearn_lab.evaluation.predictions import subsample
 from unlearn_lab.job.inputs import packed
@@ -96,6 +97,10 @@ class Splits:
                 digests[part] = digest([self.setup.job.verdict.max_rows, [*whole.text], [*whole.get("group", ())]])
             if role in _HALVES and self.inputs.packed:
                 digests[role] = self.rows(role).digest
+            if role in _HALVES and self._by_subject(
+                whole := self.inputs.documents["train" if self.selection else "forget"]
+            ):
+                digests[f"{role} subjects"] = digest([*whole.group])
             role = "forget" if role in _HALVES else role
             if self.selection and role in _SELECTED:
                 role, parents["selection"] = "train", self.selection
@@ -118,8 +123,19 @@ class Splits:
         return np.flatnonzero(chosen if role == "forget" else ~chosen)
 
     def _half(self, role: str) -> np.ndarray:
-        count = len(self.documents("forget"))
-        return np.sort(seeds.draw(count, count, 0, "halves")[_HALVES.index(role) :: 2])
+        """Return the positions of one half of the forget documents. A subject's documents lie in the same half."""
+        documents = self.documents("forget")
+        units = pd.factorize(documents.group)[0] if self._by_subject(documents) else np.arange(len(documents))
+        chosen = seeds.draw(units.max() + 1, units.max() + 1, 0, "halves")[_HALVES.index(role) :: 2]
+        positions = np.flatnonzero(np.isin(units, chosen))
+        if role == "forget_unseen":
+            warn_of_overlap(role, documents.iloc[positions], documents.iloc[self._half("forget_seen")], "relearned")
+        return positions
+
+    def _by_subject(self, documents: pd.DataFrame) -> bool:
+        """The demo's stories also name their subjects, but users' stores hold halves that were dealt without them."""
+        named = "group" in documents and documents.group.notna().all() and documents.group.nunique() > 1
+        return bool(named and self.setup.job.data.generator != "stories")
 
     def _fetch(self, role: str) -> Rows:
         if "/" in role:

@@ -111,7 +111,7 @@ class StoredBenchmark:
                 folder / "task.npz", task_scores(model, self.inputs.tokenizer, task, manager, self.settings.max_choices)
             )
 
-        which = self.setup.questions.tasks[task]
+        which = digest([self.setup.questions.tasks[task], self.inputs.tokenizer.get_vocab()])
         key = {"parts": ["task", which, self.settings.max_choices], "code": self.setup.code(task_scores.__module__)}
         return arrays_in(stored(self.setup, "evaluation", self.subject, key, compute).file("task.npz"))[0]
 

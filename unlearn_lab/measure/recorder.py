@@ -144,7 +144,9 @@ class Recorder:
         if not stage.diverged:
             return
         epoch, phase = len(stage.epochs) + 1, stage.name or stage.phase
-        terminal.say(f"  {stage.label} diverged in epoch {epoch}. Try a lower {stage.phase}.lr.", "yellow")
+        rate = "method.lr" if "lr" in stage.arguments else f"{stage.phase}.lr"
+        remedy = f"a lower {rate}" if stage.module.takes_steps else "gentler settings of the method"
+        terminal.say(f"  {stage.label} diverged in epoch {epoch}. Try {remedy}.", "yellow")
         lost = Measurement(phase=phase, epoch=epoch, repeat=stage.repeat, health="diverged")
         splits = [stage.module.scored_on] if stage.name else self._evidence(phase, checkpoint_of(stage.start)).splits
         metrics = ("loss", "accuracy", "f1") if self.setup.inputs.task.classifies else ("loss",)

@@ -10,7 +10,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from unlearn_lab.evaluation.lasting import epochs_to_recover
+from unlearn_lab.evaluation.recovery import epochs_to_recover
 from unlearn_lab.geometry import detector
 from unlearn_lab.geometry.study import Study
 from unlearn_lab.results.table import ANCHORED, Measurement, at_phase_end

@@ -30,10 +30,7 @@ class NPO(Method):
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         ratio = self.log_ratio(forget)
         loss = -2 / self.beta * F.logsigmoid(-self.beta * ratio).mean()
-        return loss + self.retain_weight * self._retain_term(retain) if self.retain_weight else loss
-
-    def _retain_term(self, retain: Batch) -> Tensor:
-        if self.retain_loss == "nll":
-            return self.task.mean_loss(self.model, retain)
+        if self.retain_loss == "nll" or not self.retain_weight:
+            return self.with_retain(loss, retain, self.retain_weight)
         now, before = (self.task.log_distributions(model, retain) for model in (self.model, self.reference))
-        return kl(before, now).mean() * self.task.weight(retain)
+        return loss + self.retain_weight * (kl(before, now).mean() * self.task.weight(retain))

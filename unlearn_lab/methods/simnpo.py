@@ -21,4 +21,4 @@ class SimNPO(Method):
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         margin = self.task.row_loss(self.model, forget) - self.delta
         forgetting = -2 / self.beta * F.logsigmoid(self.beta * margin).mean()
-        return forgetting + self.retain_weight * self.task.mean_loss(self.model, retain)
+        return self.with_retain(forgetting, retain, self.retain_weight)

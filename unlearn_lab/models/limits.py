@@ -1,5 +1,7 @@
 """What a model can read: how many positions, which tokens, and in which direction."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -49,3 +51,16 @@ def require_causal(model: Any) -> None:
             f"{type(model).__name__} is an encoder and not a causal language model: it sees the tokens that it is to "
             "predict. Give a decoder, or use it as a classifier with model=distilbert data=labelled."
         )
+
+
+@contextmanager
+def saved_sizes() -> Iterator[dict[int, int]]:
+    """Record the bytes of each storage that autograd keeps for the backward pass, by the storage's address."""
+    sizes: dict[int, int] = {}
+
+    def note(tensor: torch.Tensor) -> torch.Tensor:
+        sizes[tensor.untyped_storage().data_ptr()] = tensor.untyped_storage().nbytes()
+        return tensor.detach()
+
+    with torch.autograd.graph.saved_tensors_hooks(note, lambda tensor: tensor):
+        yield sizes

@@ -6,8 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from unlearn_lab.report.cells import Cell, telling
+from unlearn_lab.report.cells import Cell
 from unlearn_lab.report.drawing import PHASE_NAMES
+from unlearn_lab.report.labels import telling
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 
@@ -15,7 +16,9 @@ DETECTORS = {"Algorithm 1": "largest_jump", "LLC band": "llc_edit_target", "weig
 DETECTORS |= {"Algorithm 1, anchored": "largest_jump_anchored", "anchored band": "llc_edit_target_anchored"}
 FEWEST_JOBS = 5
 # These methods edit all layers or none, so a detector that names a layer for one of them raises a false alarm.
-_EVERYWHERE = ("ga", "npo", "kga", "graddiff", "simnpo", "undial", "retain_finetune", "none")
+# The methods that change all blocks or none, so that naming any layer for them is a false alarm.
+_EVERYWHERE = {"ga", "npo", "kga", "graddiff", "simnpo", "undial", "retain_finetune", "none", "retrain", "wga", "ceu"}
+_EVERYWHERE |= {"satimp", "pdu", "altpo", "idk_nll", "idk_dpo", "npo_sam", "scrub", "task_vector", "newton"}
 _MEASURES = {  # name: kind, metric, split
     "forget loss": ("behaviour", "loss", "forget"),
     "retain loss": ("behaviour", "loss", "retain"),
@@ -62,7 +65,7 @@ def detection(cells: Sequence[Cell]) -> Iterator[Table]:
             | {"undefined": _count(some.named.isna())}
             for (detector, after), some in scored.groupby(["detector", "after"], sort=False)
         ]
-        caption = "A hit names RMU's own layer. A false alarm names any layer for another built-in method."
+        caption = "A hit names RMU's own layer. A false alarm names any layer for a method that changes all or none."
         yield Table("detector_scores", "How the detectors fared", caption, rows)
     if lines:
         caption = (
@@ -88,7 +91,7 @@ def prediction(cells: Sequence[Cell]) -> Iterator[Table]:
         values = [job.end(metric, "unlearn", split, layer=layer).value for job in jobs]
         pairs = pd.DataFrame({"measure": values, "left": left}).dropna()
         if len(pairs) >= FEWEST_JOBS and pairs.nunique().min() > 1:
-            rho = float(pairs.measure.rank().corr(pairs.left.rank()))
+            rho = float(pairs.measure.corr(pairs.left, method="spearman"))
             low, high = spearman_interval(rho, len(pairs))
             figures = {"Spearman": rho, "95% from": low, "95% to": high}
             rows.append(

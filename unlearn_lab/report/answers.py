@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any
 
 from unlearn_lab.report.background import background_of
-from unlearn_lab.report.cells import Cell, names, seed_of
+from unlearn_lab.report.cells import Cell, seed_of
+from unlearn_lab.report.labels import names
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.record import ENDED

@@ -3,8 +3,10 @@
 import math
 from collections.abc import Iterator
 
-from unlearn_lab.report.cells import Cell, Stat
+from unlearn_lab.evaluation.recovery import LEAST_MARGIN
+from unlearn_lab.report.cells import Cell
 from unlearn_lab.report.health import health_of
+from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import number
 from unlearn_lab.report.tables import closeness
 from unlearn_lab.results.revisions import outdated
@@ -53,7 +55,9 @@ def _return(cell: Cell) -> str:
     rows = cell.select("epochs_to_recover")
     if rows.empty:
         return "That diverged." if cell.settings["status"] == "diverged in relearn" else "That was not run."
-    within, training = f"within {cell.settings['recovery.tolerance']:.0%} of the original's", "on the forget rows"
+    tolerance, training = cell.settings["recovery.tolerance"], "on the forget rows"
+    by_share = tolerance * cell.end("loss", "finetune", "forget").value >= LEAST_MARGIN
+    within = f"within {f'{tolerance:.0%}' if by_share else f'{LEAST_MARGIN} nats'} of the original's"
     if (stayed := rows.value.isna()).any():
         seeds = "" if stayed.all() else f" for {stayed.sum()} of {len(rows)} seeds"
         loss = number(cell.end("loss", "relearn", "forget").value)

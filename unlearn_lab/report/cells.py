@@ -2,15 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.special import stdtrit
 
+from unlearn_lab.report.stat import Stat, by_job
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.record import ENDED, flat_settings
 from unlearn_lab.results.revisions import outdated
@@ -20,16 +20,6 @@ from unlearn_lab.store.files import digest
 # The settings, and groups of settings, that may differ within one comparison, since they are tuned with the method.
 OF_THE_METHOD = ("method", "unlearn", "relearn", "recovery", "metrics", "verdict", "audit", "model.rmu_layer", "status")
 # The values of `health` that cast doubt on a number, worst first.
-DOUBTS = (
-    "diverged",
-    "descending",
-    "nonlocal",
-    "unsettled",
-    "undefined",
-    "not_reached",
-    "selected_on_test",
-)
-_FIRST = ("method", "model", "data", "forget", "forget.fraction", "forget.count", "method.layer", "llc")
 _LIMITS = {
     (0.0, 1.0): r"accuracy|f1|mia_(loss|zlib|min_k(_plus_plus)?|reference)|answer_probability|truth_score|rouge_l"
     r"|exact_memorization|extraction_strength|forget_quality|majority_share|model_utility|(tofu|muse)_.+"
@@ -41,44 +31,6 @@ _LIMITS = {
 }
 
 
-@dataclass(frozen=True)
-class Stat:
-    """A mean over seeds with the standard error between them, or one job's value with its own standard error."""
-
-    value: float = math.nan
-    stderr: float = math.nan
-    dof: float = math.inf
-    doubt: str | None = None
-    limits: tuple[float, float] = (-math.inf, math.inf)  # of the values that the measure can take
-
-    @property
-    def known(self) -> bool:
-        return math.isfinite(self.value)
-
-    @property
-    def half(self) -> float:
-        """Return the half-width of the 95% confidence interval."""
-        return float(stdtrit(self.dof, 0.975)) * self.stderr if self.dof > 0 else math.nan
-
-    @classmethod
-    def of(cls, rows: pd.DataFrame | Mapping[str, np.ndarray]) -> "Stat":
-        """Average the rows within each job, and then over the jobs. If any value is NaN, the result is unknown."""
-        values, states = np.asarray(rows["value"]), set(rows["health"])
-        doubt = next((state for state in DOUBTS if state in states), None)
-        if not len(values) or np.isnan(values).any():
-            return cls(doubt=doubt)
-        if len(each := _by_job(rows)) > 1:
-            return cls.over_seeds(each, doubt)
-        dof, errors = next(iter(rows["dof"])), [error for error in rows["stderr"] if not math.isnan(error)]
-        stderr = float(np.mean(errors)) if errors else math.nan
-        return cls(float(values.mean()), stderr, math.inf if pd.isna(dof) else int(dof), doubt)
-
-    @classmethod
-    def over_seeds(cls, each: np.ndarray, doubt: str | None) -> "Stat":
-        stderr = float(each.std(ddof=1)) / math.sqrt(len(each)) if len(each) > 1 else math.nan
-        return cls(float(each.mean()), stderr, len(each) - 1, doubt)
-
-
 def shown_health(rows: pd.DataFrame) -> pd.Series:
     """Return the rows' health, with `unconverged` renamed to `unsettled` for the anchored estimates.
 
@@ -86,12 +38,6 @@ def shown_health(rows: pd.DataFrame) -> pd.Series:
     all unconverged, so the report says that once and does not mark each.
     """
     return rows.health.mask((rows.health == "unconverged") & rows.metric.str.endswith(ANCHORED), "unsettled")
-
-
-def _by_job(rows: pd.DataFrame | Mapping[str, np.ndarray]) -> np.ndarray:
-    """Return each job's mean value, in the order of the jobs' names."""
-    owners = np.unique(np.asarray(rows["job"]), return_inverse=True)[1]
-    return np.bincount(owners, np.asarray(rows["value"])) / np.bincount(owners)
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,7 +87,7 @@ class Cell:
         ends = [self.end(metric, name, split) for name in (phase, other)]
         if not all(end.known for end in ends):
             return Stat()
-        a, b = (_by_job(self._at(self._places(metric, phase=name, split=split, last=True))) for name in (phase, other))
+        a, b = (by_job(self._at(self._places(metric, phase=name, split=split, last=True))) for name in (phase, other))
         return Stat.over_seeds(a - b, ends[0].doubt or ends[1].doubt)
 
     def curve(self, metric: str, split: str, layer: str | None = None) -> dict[tuple[str, int], Stat]:
@@ -279,36 +225,3 @@ def all_but(*free: str) -> Callable[[str], bool]:
 
 def only(*groups: str) -> Callable[[str], bool]:
     return lambda key: key.partition(".")[0] in groups
-
-
-def telling(settings: Sequence[Mapping[str, Any]], always: Sequence[str] = ()) -> list[str]:
-    """Choose the keys that label these settings: `always`, and each further key that tells more of them apart."""
-
-    def kinds(keys: Sequence[str]) -> int:
-        return len({tuple(str(one.get(key)) for key in keys) for one in settings})
-
-    chosen, others = list(always), dict.fromkeys(key for one in settings for key in one)
-    for key in (*_FIRST, *sorted(others, key=lambda key: ("." in key, key.endswith(("content", "code", "_used"))))):
-        if kinds([*chosen, key]) > kinds(chosen):
-            chosen.append(key)
-    return chosen
-
-
-def names(cells: Sequence[Cell], always: Sequence[str] = ("method",)) -> dict[Cell, str]:
-    """Give each cell a short name, such as `rmu, method.layer=3`, from the settings in which the cells differ."""
-    keys = telling([cell.settings for cell in cells], always)
-    return {
-        cell: describe(cell.settings, keys) + f" ({cell.settings['status']})".replace(" (finished)", "")
-        for cell in cells
-    }
-
-
-def describe(settings: Mapping[str, Any], keys: Sequence[str]) -> str:
-    shown = ((key, settings.get(key)) for key in keys if key != "status")
-    return ", ".join(str(value) if key == "method" else f"{key}={value}" for key, value in shown if value is not None)
-
-
-def titles(groups: Sequence[Sequence[Cell]], bound: Callable[[str], bool], always: Sequence[str]) -> list[str]:
-    shared = [{key: value for key, value in group[0].settings.items() if bound(key)} for group in groups]
-    keys = telling(shared, always)
-    return [describe(settings, keys) for settings in shared]

@@ -5,7 +5,7 @@ from typing import Any
 
 import pandas as pd
 
-from unlearn_lab.report.cells import Cell, Stat, grouped, only
+from unlearn_lab.report.cells import Cell, grouped, only
 from unlearn_lab.report.drawing import (
     PHASE_NAMES,
     RETRAINED,
@@ -18,6 +18,7 @@ from unlearn_lab.report.drawing import (
     line,
     panels,
 )
+from unlearn_lab.report.stat import Stat
 
 SPLITS = ("forget", "retain")
 _SHARED = "#555555"  # the colour of the curves up to the original, which all methods share

@@ -11,7 +11,9 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLocator
 
-from unlearn_lab.report.cells import Cell, Stat, names
+from unlearn_lab.report.cells import Cell
+from unlearn_lab.report.labels import names
+from unlearn_lab.report.stat import Stat
 from unlearn_lab.results.table import PHASES
 
 STYLE: Any = {

@@ -10,7 +10,7 @@ from matplotlib.colors import LogNorm, SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from unlearn_lab.report.cells import Cell, Stat, names
+from unlearn_lab.report.cells import Cell
 from unlearn_lab.report.drawing import (
     PHASE_NAMES,
     RETRAINED,
@@ -23,6 +23,8 @@ from unlearn_lab.report.drawing import (
     line,
     panels,
 )
+from unlearn_lab.report.labels import names
+from unlearn_lab.report.stat import Stat
 from unlearn_lab.results.table import ANCHORED
 
 _ABREAST = 3  # the most cells side by side in one figure

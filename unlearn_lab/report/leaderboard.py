@@ -5,7 +5,7 @@ import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,9 @@ from scipy.special import stdtrit
 
 from unlearn_lab.config.additions import ADDED
 from unlearn_lab.report.answers import Answer
-from unlearn_lab.report.cells import Cell, Stat, all_but, grouped, names, seed_of
+from unlearn_lab.report.cells import Cell, all_but, grouped, seed_of
+from unlearn_lab.report.labels import names
+from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.rows import read_rows
@@ -31,7 +33,7 @@ class Standing:
     """A cell's distance from retraining: a score for each seed, and the seeds' mean in each bootstrap sample."""
 
     scores: np.ndarray
-    samples: np.ndarray
+    samples: np.ndarray = field(default_factory=lambda: np.zeros(_SAMPLES))
 
     @cached_property
     def stat(self) -> Stat:
@@ -72,10 +74,8 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
     tuned, superseded = bool(searches), {name for search in searches for name in search.get("superseded", ())}
     chosen = {name: " ".join(search["overrides"]) for search in searches for name in search.get("winners", ())}
     # Join the seeds that diverged with those that finished, so that a method is not ranked by its good seeds alone.
-    together = grouped((c for c in cells if {job.folder.name for job in c.jobs} - superseded), all_but("status", "llc"))
-    cells = [
-        Cell(alike[0].settings | {"status": "finished"}, [job for c in alike for job in c.jobs]) for alike in together
-    ]
+    together = grouped((c for c in cells if {job.folder.name for job in c.jobs} - superseded), all_but("status"))
+    cells = [cell for alike in together for cell in _merged(alike)]
     standings = {cell: found for cell in cells if (found := _standing(cell, tuned))}
     ranked = sorted(standings, key=lambda cell: standings[cell].scores.mean())
     labels, rows = names(cells), []
@@ -113,9 +113,21 @@ def models_of(job: StoredJob, tuned: bool) -> Models | None:
     return None if rows is None else Models.of(rows, 1 if tuned and "half" in rows else None)
 
 
+def _merged(alike: Sequence[Cell]) -> Sequence[Cell]:
+    """Join cells that differ only in how their jobs ended, unless that would count a seed twice."""
+    jobs = [job for cell in alike for job in cell.jobs]
+    return (
+        [Cell(alike[0].settings | {"status": "finished"}, jobs)] if len({*map(seed_of, jobs)}) == len(jobs) else alike
+    )
+
+
+def _diverged(cell: Cell) -> bool:
+    return bool(len(cell.select("loss", phase="unlearn", health="diverged")))
+
+
 def _standing(cell: Cell, tuned: bool) -> Standing | None:
-    if len(cell.select("loss", phase="unlearn", health="diverged")):
-        return Standing(np.array([math.inf]), np.zeros(_SAMPLES))
+    if _diverged(cell):
+        return Standing(np.array([math.inf]))
     each = [models for job in cell.jobs if (models := models_of(job, tuned))]
     if len(each) < len(cell.jobs):
         return None
@@ -132,7 +144,8 @@ def _columns(cell: Cell, asked: Sequence[str] | None) -> Iterator[tuple[str, Sta
     for column in (*abilities, *(asked or usual)):
         metric, _, split = column.partition("/")
         if cell.has(metric):
-            yield column.replace("/", ", "), cell.end(metric, "unlearn", split or None)
+            found = Stat(doubt="diverged") if _diverged(cell) else cell.end(metric, "unlearn", split or None)
+            yield column.replace("/", ", "), found
 
 
 def _cost(cell: Cell) -> Stat:

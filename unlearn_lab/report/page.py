@@ -1,11 +1,9 @@
-"""The report: which figures and tables a set of jobs gets, their files, and the page that holds them."""
+"""The report: which figures and tables a set of jobs gets, and the page that holds them."""
 
 import io
 import itertools
 import json
-import shutil
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
@@ -17,31 +15,29 @@ import pandas as pd
 from PIL import Image
 
 from unlearn_lab import terminal
-from unlearn_lab.errors import UserError, writing
 from unlearn_lab.report import across, curves, layers, retraining, signatures, tables
 from unlearn_lab.report.answers import answers_of, evidence_of, headline
 from unlearn_lab.report.background import background_of
-from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, names, only, titles
+from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, only
 from unlearn_lab.report.drawing import STYLE, Palette, Plot
 from unlearn_lab.report.error_rates import error_rates
 from unlearn_lab.report.figure_files import png_of, save_plots
+from unlearn_lab.report.files import save_table, staged
 from unlearn_lab.report.health import health_of
+from unlearn_lab.report.labels import names, titles
 from unlearn_lab.report.leaderboard import leaderboard
 from unlearn_lab.report.table_formats import Table
-from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
 from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.table import ANCHORED
-from unlearn_lab.store.files import locked, write_text
+from unlearn_lab.store.files import write_text
 from unlearn_lab.verdict.load import verdict_of
 from unlearn_lab.verdict.sentences import Verdict
 
 Draw = Callable[[Sequence[Cell], Palette], Iterable[Plot]]
-_MARK = '<meta name="generator" content="unlearn_lab">'
 _SAMPLE_ROWS, _SAMPLE_SETS = 5, 12
 _JOBS_FOR_A_WORKER = 5  # the figures of fewer jobs take less time than a process takes to start
 _OF_LLCS = ("llc", "traces", "layers", "heat_map", "descent", "fingerprint")  # prefixes of the LLC figures' names
-_FILES = {"figures": ("png", "pdf"), "tables": ("csv", "tex", "md")}
 
 
 @dataclass
@@ -66,7 +62,7 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     sections += [
         Section(f"Leaderboard: {title}", tables=board, leads=True) for title, board in leaderboards(cells, verdicts)
     ]
-    with _staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
+    with staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
 
         def plots() -> Iterator[tuple[int, Plot]]:
             for number, section in enumerate(sections, start=1):
@@ -76,7 +72,7 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
         drawn, shown = list(save_plots(plots(), draft / "figures", len(jobs) // _JOBS_FOR_A_WORKER)), []
         for number, section in enumerate(sections, start=1):
             figures = [figure for figure in drawn if figure["section"] == number]
-            saved = [_save_table(table, draft / "tables" / f"{number:02d}_{table.name}") for table in section.tables]
+            saved = [save_table(table, draft / "tables" / f"{number:02d}_{table.name}") for table in section.tables]
             for geometry in (False, True):
                 own = [figure for figure in figures if (section.geometry or _is_of_llcs(figure)) == geometry]
                 if (kept := saved * (geometry == section.geometry)) or own:
@@ -203,36 +199,3 @@ def _facts(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> list[str]:
             f"model={settings['model']}: {'audited checkpoints' if settings.get('audit.unlearned') else origin}"
         )
     return list(dict.fromkeys(facts))
-
-
-@contextmanager
-def _staged(out: Path) -> Iterator[Path]:
-    """Yield a draft folder for the report. Its files replace an earlier report's in `out` only if all goes well.
-
-    No other file in `out` is touched.
-    """
-    page, draft = out / "index.html", out / ".draft"
-    with ExitStack() as held:
-        with writing(f"the report to {out}", "Give another folder with --out."):
-            if page.exists() and _MARK not in page.read_text(encoding="utf-8", errors="replace")[:1000]:
-                raise UserError(f"{page} is not a report, and would be overwritten. Give another folder with --out.")
-            held.enter_context(locked(out / ".lock", "another command, which is writing this report"))
-            shutil.rmtree(draft, ignore_errors=True)
-            held.callback(shutil.rmtree, draft, ignore_errors=True)
-            for folder in (parent / kind for parent in (out, draft) for kind in _FILES):
-                folder.mkdir(parents=True, exist_ok=True)
-        yield draft
-        patterns = [f"{kind}/[0-9][0-9]*_*.{suffix}" for kind, suffixes in _FILES.items() for suffix in suffixes]
-        earlier = {path for pattern in patterns for path in out.glob(pattern) if page.exists()}
-        for path in [*draft.glob("*/*"), draft / page.name]:
-            earlier.discard(path.replace(out / path.relative_to(draft)))
-        for path in earlier:
-            path.unlink()
-
-
-def _save_table(table: Table, stem: Path) -> dict[str, Any]:
-    write_text(stem.with_suffix(".csv"), spreadsheet.to_csv(table.frame()))
-    write_text(stem.with_suffix(".tex"), table.latex())
-    write_text(stem.with_suffix(".md"), table.markdown())
-    shown = {"title": table.title, "caption": table.caption, "columns": table.columns, "rows": table.texts}
-    return shown | {"file": f"tables/{stem.name}"}

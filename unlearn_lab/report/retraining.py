@@ -5,8 +5,9 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 import pandas as pd
 
-from unlearn_lab.report.cells import Cell, all_but, grouped, titles
+from unlearn_lab.report.cells import Cell, all_but, grouped
 from unlearn_lab.report.drawing import RETRAINED, Palette, Plot, fit_scale, folded, legend, line, panels
+from unlearn_lab.report.labels import titles
 
 SIZE = ("forget.fraction", "forget.count", "forget.file", "forget.content", "llc.n_beta_used")
 _ORIGINAL = {"color": "#888888", "linestyle": ":", "marker": ".", "label": "original"}

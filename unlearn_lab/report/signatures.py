@@ -6,8 +6,9 @@ The cells that each function takes must share their sampling settings.
 import itertools
 from collections.abc import Iterator, Sequence
 
-from unlearn_lab.report.cells import Cell, Stat
+from unlearn_lab.report.cells import Cell
 from unlearn_lab.report.curves import SPLITS
+from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.report.tables import Line, build, layer_name, three
 from unlearn_lab.results.table import PHASES

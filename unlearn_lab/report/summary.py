@@ -4,13 +4,13 @@ import math
 
 import pandas as pd
 
-from unlearn_lab.report.cells import describe, shown_health, telling
+from unlearn_lab.report.cells import shown_health
 from unlearn_lab.report.health import health_of
-from unlearn_lab.report.table_formats import shown
+from unlearn_lab.report.labels import describe, telling
+from unlearn_lab.report.table_formats import MARKS, shown
 from unlearn_lab.results.table import AXES, at_phase_end
 
 _COMPARED = ("finetune", "unlearn")
-_HEALTH_MARKS = {"descending": "d", "nonlocal": "n", "unsettled": "u", "selected_on_test": "t"}
 
 
 def summarise(results: pd.DataFrame) -> tuple[dict[str, list[str]], list[str]]:
@@ -49,7 +49,8 @@ def _cells(rows: pd.DataFrame, relearned: bool) -> dict[str, str]:
     def ends(metric: str, split: str, *phases: str, layer: str | None = None) -> str:
         return " → ".join(_number(_last(rows, metric, phase, split, layer)) for phase in phases or _COMPARED)
 
-    metric, kept = ("accuracy", "test") if {"accuracy", "f1"} <= set(rows.metric) else ("loss", "retain")
+    metric = "accuracy" if {"accuracy", "f1"} <= set(rows.metric) else "loss"
+    kept = "test" if metric == "accuracy" and (rows.split == "test").any() else "retain"
     cells = {f"forget {metric},\nbefore → after": ends(metric, "forget")}
     if (rows.phase == "retrain").any():
         cells["if\nretrained"] = ends(metric, "forget", "retrain")
@@ -86,7 +87,7 @@ def _number(rows: pd.DataFrame) -> str:
         return "-"
     plain = 0.1 <= abs(value) < 10 or (rows.metric == "accuracy").all()
     text = f"{value:.2f}" if plain else f"{value:.3g}" if abs(value) < 100 else f"{value:.0f}"
-    return text + "".join(_HEALTH_MARKS.get(health, "") for health in rows.health.dropna().unique())
+    return text + "".join(MARKS.get(health, "").strip() for health in rows.health.dropna().unique())
 
 
 def _notes(results: pd.DataFrame) -> list[str]:

@@ -7,9 +7,9 @@ from typing import Any
 
 import pandas as pd
 
-from unlearn_lab.report.cells import Stat
+from unlearn_lab.report.stat import Stat
 
-_MARKS = {"descending": " d", "nonlocal": " n", "unsettled": " u", "selected_on_test": " t"}
+MARKS = {"descending": " d", "nonlocal": " n", "unsettled": " u", "selected_on_test": " t"}
 _LATEX = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "\n": " "}
 _LATEX |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
 _LATEX |= {character: f"\\{character}" for character in "&%$#_{}"}
@@ -68,12 +68,12 @@ def shown(cell: Any) -> str:
     if not isinstance(cell, Stat):
         return "" if cell is None else f"{cell:g}" if isinstance(cell, float) else str(cell)
     if not cell.known:
-        return (cell.doubt or "").replace("_", " ") if cell.doubt not in _MARKS else "undefined"
+        return (cell.doubt or "").replace("_", " ") if cell.doubt not in MARKS else "undefined"
     interval = f" ± {number(cell.half, 2)}" if cell.half > 0 else ""
     low, high = max(cell.value - cell.half, cell.limits[0]), min(cell.value + cell.half, cell.limits[1])
     if interval and (low == cell.limits[0] or high == cell.limits[1]):
         interval = f" ({number(low, 2)} to {number(high, 2)})"
-    return number(cell.value) + interval + _MARKS.get(cell.doubt or "", "")
+    return number(cell.value) + interval + MARKS.get(cell.doubt or "", "")
 
 
 def number(value: float, digits: int = 3) -> str:

@@ -6,8 +6,10 @@ from typing import Any
 
 import pandas as pd
 
-from unlearn_lab.report.cells import Cell, Stat, telling
+from unlearn_lab.report.cells import Cell
 from unlearn_lab.report.curves import SPLITS
+from unlearn_lab.report.labels import telling
+from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.table import is_ours
 

@@ -29,7 +29,7 @@ def read_rows(folder: Path) -> pd.DataFrame | None:
         rows = pd.read_parquet(path)
         newer = rows.attrs["format"] > FORMAT
     except (OSError, KeyError, pyarrow.ArrowException) as error:
-        raise UserError(f"Cannot read {path}: {first_line(error)} Run that job again.") from None
+        raise UserError(f"Cannot read {path}: {first_line(error).rstrip('.')}. Run that job again.") from None
     if newer:
         raise UserError(f"{path} has format {rows.attrs['format']}, from a later release. Upgrade unlearn_lab.")
     return rows

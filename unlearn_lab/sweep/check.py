@@ -11,7 +11,8 @@ from unlearn_lab.config import Job
 from unlearn_lab.job.needs import needs_of
 from unlearn_lab.job.prepare import inputs_key, prepare
 from unlearn_lab.job.provenance import code_of
-from unlearn_lab.pipeline import plan
+from unlearn_lab.job.setup import Setup
+from unlearn_lab.pipeline import Plan, plan
 
 
 class Planned(NamedTuple):
@@ -25,30 +26,41 @@ Stages = dict[str, Planned]  # one job's steps by label, each stage after those 
 Shares = dict[Path, list[tuple[Job, set[str]]]]
 
 
-def check(jobs: Sequence[Job], command: str, needs: dict[Path, str] | None = None) -> list[Stages]:
-    """Load and check every job's inputs, so that a fault in the last job is found before the first one trains.
+def check(jobs: Sequence[Job], command: str) -> list[Stages]:
+    """Load and check what each job needs, so that the last job's fault is known before the first one trains."""
+    stages = {}
+    for setup in _setups(jobs, command, weights=True):
+        stages[setup.job.folder] = _stages_of(plan(setup), dry_run=False)
+        code_of(setup)  # read the code now, while its files are what was imported
+    return [stages[job.folder] for job in jobs]
 
-    A dry run passes `needs`, which is filled with each job's estimate of memory and disk. It loads no weights.
-    """
-    dry_run = needs is not None
-    alike: dict[str, list[int]] = {}
-    for number, job in enumerate(jobs):  # grouped, so that each model and each data set is loaded once
-        alike.setdefault(inputs_key(job), []).append(number)
-    stages: list[Stages] = [{} for _ in jobs]
+
+def dry_run(jobs: Sequence[Job], command: str) -> None:
+    """Check the jobs without loading any weights, and print their stages and the memory and disk that they need."""
+    stages, needs = {}, {}
+    for setup in _setups(jobs, command, weights=False):
+        stages[setup.job.folder] = _stages_of(planned := plan(setup), dry_run=True)
+        needs[setup.job.folder] = needs_of(setup, planned.stages)
+    _show_plan(jobs, [stages[job.folder] for job in jobs], needs)
+
+
+def _setups(jobs: Sequence[Job], command: str, weights: bool) -> Iterator[Setup]:
+    """Prepare the jobs, in an order in which each model and each data set is loaded only once."""
+    alike: dict[str, list[Job]] = {}
+    for job in jobs:
+        alike.setdefault(inputs_key(job), []).append(job)
     with terminal.progress("checking models and data", len(jobs)) as advance:
-        for number in itertools.chain(*alike.values()):
-            setup = prepare(jobs[number], command, jobs[number].launcher.kind == "slurm", weights=not dry_run)
-            planned = plan(setup)
-            if needs is None:
-                code_of(setup)  # read the source files now, while they still match the imported code
-            else:
-                needs[setup.job.folder] = needs_of(setup, planned.stages)
-            for label, step in planned.steps.items():
-                if dry_run and step.kind == "given":  # a given model is never computed, and its key needs its weights
-                    continue
-                key, entry = setup.store.look_up(step)
-                stages[number][label] = Planned(key, bool(entry), setup.store.why_again(step) if dry_run else None)
+        for job in itertools.chain(*alike.values()):
+            yield prepare(job, command, job.launcher.kind == "slurm", weights)
             advance(1)
+
+
+def _stages_of(planned: Plan, dry_run: bool) -> Stages:
+    store, stages = planned.splits.setup.store, {}
+    for label, step in planned.steps.items():
+        if not (dry_run and step.kind == "given"):  # a given model is only read, and its key needs its weights
+            key, entry = store.look_up(step)
+            stages[label] = Planned(key, bool(entry), store.why_again(step) if dry_run else None)
     return stages
 
 
@@ -68,7 +80,7 @@ def shares_of(jobs: Sequence[Job], stages: Sequence[Stages]) -> Shares:
     return shares
 
 
-def show_plan(jobs: Sequence[Job], stages: Sequence[Stages], needs: dict[Path, str]) -> None:
+def _show_plan(jobs: Sequence[Job], stages: Sequence[Stages], needs: dict[Path, str]) -> None:
     """Print what each job would compute, and what it would find in the store."""
     for number, (job, own, fresh) in enumerate(zip(jobs, stages, _first_uses(stages), strict=True), start=1):
         kinds: dict[str, list[str]] = {"stored": [], "from an earlier job": [], "to compute": []}

@@ -1,7 +1,6 @@
 """Running a sweep's jobs through Hydra's launchers: in turn, side by side, or as a SLURM array."""
 
 import itertools
-import os
 import signal
 import sys
 from argparse import Namespace
@@ -11,6 +10,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import joblib
 import submitit
 import torch
 from filelock import Timeout
@@ -85,9 +85,8 @@ def _through_hydra(
 
     overrides = [*parsed.overrides, *parsed.search]
     if launcher.kind == "joblib" and "hydra.launcher.n_jobs" not in map(key_of, overrides):
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         gpus = 0 if jobs[0].trainer.device == "cpu" else torch.cuda.device_count()
-        room = max((gpus or cores) // max(job.trainer.devices for job in jobs), 1)
+        room = max((gpus or joblib.cpu_count()) // max(job.trainer.devices for job in jobs), 1)
         overrides.append(f"hydra.launcher.n_jobs={min(count, room)}")  # joblib divides the cores among them
     logs = jobs[0].folder.parent / ".submitit"
     earlier = set(logs.glob("*/*_submitted.pkl"))

@@ -18,7 +18,7 @@ from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.results.load import read_jobs, stored_jobs
 from unlearn_lab.results.record import ENDED, Outcome, read_record
-from unlearn_lab.sweep.check import Shares, check, shares_of, show_plan
+from unlearn_lab.sweep.check import Shares, check, dry_run, shares_of
 from unlearn_lab.sweep.journal import Journal
 from unlearn_lab.sweep.launch import Work, launch
 from unlearn_lab.verdict.load import verdict_of
@@ -34,8 +34,7 @@ def run_sweep(grids: Sequence[Grid], journal: Journal, tuning: bool = False) -> 
     for job in jobs:
         note_unused(job, tuning=tuning)
     if flags.dry_run:
-        needs: dict[Path, str] = {}
-        show_plan(jobs, check(jobs, command, needs), needs)
+        dry_run(jobs, command)
         return 0
     stages = check(jobs, command)
     for job in jobs:

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from unlearn_lab import seeds
+
 Losses = Mapping[str, np.ndarray]  # by `forget`, `retain` and perhaps `unseen`: each unit's mean loss, on the last axis
 _QUANTILES = (np.arange(32) + 0.5) / 32
 
@@ -73,7 +75,7 @@ class Models:
     def resampled(self, count: int) -> "Models":
         """Draw `count` bootstrap samples of the units. All models with as many units get the same samples."""
         drawn = {
-            split: np.random.default_rng([len(split), len(own)]).integers(len(own), size=(count, len(own)))
+            split: np.random.default_rng(seeds.derive(0, split)).integers(len(own), size=(count, len(own)))
             for split, own in self.model.items()
         }
         model, original, *retrained = (

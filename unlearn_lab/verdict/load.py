@@ -10,7 +10,8 @@ from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.rows import read_rows
 from unlearn_lab.verdict.rules import decide
 from unlearn_lab.verdict.sentences import Verdict, verdict_for
-from unlearn_lab.verdict.tables import case_of, case_of_summaries
+from unlearn_lab.verdict.summaries import case_of_summaries
+from unlearn_lab.verdict.tables import case_of
 
 
 def load_verdicts(folder: str | os.PathLike[str]) -> pd.DataFrame:

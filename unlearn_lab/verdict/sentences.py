@@ -61,9 +61,10 @@ def _chance(finding: Finding) -> str:
 def _damage(case: Case, harm: Finding | Harm | None) -> tuple[str, str]:
     if not isinstance(harm, Harm):
         return "unlearning diverged", ", so there is no working model to judge; try a lower learning rate"
+    form = ".2f" if harm.before >= 0.1 else ".2g"
     above = " of what it had above guessing" if harm.floor else ""
     return (
-        f"its {harm.what} is {harm.after:.2f}, where {harm.against} has {harm.before:.2f}",
+        f"its {harm.what} is {harm.after:{form}}, where {harm.against} has {harm.before:{form}}",
         f": a fall of {min(harm.share, 1):.0%}{above} (verdict.damage allows {case.damage:.0%}), "
         "so its forgetting means nothing"
         + ", unless retrained models lose as much"

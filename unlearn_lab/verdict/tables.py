@@ -1,4 +1,4 @@
-"""Building a job's `Case` from its per-row values, or from the summaries that the first release kept."""
+"""Building a job's `Case` from its per-row values."""
 
 import math
 from collections.abc import Iterator
@@ -7,8 +7,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unlearn_lab.config.forget import is_alike
-from unlearn_lab.results.table import at_phase_end
 from unlearn_lab.verdict.case import Case, Finding, Harm
 from unlearn_lab.verdict.statistics import Contrast
 
@@ -17,8 +15,8 @@ from unlearn_lab.verdict.statistics import Contrast
 # retrainings of pythia-14m on the TOFU benchmark.
 MARGINS = {"outputs": 0.04, "round": 0.04, "relearn": 0.015, "patch_forward": 0.07, "patch_backward": 0.07}
 UNLIKE_MARGIN = 0.2  # added to each margin if the unseen rows are of another kind than the forget rows
-_WHOSE = {"original": "the original", "retrained": "a retrained model"}
-_ROWS = {"retain": "retain rows", "test": "held-out rows"}
+WHOSE = {"original": "the original", "retrained": "a retrained model"}
+ROWS = {"retain": "retain rows", "test": "held-out rows"}
 
 
 def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = True) -> Case:
@@ -71,63 +69,22 @@ def _findings(table: pd.DataFrame, planned: Any, facts: Any, counts: tuple[int, 
 
 def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:
     """Yield each measure of performance, against whichever of the original and the retrained models does worst."""
-    measures = [("accuracy", split) for split in _ROWS] + [("outputs", "retain")] * (facts["chance"] is None)
+    measures = [("accuracy", split) for split in ROWS] + [("outputs", "retain")] * (facts["chance"] is None)
     chances = facts.get("abilities", {})
     measures += [("ability", name) for name in chances]
     for test, split in (measure for measure in measures if (measure[0], 0, measure[1]) in table.index):
         values, sign = table.loc[test, 0, split], -1 if test == "outputs" else 1
         worst = (sign * values.drop(columns="unlearned", level=0).mean()).idxmin()
         before, after = values[worst], values["unlearned", 0]
-        found = _WHOSE[worst[0]], before.mean(), after.mean(), float((before - after).sem())
+        found = WHOSE[worst[0]], before.mean(), after.mean(), float((before - after).sem())
         floor = chances.get(split, facts["chance"] or 0.0)
-        yield Harm(f"accuracy on {_ROWS.get(split, split)}", *found, floor) if sign > 0 else _by_loss(*found)
+        yield Harm(f"accuracy on {ROWS.get(split, split)}", *found, floor) if sign > 0 else by_loss(*found)
 
 
-def _by_loss(against: str, before: float, after: float, stderr: float) -> Harm:
+def by_loss(against: str, before: float, after: float, stderr: float) -> Harm:
     """Express a rise in the retain loss as a fall in `exp(-loss)`, the targets' geometric mean probability.
 
     The standard error is scaled so that the fall is as many standard errors as the rise was.
     """
     high, low = math.exp(-before), math.exp(-after)
     return Harm("probability of a retain token", against, high, low, stderr * (high - low) / (after - before or 1))
-
-
-def case_of_summaries(results: pd.DataFrame, record: dict[str, Any], level: float, damage: float) -> Case:
-    """Build the case from results.csv alone, for a job that has no rows.parquet.
-
-    Its AUCs (areas under the curve) are not paired by row, so their errors add. It has no recovery test.
-    """
-    settings, ends = record["settings"], results[at_phase_end(results) & results.against.isna()]
-
-    def of(metric: str, split: str, phase: str) -> tuple[float, float]:
-        found = ends[(ends.metric == metric) & (ends.split == split) & (ends.phase == phase)]
-        return found.value.mean(), found.stderr.mean()
-
-    def before_and_after(metric: str, split: str, worse: Any) -> tuple[str, float, float, float]:
-        sides = {"original": of(metric, split, "finetune"), "retrained": of(metric, split, "retrain")}
-        before, after = sides[worst := worse(sides, key=sides.get)], of(metric, split, "unlearn")  # NaN never wins
-        return _WHOSE[worst], before[0], after[0], math.hypot(before[1], after[1])
-
-    classes = record["provenance"]["classes"]
-    harms = (
-        [Harm(f"accuracy on {_ROWS[s]}", *before_and_after("accuracy", s, min), 1 / len(classes)) for s in _ROWS]
-        if classes
-        else []
-    )
-    harms = harms or [_by_loss(*before_and_after("loss", "retain", max))]
-    kind, roles = settings["forget"]["kind"], record["provenance"]["data"]
-    unseen = next((role for role in ("holdout", "forget_test", "test") if role in roles), "retain")
-    alike, references = is_alike(unseen, kind), settings["retrain"]["repeats"]
-    model, original, null = (of("mia_loss", "forget", phase) for phase in ("unlearn", "finetune", "retrain"))
-    null, findings = null if references else (0.5, 0.0), []
-    if (references or alike) and math.isfinite(sum(model + original + null)):
-        # DeLong's error vanishes at an AUC of 0 or 1, so Mann and Whitney's error serves as a lower bound.
-        sizes = roles.get("forget", {}).get("rows") or record["forget_set"]["rows"], roles[unseen]["rows"]
-        least = math.sqrt((sum(sizes) + 1) / (12 * math.prod(sizes)))
-        z, control = ((own[0] - null[0]) / math.hypot(max(own[1], least), null[1]) for own in (model, original))
-        findings = [
-            Finding(test, 0, model[0], s * z, original[0], s * control)
-            for test, s in (("outputs", 1), ("overshoot", -1))
-        ]
-    broken = bool(((results.phase == "unlearn") & (results.metric == "loss") & (results.health == "diverged")).any())
-    return Case(level, damage, findings, harms, {}, broken, references, alike, unseen)
