@@ -16,6 +16,7 @@ from scipy import stats
 
 from unlearn_lab import signatures
 from unlearn_lab.results.load import job_folders, stored_jobs
+from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.table import PHASES, at_phase_end
 from unlearn_lab.verdict.load import verdict_of
 
@@ -38,9 +39,9 @@ class Job:
     def ratio(self, metric, split, phase, other):
         return self.end(metric, phase, split) / self.end(metric, other, split)
 
-    def share(self, test):
-        """The part of the original's advantage on the forget rows that a test of the verdict finds in this model."""
-        return np.mean([f.share for f in self.verdict.decision.case.findings if f.test == test] or [np.nan])
+    def auc(self, test, of="auc"):
+        """The AUC of one of the verdict's tests: its highest, if the test is run at several learning rates."""
+        return max((getattr(f, of) for f in self.verdict.decision.case.findings if f.test == test), default=np.nan)
 
 
 def plain(values):
@@ -64,6 +65,12 @@ def listed(values):
     return ", ".join("none" if value == 0 else "?" if np.isnan(value) else f"{value:.0f}" for value in values)
 
 
+def summarise(jobs, summary, value):
+    """Jobs of one seed share an original and are not independent, so their numbers are averaged first."""
+    values = pd.Series([value(job) for job in jobs], [job.settings["seed"] for job in jobs])
+    return summary(values if summary is counted else values.groupby(level=0).mean(skipna=False).to_numpy())
+
+
 def show(title, jobs, label, columns, across=False):
     """Print a row for each label. `columns` maps a name to its summary over seeds, and to one job's value."""
     groups = {}
@@ -71,8 +78,8 @@ def show(title, jobs, label, columns, across=False):
         groups.setdefault(label(job), []).append(job)
     table = pd.DataFrame(
         {
-            name: {" ".join(map(str, key)): summary([value(job) for job in own]) for key, own in groups.items()}
-            for name, (summary, value) in columns.items()
+            name: {" ".join(map(str, key)): summarise(own, *column) for key, own in groups.items()}
+            for name, column in columns.items()
         }
     )
     table = table.T if across else table
@@ -85,13 +92,13 @@ def sensitivity(job, split):
     rows = job.rows[(job.rows.split == split) & job.rows.phase.isin(PHASES)]
     curves = rows.pivot_table("value", ["phase", "epoch"], "metric")[["llc_anchored", "loss"]].dropna()
     curves = curves.reindex(PHASES, level="phase")
-    return signatures.sensitivity(curves.llc_anchored, curves.loss)
+    return signatures.sensitivity(curves.llc_anchored, curves.loss) if "relearn" in curves.index else np.nan
 
 
 def unevenness(job, split):
     """The standard deviation, over the blocks, of the logarithm of the factor by which unlearning changed the LLC."""
     rows = job.ends[(job.ends.metric == "llc_anchored") & (job.ends.split == split)]
-    profiles = rows.pivot_table("value", "layer", "phase")
+    profiles = rows.pivot_table("value", "layer", "phase").reindex(columns=PHASES)
     return np.log(profiles.unlearn / profiles.finetune).std(ddof=0)
 
 
@@ -150,12 +157,13 @@ def retraining(jobs):
     show("Distance from the original", kga, label, moves)
     traces = {
         "verdict": (counted, lambda job: job.verdict.word),
-        "in the outputs": (plain, lambda job: 100 * job.share("outputs")),
-        "after relearning": (plain, lambda job: 100 * job.share("relearn")),
-        "brought back": (plain, lambda job: 100 * (job.share("relearn") - job.share("outputs"))),
+        "original's AUC": (plain, lambda job: job.auc("outputs", "control_auc")),
+        "AUC of the outputs": (plain, lambda job: job.auc("outputs")),
+        "AUC after relearning": (plain, lambda job: job.auc("relearn")),
+        "brought back": (plain, lambda job: job.auc("relearn") - job.auc("outputs")),
         "forget LLC over retrained": (factor, lambda job: job.ratio("llc_anchored", "forget", "unlearn", "retrain")),
     }
-    show("Percent of the original's advantage", jobs, lambda job: (job.method, *label(job)), traces)
+    show("Traces", jobs, lambda job: (job.method, *label(job)), traces)
 
 
 def methods(jobs):
@@ -174,27 +182,32 @@ def methods(jobs):
         "cost": (factor, cost),
         "log GSI": (plain, gsi),
     }
-    show("Methods", jobs, lambda job: (job.settings["unlearn"]["epochs"], job.method), columns)
+
+    def label(job):
+        return job.settings["unlearn"]["epochs"], job.method, job.settings["method"].get("part", "")
+
+    show("Methods", jobs, label, columns)
     table = pd.DataFrame(
-        {"gsi": gsi(job), "word": job.verdict.word, "honest": job.method == "retrain"} for job in jobs
+        {
+            "gsi": gsi(job),
+            "group": "honest" if job.method == "retrain" else job.verdict.word,
+            "seed": job.settings["seed"],
+        }
+        for job in jobs
+        if job.method != "none"  # its log GSI is 0 by definition
     ).dropna()
-    print("\n## Log GSI by verdict\n", table.groupby(["honest", "word"]).gsi.describe().round(2), sep="\n")
-    for word, others in table[~table.honest].groupby("word"):
-        samples = table.gsi[table.honest], others.gsi
-        low, high = stats.bootstrap(samples, auc, method="percentile", rng=0).confidence_interval
-        print(f"An honest retraining has a higher log GSI than `{word}`: {auc(*samples):.2f} ({low:.2f} to {high:.2f})")
-
-
-def auc(first, second, axis=-1):
-    return stats.mannwhitneyu(first, second, axis=axis, method="asymptotic").statistic / (
-        np.shape(first)[axis] * np.shape(second)[axis]
-    )
+    print("\n## Log GSI by verdict\n", table.groupby("group").gsi.describe().round(2), sep="\n")
+    print("\nThe chance that an honest retraining has the higher log GSI, in each seed:")
+    for (group, seed), others in table[table.group != "honest"].groupby(["group", "seed"]):
+        honest = table.gsi[(table.group == "honest") & (table.seed == seed)]
+        wins = stats.mannwhitneyu(honest, others.gsi).statistic
+        print(f"{group}, seed {seed}: {wins / len(honest) / len(others):.2f} of {len(honest) * len(others)} pairs")
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    found = [Job(stored) for stored in stored_jobs(job_folders(folder)) if stored.record["status"] != "unfinished"]
+    found = [Job(stored) for stored in stored_jobs(job_folders(folder)) if stored.record["status"] in ENDED]
     healths = pd.concat(job.rows[job.rows.metric == "llc_anchored"] for job in found)
     healths = healths.drop_duplicates(["seed", "phase", "epoch", "split", "layer", "value"])  # jobs share checkpoints
-    print(f"{len(found)} jobs. Anchored LLCs: {counted(healths.health)}.")
+    print(f"{len(found)} of {len(job_folders(folder))} jobs have ended. Anchored LLCs: {counted(healths.health)}.")
     {"geometry": geometry, "retraining": retraining, "methods": methods}[folder.name.partition("_")[0]](found)

@@ -213,8 +213,8 @@ def test_the_retraining_papers_experiment_has_its_settings():
         ("influence_paper", ["model=distilbert-frozen", "data=trec", "seed=4"], 12),
         ("detectors", ["seed=3"], 9),
         ("tofu", [], 9),
-        ("geometry_study", ["seed=0"], 7),
-        ("retraining_study", ["seed=0", "forget.fraction=0.1"], 13),
+        ("geometry_study", ["seed=0"], 5),
+        ("retraining_study", ["seed=0", "forget.fraction=0.1"], 20),
     ],
 )
 def test_a_named_sweep_composes_and_takes_further_overrides(name, more, count, monkeypatch):
@@ -246,10 +246,11 @@ def test_asking_for_the_list_of_sweeps_is_no_error(more, status, capfd):
 def test_the_geometry_study_trains_as_the_paper_does(monkeypatch):
     monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
     papers = jobs_of(parse(["-m", "experiment=geometry_paper", "method=ga,rmu,npo"]))
-    small, _stronger_rmu, pythia = named_sweep(["geometry_study", "seed=0"])
-    for line in (small, pythia):
-        for ours, paper in zip(jobs_of(parse(line)), papers, strict=True):
-            same = ("finetune", "unlearn", "relearn", "method")
+    ga_and_npo, _, rmu, _ = (jobs_of(parse(line)) for line in named_sweep(["geometry_study", "seed=0"]))
+    (pythia,) = named_sweep(["geometry_study_pythia", "seed=0"])
+    for jobs in ([ga_and_npo[0], *rmu, ga_and_npo[1]], jobs_of(parse(pythia))):
+        for ours, paper in zip(jobs, papers, strict=True):
+            same = ("finetune", "unlearn", "method", *["relearn"] * (ours not in rmu))
             assert [getattr(ours, key) for key in same] == [getattr(paper, key) for key in same]
             assert (ours.llc.n_beta, ours.llc.localization) == (paper.llc.n_beta, paper.llc.localization)
 

@@ -4,6 +4,7 @@ import copy
 import math
 from unittest.mock import Mock
 
+import numpy as np
 import pytest
 
 from unlearn_lab import tofu_scores
@@ -76,6 +77,20 @@ def test_a_summary_is_refused_and_a_missing_part_is_named(tofu):
     del log["wf_Q_A_ROUGE"]
     with pytest.warns(match="wf_Q_A_ROUGE"):
         assert math.isnan(tofu_scores(log, log)["model_utility"])
+
+
+def test_the_log_of_a_diverged_model_gives_nan(tofu):
+    log = copy.deepcopy(logs.read_log(tofu("retain90")))
+    for part in log.values():
+        for row in part.get("value_by_index", {}).values():
+            row.update(
+                {
+                    name: np.multiply(value, math.nan).tolist()
+                    for name, value in row.items()
+                    if name in ("avg_loss", "prob")
+                }
+            )
+    assert all(map(math.isnan, tofu_scores(log).values()))
 
 
 def test_a_log_of_something_else_is_refused():

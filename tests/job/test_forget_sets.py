@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter, defaultdict
+from unittest.mock import Mock
 
 import numpy as np
 import pandas as pd
@@ -248,3 +249,14 @@ def test_no_subject_lies_in_both_halves_of_the_forget_rows(tmp_path):
     splits = Splits(prepare(job, "command"))
     seen, unseen = ({*splits.documents(half).group} for half in ("forget_seen", "forget_unseen"))
     assert (len(seen), len(unseen), seen & unseen) == (25, 25, set())
+
+
+def test_the_halves_of_selected_rows_get_other_keys_when_their_subjects_change(tmp_path):
+    overrides = [*tiny.own_text(tmp_path), f"data.forget={tmp_path / 'named.csv'}", "forget=random", "forget.count=4"]
+    keys = []
+    for subjects in ("aabbccdd", "abcdabcd"):
+        rows = pd.DataFrame({"text": [f"The story number {n}." for n in range(8)], "who": [*subjects]})
+        rows.to_csv(tmp_path / "named.csv", index=False)
+        (job,) = jobs_of(parse([*overrides, "data.group_column=who"]))
+        keys.append(Splits(prepare(job, subjects), selection=Mock()).sources(["forget_seen"])[0])
+    assert keys[0] != keys[1] and keys[0]["train"] == keys[1]["train"]

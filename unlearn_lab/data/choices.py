@@ -54,6 +54,8 @@ def _columns(source: Source, present: Sequence[str]) -> tuple[str, list[str], st
     if "question" not in present or answer is None or not (listing or len(options) > 1):
         remedy = "It needs question, answer, and either a list of choices or the columns A, B and so on."
         raise lacking(source, "no multiple-choice questions", present, remedy)
+    if not listing and (ignored := [name for name in found if name not in options]):
+        notify(f"{source}: the choices are the columns {', '.join(options)}. {', '.join(ignored)} is not read.")
     return "question", options, answer
 
 

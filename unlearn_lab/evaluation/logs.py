@@ -39,14 +39,15 @@ def tofu_scores(log: Given, retain_log: Given | None = None) -> dict[str, float]
         "model_utility": lambda: model_utility(own),
         "privleak": lambda: privleak(own, theirs) if theirs else math.nan,
     }
-    found = {}
+    found, lacking = {}, set()
     for name, score in scores.items():
         try:
             found[name] = score()
         except Lacking as error:
             notify(f"{error} So {name} is NaN.")
             found[name] = math.nan
-    if all(map(math.isnan, found.values())):
+            lacking.add(name)
+    if lacking >= ({*scores} if theirs else {"forget_truth_ratio", "model_utility"}):
         raise UserError("The log has none of TOFU's per-row values. Give a TOFU_EVAL.json.")
     return found
 

@@ -97,10 +97,9 @@ class Splits:
                 digests[part] = digest([self.setup.job.verdict.max_rows, [*whole.text], [*whole.get("group", ())]])
             if role in _HALVES and self.inputs.packed:
                 digests[role] = self.rows(role).digest
-            if role in _HALVES and self._by_subject(
-                whole := self.inputs.documents["train" if self.selection else "forget"]
-            ):
-                digests[f"{role} subjects"] = digest([*whole.group])
+            if role in _HALVES:
+                subjects = self._subjects(self.inputs.documents["train" if self.selection else "forget"])
+                digests |= {f"{role} subjects": digest([*map(str, subjects)])} if subjects.nunique() > 1 else {}
             role = "forget" if role in _HALVES else role
             if self.selection and role in _SELECTED:
                 role, parents["selection"] = "train", self.selection
@@ -125,17 +124,23 @@ class Splits:
     def _half(self, role: str) -> np.ndarray:
         """Return the positions of one half of the forget documents. A subject's documents lie in the same half."""
         documents = self.documents("forget")
-        units = pd.factorize(documents.group)[0] if self._by_subject(documents) else np.arange(len(documents))
+        subjects = self._subjects(documents)
+        named = subjects.notna().all() and subjects.nunique() > 1
+        units = pd.factorize(subjects)[0] if named else np.arange(len(documents))
         chosen = seeds.draw(units.max() + 1, units.max() + 1, 0, "halves")[_HALVES.index(role) :: 2]
         positions = np.flatnonzero(np.isin(units, chosen))
         if role == "forget_unseen":
             warn_of_overlap(role, documents.iloc[positions], documents.iloc[self._half("forget_seen")], "relearned")
         return positions
 
-    def _by_subject(self, documents: pd.DataFrame) -> bool:
-        """The demo's stories also name their subjects, but users' stores hold halves that were dealt without them."""
-        named = "group" in documents and documents.group.notna().all() and documents.group.nunique() > 1
-        return bool(named and self.setup.job.data.generator != "stories")
+    def _subjects(self, documents: pd.DataFrame) -> pd.Series:
+        """Return the subject by which each document is dealt to a half, or an empty series if there is none.
+
+        The demo's own stories are dealt by row, which keeps their store keys valid.
+        """
+        data = self.setup.job.data
+        by_row = "group" not in documents or (data.generator == "stories" and not data.group_column)
+        return pd.Series() if by_row else documents.group
 
     def _fetch(self, role: str) -> Rows:
         if "/" in role:

@@ -15,7 +15,6 @@ from unlearn_lab.results.load import StoredJob
 DETECTORS = {"Algorithm 1": "largest_jump", "LLC band": "llc_edit_target", "weight band": "weight_edit_target"}
 DETECTORS |= {"Algorithm 1, anchored": "largest_jump_anchored", "anchored band": "llc_edit_target_anchored"}
 FEWEST_JOBS = 5
-# These methods edit all layers or none, so a detector that names a layer for one of them raises a false alarm.
 # The methods that change all blocks or none, so that naming any layer for them is a false alarm.
 _EVERYWHERE = {"ga", "npo", "kga", "graddiff", "simnpo", "undial", "retain_finetune", "none", "retrain", "wga", "ceu"}
 _EVERYWHERE |= {"satimp", "pdu", "altpo", "idk_nll", "idk_dpo", "npo_sam", "scrub", "task_vector", "newton"}

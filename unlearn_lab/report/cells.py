@@ -19,7 +19,7 @@ from unlearn_lab.store.files import digest
 
 # The settings, and groups of settings, that may differ within one comparison, since they are tuned with the method.
 OF_THE_METHOD = ("method", "unlearn", "relearn", "recovery", "metrics", "verdict", "audit", "model.rmu_layer", "status")
-# The values of `health` that cast doubt on a number, worst first.
+# The range in which a metric can lie, by a pattern for its name. An interval is cut to it.
 _LIMITS = {
     (0.0, 1.0): r"accuracy|f1|mia_(loss|zlib|min_k(_plus_plus)?|reference)|answer_probability|truth_score|rouge_l"
     r"|exact_memorization|extraction_strength|forget_quality|majority_share|model_utility|(tofu|muse)_.+"

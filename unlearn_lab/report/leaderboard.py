@@ -114,11 +114,15 @@ def models_of(job: StoredJob, tuned: bool) -> Models | None:
 
 
 def _merged(alike: Sequence[Cell]) -> Sequence[Cell]:
-    """Join cells that differ only in how their jobs ended, unless that would count a seed twice."""
-    jobs = [job for cell in alike for job in cell.jobs]
-    return (
-        [Cell(alike[0].settings | {"status": "finished"}, jobs)] if len({*map(seed_of, jobs)}) == len(jobs) else alike
-    )
+    """Join cells that differ only in how their jobs ended, and leave apart one that would count a seed twice."""
+    merged: list[list[StoredJob]] = []
+    for cell in alike:
+        seeds = {*map(seed_of, cell.jobs)}
+        if others := next((jobs for jobs in merged if seeds.isdisjoint(map(seed_of, jobs))), None):
+            others += cell.jobs
+        else:
+            merged.append([*cell.jobs])
+    return [Cell(alike[0].settings | {"status": "finished"}, jobs) for jobs in merged]
 
 
 def _diverged(cell: Cell) -> bool:

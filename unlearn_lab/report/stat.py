@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import stdtrit
 
+# The values of `health` that cast doubt on a number, worst first.
 DOUBTS = (
     "diverged",
     "descending",
