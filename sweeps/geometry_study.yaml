@@ -8,5 +8,5 @@ grids:
   - ${study} method=rmu method.alpha=3 unlearn.lr=2e-3 llc.when=ends anchored.when=epochs
   - ${study} method=rmu relearn.epochs=0 llc.when=never anchored.when=ends
   # The honest retraining shows what the verdict and the signatures say of a model that really forgot.
-  - ${study} method=retrain relearn.epochs=0 llc.when=never anchored.when=epochs
+  - ${study} method=retrain relearn.epochs=0 llc.when=never anchored.when=ends
 slurm: {cpus_per_task: 2, mem_gb: 8, timeout_min: 60}

@@ -4,8 +4,7 @@ sets: ${study} data=sst2_local,trec_local forget=influential,random
 grids:
   # The honest retraining shows what the verdict and the anchored LLC say of a model that really forgot.
   - ${sets} forget.fraction=0.1 method=kga,retrain anchored.when=ends
-  - ${sets} forget.fraction=0.01 method=kga,retrain
-  - ${sets} forget.fraction=0.05,0.2
+  - ${sets} forget.fraction=0.01,0.2
   - ${study} data=sst2_local,trec_local forget=class_matched forget.fraction=0.1
   - >-
     ${study} data=imdb_local data.max_documents={train:2000,test:500} data.max_length=128

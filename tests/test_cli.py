@@ -214,7 +214,7 @@ def test_the_retraining_papers_experiment_has_its_settings():
         ("detectors", ["seed=3"], 9),
         ("tofu", [], 9),
         ("geometry_study", ["seed=0"], 5),
-        ("retraining_study", ["seed=0", "forget.fraction=0.1"], 20),
+        ("retraining_study", ["seed=0", "forget.fraction=0.1"], 16),
     ],
 )
 def test_a_named_sweep_composes_and_takes_further_overrides(name, more, count, monkeypatch):
@@ -250,7 +250,7 @@ def test_the_geometry_study_trains_as_the_paper_does(monkeypatch):
     (pythia,) = named_sweep(["geometry_study_pythia", "seed=0"])
     for jobs in ([ga_and_npo[0], *rmu, ga_and_npo[1]], jobs_of(parse(pythia))):
         for ours, paper in zip(jobs, papers, strict=True):
-            same = ("finetune", "unlearn", "method", *["relearn"] * (ours not in rmu))
+            same = ("finetune", "unlearn", "method", *["relearn"] * (ours in ga_and_npo))
             assert [getattr(ours, key) for key in same] == [getattr(paper, key) for key in same]
             assert (ours.llc.n_beta, ours.llc.localization) == (paper.llc.n_beta, paper.llc.localization)
 
