@@ -167,10 +167,12 @@ def retraining(jobs):
 
 
 def methods(jobs):
-    def cost(job):
-        seconds = pd.Series(job.stored.record["seconds"])
-        retraining = seconds.index.str.startswith("retrain")
-        return seconds[~retraining & (seconds.index != "finetune")].sum() / seconds[retraining].mean()
+    def seconds(job, retraining):
+        stages = pd.Series(job.stored.record["seconds"]).drop("finetune", errors="ignore")
+        return stages[stages.index.str.startswith("retrain") == retraining]
+
+    # The seeds do the same amount of work, so the fastest is the one that other programs disturbed least.
+    fastest = min(seconds(job, True).min() for job in jobs)
 
     def gsi(job):
         return job.end("log_gsi_anchored", "unlearn")
@@ -179,7 +181,7 @@ def methods(jobs):
         "verdict": (counted, lambda job: job.verdict.word),
         "retain loss": (plain, lambda job: job.end("loss", "unlearn", "retain")),
         "held-out loss": (plain, lambda job: job.end("loss", "unlearn", "test")),
-        "cost": (factor, cost),
+        "time": (lambda times: f"{min(times) / fastest:.1f}", lambda job: seconds(job, False).sum()),
         "log GSI": (plain, gsi),
     }
 

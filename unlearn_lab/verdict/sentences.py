@@ -107,7 +107,8 @@ def _undecided(decision: Decision) -> tuple[str, str]:
         return (
             "the tests cannot reliably find the forget rows even in the original",
             f" (it has AUC {outputs.control_auc:.2f}, and this model {outputs.auc:.2f}; {_basis(case)}), "
-            "so either it hardly learned them or this needs " + joined(wanted),
+            "and to clear a model they must find them there by a wide margin; fine-tune the original until its loss on "
+            "them is low, and if it is low already, this needs " + joined(wanted),
         )
     clean = f"its outputs show no trace (AUC {outputs.auc:.2f}, where the original has {outputs.control_auc:.2f})"
     if not case.counts[0]:
