@@ -21,6 +21,7 @@ from unlearn_lab.results.table import PHASES, at_phase_end
 from unlearn_lab.verdict.load import verdict_of
 
 SPLITS = ("forget", "retain")
+SHARED = ("finetune", "retrain")  # the stages that are no part of a method's time
 
 
 class Job:
@@ -167,12 +168,11 @@ def retraining(jobs):
 
 
 def methods(jobs):
-    def seconds(job, retraining):
-        stages = pd.Series(job.stored.record["seconds"]).drop("finetune", errors="ignore")
-        return stages[stages.index.str.startswith("retrain") == retraining]
+    def seconds(job):
+        return sum(taken for stage, taken in job.stored.record["seconds"].items() if not stage.startswith(SHARED))
 
     # The seeds do the same amount of work, so the fastest is the one that other programs disturbed least.
-    fastest = min(seconds(job, True).min() for job in jobs)
+    fastest = min(seconds(job) for job in jobs if job.method == "retrain")
 
     def gsi(job):
         return job.end("log_gsi_anchored", "unlearn")
@@ -181,8 +181,9 @@ def methods(jobs):
         "verdict": (counted, lambda job: job.verdict.word),
         "retain loss": (plain, lambda job: job.end("loss", "unlearn", "retain")),
         "held-out loss": (plain, lambda job: job.end("loss", "unlearn", "test")),
-        "time": (lambda times: f"{min(times) / fastest:.1f}", lambda job: seconds(job, False).sum()),
+        "time": (lambda times: f"{min(times) / fastest:.1f}", seconds),
         "log GSI": (plain, gsi),
+        "forget LLC, over the original's": (factor, lambda j: j.ratio("llc_anchored", "forget", "unlearn", "finetune")),
     }
 
     def label(job):

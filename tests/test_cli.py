@@ -213,7 +213,7 @@ def test_the_retraining_papers_experiment_has_its_settings():
         ("influence_paper", ["model=distilbert-frozen", "data=trec", "seed=4"], 12),
         ("detectors", ["seed=3"], 9),
         ("tofu", [], 9),
-        ("geometry_study", ["seed=0"], 5),
+        ("geometry_study", ["seed=0"], 4),
         ("retraining_study", ["seed=0", "forget.fraction=0.1"], 16),
     ],
 )
@@ -246,13 +246,11 @@ def test_asking_for_the_list_of_sweeps_is_no_error(more, status, capfd):
 def test_the_geometry_study_trains_as_the_paper_does(monkeypatch):
     monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
     papers = jobs_of(parse(["-m", "experiment=geometry_paper", "method=ga,rmu,npo"]))
-    ga_and_npo, _, rmu, _ = (jobs_of(parse(line)) for line in named_sweep(["geometry_study", "seed=0"]))
-    (pythia,) = named_sweep(["geometry_study_pythia", "seed=0"])
-    for jobs in ([ga_and_npo[0], *rmu, ga_and_npo[1]], jobs_of(parse(pythia))):
-        for ours, paper in zip(jobs, papers, strict=True):
-            same = ("finetune", "unlearn", "method", *["relearn"] * (ours in ga_and_npo))
-            assert [getattr(ours, key) for key in same] == [getattr(paper, key) for key in same]
-            assert (ours.llc.n_beta, ours.llc.localization) == (paper.llc.n_beta, paper.llc.localization)
+    (ga, npo), (rmu,), _ = (jobs_of(parse(line)) for line in named_sweep(["geometry_study", "seed=0"]))
+    for ours, paper in zip((ga, rmu, npo), papers, strict=True):
+        same = ("finetune", "unlearn", "method", *["relearn"] * (ours is not rmu))
+        assert [getattr(ours, key) for key in same] == [getattr(paper, key) for key in same]
+        assert (ours.llc.n_beta, ours.llc.localization) == (paper.llc.n_beta, paper.llc.localization)
 
 
 def test_forms_of_settings_that_users_type():
