@@ -246,11 +246,13 @@ def test_asking_for_the_list_of_sweeps_is_no_error(more, status, capfd):
 def test_the_geometry_study_trains_as_the_paper_does(monkeypatch):
     monkeypatch.setenv("UNLEARN_LAB_DATA", "copies")
     papers = jobs_of(parse(["-m", "experiment=geometry_paper", "method=ga,rmu,npo"]))
-    (ga, npo), (rmu,), _ = (jobs_of(parse(line)) for line in named_sweep(["geometry_study", "seed=0"]))
-    for ours, paper in zip((ga, rmu, npo), papers, strict=True):
-        same = ("finetune", "unlearn", "method", *["relearn"] * (ours is not rmu))
-        assert [getattr(ours, key) for key in same] == [getattr(paper, key) for key in same]
-        assert (ours.llc.n_beta, ours.llc.localization) == (paper.llc.n_beta, paper.llc.localization)
+    (ga, npo), rmu, _ = (jobs_of(parse(line)) for line in named_sweep(["geometry_study", "seed=0"]))
+    (pythia,) = named_sweep(["geometry_study_pythia", "seed=0"])
+    for jobs in ([ga, *rmu, npo], jobs_of(parse(pythia))):
+        for ours, paper in zip(jobs, papers, strict=True):
+            same = ("finetune", "unlearn", "method", *["relearn"] * (ours in (ga, npo)))
+            assert [getattr(ours, key) for key in same] == [getattr(paper, key) for key in same]
+            assert (ours.llc.n_beta, ours.llc.localization) == (paper.llc.n_beta, paper.llc.localization)
 
 
 def test_forms_of_settings_that_users_type():
