@@ -39,7 +39,7 @@ nav:
       - The paper's LLC: llc.md
       - Finding an edit: detectors.md
   - Findings:
-      - Replication: replication.md
+      - The study: replication.md
       - Performance: performance.md
   - Reference:
       - Settings: reference/settings.md

@@ -47,7 +47,7 @@ class Job:
 
 def plain(values):
     half = stats.t.ppf(0.975, len(values) - 1) * stats.sem(values)
-    digits = max(1 - int(np.floor(np.log10(max(half, abs(np.mean(values)) / 1000, 1e-9)))), 0) if half >= 0 else 0
+    digits = max(1 - int(np.floor(np.log10(max(half, abs(np.mean(values)) / 1000) or 1))), 0) if half >= 0 else 0
     return f"{np.mean(values):.{digits}f} ± {half:.{digits}f}"
 
 
