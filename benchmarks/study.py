@@ -108,6 +108,8 @@ def geometry(jobs):
     for s in SPLITS:
         for p in ("finetune", "unlearn", "relearn"):
             columns[f"{s} loss, {p}"] = plain, lambda job, s=s, p=p: job.end("loss", p, s)
+        fall = f"{s} loss, base less finetune"
+        columns[fall] = plain, lambda job, s=s: job.end("loss", "base", s) - job.end("loss", "finetune", s)
         for p, other in (("finetune", "base"), ("unlearn", "finetune"), ("relearn", "finetune")):
             columns[f"{s} LLC, {p} over {other}"] = factor, lambda j, a=(s, p, other): j.ratio("llc_anchored", *a)
         for name, metric in (("entropy", "anchored_entropy"), ("sigma", "sigma_anchored")):
@@ -115,6 +117,7 @@ def geometry(jobs):
             columns[title] = factor, lambda job, a=(metric, s): job.ratio(*a, "unlearn", "finetune")
         columns[f"{s} unevenness"] = plain, lambda job, s=s: unevenness(job, s)
         columns[f"{s} sensitivity"] = plain, lambda job, s=s: sensitivity(job, s)
+        columns[f"{s} sensitivity, paper's estimator"] = plain, lambda job, s=s: job.end("sensitivity", "relearn", s)
         columns[f"{s} rho"] = plain, lambda job, s=s: job.end("rho_anchored", "relearn", s)
         for metric in ("llc_change", "llc_descent_change"):
             columns[f"{s} {metric}, paper's estimator"] = plain, lambda job, m=metric, s=s: job.end(m, "unlearn", s)
