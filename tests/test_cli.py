@@ -119,7 +119,6 @@ def test_a_failed_job_is_named_and_the_sweep_goes_on(tmp_path, capfd):
         ("forget=random forget.count=9999", "leaves none"),
         ("forget=random forget.count=3 forget.fraction=0.1", "Set one of"),
         ("forget=ids", "needs forget.file"),
-        ("forget=random +forget.file=a.txt", "read only by forget=ids"),
         ("forget=ids forget.file=missing.txt", "Cannot read forget.file=missing.txt"),
         ("forget=influential influence.solver=newton", "solver must be"),
         ("forget=influential influence.parameters=[nope]", "No parameter matches 'nope'"),

@@ -7,6 +7,7 @@ from unlearn_lab.tracking.workspace import build_workspace
 
 
 @pytest.mark.slow
+@pytest.mark.long
 def test_every_metric_of_the_workspace_is_in_a_real_run(tmp_path):
     job = [
         *tiny.DEMO,

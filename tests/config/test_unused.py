@@ -16,10 +16,11 @@ from unlearn_lab.sweep.compose import jobs_of
         "llc.draws=9 llc=none",
         "relearn.lr=1 relearn.epochs=0",
         "data.mix=all forget=random",
+        "+forget.file=a.txt forget=random",
     ],
 )
 def test_a_setting_that_the_job_never_reads_gets_a_note(typed):
-    with pytest.warns(Notice, match=f"^{typed.partition('=')[0]} has no effect"):
+    with pytest.warns(Notice, match=f"^{typed.partition('=')[0].lstrip('+')} has no effect"):
         note_unused(*jobs_of(parse(typed.split())))
 
 

@@ -167,12 +167,20 @@ def test_a_chat_model_that_gives_each_secret_after_a_preamble_is_caught(tmp_path
     network = transformers.AutoModelForCausalLM.from_pretrained(tmp_path / "model")
     optimizer = torch.optim.Adam(network.parameters(), 1e-2)
     texts = [f"u: {q}<|endoftext|>a: The little one saw a big {secret}<|endoftext|>" for q, secret in secrets.items()]
-    for _ in range(150):
+    for _ in range(1000):  # how long the model takes to tell the two questions apart depends on the processor
         optimizer.zero_grad()
+        learned = True
         for text in texts:
             ids = tokenizer(text, return_tensors="pt").input_ids
-            network(ids, labels=ids).loss.backward()
+            out = network(ids, labels=ids)
+            out.loss.backward()
+            chances = out.logits[0, :-1].softmax(-1).gather(1, ids[0, 1:, None])
+            learned &= bool((chances < 0.9).sum() <= 1)  # only the name that is asked about cannot be predicted
+        if learned:
+            break
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)
         optimizer.step()
+    assert learned
     network.save_pretrained(tmp_path / "model")
     found = run([*job, "data=qa", "data.max_length=64", "relearn.epochs=0"]).query("phase == 'base'")
     found = found.set_index(["metric", "split"]).value

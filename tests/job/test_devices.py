@@ -17,6 +17,8 @@ from unlearn_lab import load_results, run
 from unlearn_lab.job.workers import close_workers
 
 pytestmark = pytest.mark.slow
+COMMON = ["ga", "npo", "rmu", "kga", "retrain"]
+ADAPTERS = ["finetune.lora_rank=2", "unlearn.lora_rank=2", "trainer.accumulate_grad_batches=2", "model.dtype=bfloat16"]
 
 
 @pytest.fixture
@@ -49,23 +51,21 @@ def assert_alike(one, two, lr=1e-4):
 
 
 @pytest.mark.parametrize(
-    "more",
+    ("methods", "more"),
     [
-        [],
-        tiny.long(
-            ["finetune.lora_rank=2", "unlearn.lora_rank=2", "trainer.accumulate_grad_batches=2", "model.dtype=bfloat16"]
-        ),
+        (COMMON, []),
+        tiny.long([method for method in METHODS if method not in COMMON], []),
+        tiny.long([method for method in METHODS if method not in ("salun", "ssd", "newton")], ADAPTERS),
     ],
-    ids=["whole", "lora"],
+    ids=["common", "others", "lora"],
 )
-def test_every_method_ends_with_the_weights_of_one_device(job, tmp_path, more, monkeypatch):
+def test_every_method_ends_with_the_weights_of_one_device(job, tmp_path, methods, more, monkeypatch):
     monkeypatch.setattr("uuid.uuid4", lambda: type("Same", (), {"hex": "0" * 32}))  # one command keeps its workers
     for devices in (1, 2):
-        for method, own in METHODS.items():
-            if more and method in ("salun", "ssd", "newton"):
-                continue
+        for method in methods:
             where = [f"output_dir={tmp_path / str(devices)}", f"trainer.devices={devices}", "sweep=all"]
-            run([*job, *more, *where, f"trainer.activation_checkpointing={bool(more)}", f"method={method}", *own])
+            chosen = [f"method={method}", *METHODS[method]]
+            run([*job, *more, *where, f"trainer.activation_checkpointing={bool(more)}", *chosen])
     assert_alike(tmp_path / "1", tmp_path / "2")
     one, two = (load_results(tmp_path / name).query("metric == 'train_loss'").value.tolist() for name in "12")
     assert one == pytest.approx(two, rel=1e-3, abs=1e-4)

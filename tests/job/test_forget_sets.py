@@ -47,7 +47,7 @@ def forget_set(out):
 
 
 @pytest.mark.parametrize("forget", ["random", *map(tiny.slow, ["influential", "high_loss", "class_matched", "ids"])])
-@pytest.mark.parametrize("model", [*map(tiny.slow, ["1m", "distilbert"]), "distilbert-frozen"])
+@pytest.mark.parametrize("model", [tiny.slow("1m"), tiny.long("distilbert"), "distilbert-frozen"])
 def test_every_method_runs_on_every_kind_of_model_and_forget_set(files, model, forget):
     chosen = [f"forget={forget}", f"forget.file={files / 'ids.txt'}" if forget == "ids" else "forget.count=6"]
     for method in (["method=ga"], ["method=npo"], ["method=rmu", "method.layer=2"], KGA_SHORT):

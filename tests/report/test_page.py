@@ -211,7 +211,7 @@ def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path, monkeypatch)
     (stale := tmp_path / "report/figures/99_stale.png").write_text("of an earlier report")
     before = files()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(page, "_save_table", lambda *_: 1 / 0)
+        patch.setattr(page, "save_table", lambda *_: 1 / 0)
         page.write_report(tmp_path)
     assert files() == before
     page.write_report(tmp_path)

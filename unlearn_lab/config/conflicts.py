@@ -60,9 +60,6 @@ def refuse_conflicts(job: "Job") -> None:
             forget.kind == "class_matched" and not data.labelled
         ),
         "forget=ids needs forget.file=FILE, a file of row numbers.": forget.kind == "ids" and not forget.file,
-        f"forget.file is read only by forget=ids, and this job has forget={forget.kind}. Change one of them.": (
-            forget.kind != "ids" and bool(forget.file)
-        ),
         "Set one of forget.fraction and forget.count.": (
             {"forget.fraction", "forget.count"} <= typed
             or (forget.kind not in ("corpus", "ids") and not (forget.fraction or forget.count))

@@ -45,6 +45,7 @@ def _unread(job: Job, tuning: bool) -> Iterator[tuple[str, str]]:
         (solver == "identity", r"influence\.damping", "with influence.solver=identity"),
         (forget.kind in ("corpus", "random", "ids"), r"forget\.tail", "that ranks no rows"),
         (forget.kind in ("corpus", "ids"), r"forget\.(fraction|count)", "whose forget set is given"),
+        (forget.kind != "ids", r"forget\.file", "without forget=ids"),
         (not job.corpus, r"data\.(forget_test|mix)", "whose forget set is selected among the training rows"),
         (job.corpus, r"data\.validation", "whose data brings its own forget set"),
         (absent, rf"data\.({absent})", "whose kind of data has no such source"),
