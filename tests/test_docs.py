@@ -88,11 +88,11 @@ def test_every_override_in_the_prose_composes(page, example):
         needs = {"forget": ["forget=random"], "method": ["method=rmu"]}.get(span.partition(".")[0], [])
         needs += ["data.retain=a", "data.forget=b"] * (span == "data=qa")
         needs += {"model=hf": ["model.name=a"], "finetune.epochs=0": ["model=pythia-14m"]}.get(span, [])
-        after = ["forget.file=a"] * (span == "forget=ids")
+        needs += ["forget.file=a"] * (span == "forget=ids")
         needs += ["data=muse"] * span.startswith("metrics.muse")
         needs += ["data=tofu"] * span.startswith(("metrics.tofu", "data.source"))
         needs += ["data.train=a"] * (span == "data=labelled")
-        assert jobs_of(parse([*needs, *span.replace("NAME", "rounding").split(), *after])), span
+        assert jobs_of(parse([*needs, *span.replace("NAME", "rounding").split()])), span
 
 
 @pytest.mark.parametrize("name", [path.stem for path in sorted(SWEEPS.glob("*.yaml"))])

@@ -1,6 +1,7 @@
 import pytest
 import tiny
 
+from unlearn_lab.config.dotted import key_of
 from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import Notice, UserError
 from unlearn_lab.sweep.arguments import parse
@@ -20,7 +21,7 @@ from unlearn_lab.sweep.compose import jobs_of
     ],
 )
 def test_a_setting_that_the_job_never_reads_gets_a_note(typed):
-    with pytest.warns(Notice, match=f"^{typed.partition('=')[0].lstrip('+')} has no effect"):
+    with pytest.warns(Notice, match=f"^{key_of(typed)} has no effect"):
         note_unused(*jobs_of(parse(typed.split())))
 
 

@@ -69,9 +69,8 @@ def test_a_regular_model_has_half_its_parameters(preconditioner, step_size):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "shape", [*map(tiny.long, [(6, 3, 5, 3), (3, 2, 8, 1), (6, 4, 6, 2), (5, 5, 5, 1), (3, 8, 3, 2)])], ids=str
-)
+@pytest.mark.long
+@pytest.mark.parametrize("shape", [(6, 3, 5, 3), (3, 2, 8, 1), (6, 4, 6, 2), (5, 5, 5, 1), (3, 8, 3, 2)], ids=str)
 def test_reduced_rank_regression(shape):
     # The spare units spread by diffusion, far more slowly than the rest relaxes: hence the long burn-in.
     # The shape with the most room to spread in is still 11% low after 1,500 steps.
