@@ -8,16 +8,20 @@ import hashlib
 import json
 import tarfile
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
+import torch
 from release import jobs
+from torch.linalg import eigh
 
 from unlearn_lab import run
 from unlearn_lab.results.revisions import REVISIONS, outdated
 
 HERE = Path(__file__).resolve().parent
 PLACE = ["phase", "epoch", "split", "layer", "against", "repeat", "metric"]
+OF_A_ROW = ["model", "repeat", "step", "split", "row", "unit", "half", "test"]
 # Absolute room for another processor's rounding, by the start of a metric's name. Beside it, 1e-4 of the value is
 # allowed. A rank or a first guess can flip in one row, and an LLC is a small difference of two losses times n_beta.
 _ROOM = {
@@ -30,27 +34,49 @@ _ROOM = {
 _OF_WEIGHTS = ("checkpoint", "other", "start")  # hashes of weights, which differ between processors
 
 
-def unpack(folder):
-    """Put the fixture that bb264b2 wrote in the folder."""
-    with tarfile.open(HERE / "bb264b2.tar.xz") as archive:
+def unpack(folder, release="7cf0c09"):
+    """Put the fixture that the release wrote in the folder."""
+    with tarfile.open(HERE / f"{release}.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
 
 
 def compute(name):
     """A job's values, and the digest of its keys. The working folder must hold the fixture."""
-    results = run([*jobs.GOLDEN[name], "output_dir=fresh", "sweep=golden"])
-    record = json.loads(Path("fresh/runs/golden", results.job[0], "job.json").read_text())
+    with patch("torch.linalg.eigh", _steady_eigh if name == "anchored" else eigh):
+        results = run([*jobs.GOLDEN[name], "output_dir=fresh", "sweep=golden"])
+    folder = Path("fresh/runs/golden", results.job[0])
+    record = json.loads((folder / "job.json").read_text())
     keys = {json.dumps([record["provenance"]["code"], record["provenance"].get("corrections") or []])}
     for entry in record["store"]:
         settings = json.loads(Path("fresh/store", entry, "entry.json").read_text())["settings"]
         keys.add(json.dumps({key: settings[key] for key in settings if key not in _OF_WEIGHTS}, sort_keys=True))
-    return by_place(results), hashlib.sha256("".join(sorted(keys)).encode()).hexdigest()[:16]
+    values = pd.concat([by_place(results), by_row(folder)]) if name in jobs.JUDGED else by_place(results)
+    return values, hashlib.sha256("".join(sorted(keys)).encode()).hexdigest()[:16]
+
+
+def _steady_eigh(matrix):
+    """Eigenvectors that are the same on every processor: no two eigenvalues are equal, and each sign is fixed.
+
+    The anchored chains draw their noise along eigenvectors, so another choice of those would give other draws.
+    """
+    ramp = torch.linspace(1, 2, len(matrix), dtype=matrix.dtype)
+    found = eigh(matrix + matrix.diag().mean() * ramp.diag())
+    found.eigenvectors.mul_((ramp @ found.eigenvectors).sign())
+    return found
 
 
 def by_place(results):
     places = results[PLACE].astype(object).fillna("").astype(str).agg("/".join, axis=1)
     return pd.Series(results.value.to_numpy(), places.to_numpy())
+
+
+def by_row(folder):
+    """The verdict's per-row values. A place ends in `row_` and the test's name."""
+    rows = pd.read_parquet(folder / "rows.parquet")
+    rows["piece"] = rows.groupby(OF_A_ROW).cumcount()  # a long document is several rows
+    places = rows[[*OF_A_ROW[:-1], "piece"]].astype(str).agg("/".join, axis=1) + "/row_" + rows.test
+    return pd.Series(rows.value.to_numpy(float), places.to_numpy())
 
 
 def recorded():

@@ -1,4 +1,4 @@
-"""The tiny jobs behind the release's fixture and the golden numbers. They run in the folder of the fixture's inputs."""
+"""The tiny jobs behind the releases' fixtures and the golden numbers. They run in the folder of a fixture's inputs."""
 
 _SMALL = [
     *("logger=none", "report=false", "trainer.device=cpu", "retrain.repeats=0", "relearn.epochs=0", "llc=none"),
@@ -31,7 +31,7 @@ ON_ANY_ROWS = [*METHODS][:11]  # these have golden numbers on all three kinds of
 OWN = [*_SMALL, "-cd", "mine", "method=halved", "data=letters", "model.name=./lm", "data.max_length=32"]
 OWN += ["+metrics.worst=worst.worst_row", "unlearn.epochs=2", "retrain.repeats=1", "relearn.epochs=1"]
 
-# The commands whose output the fixture holds.
+# The commands whose output the fixture of bb264b2 holds.
 STORED = {
     "own": OWN,
     "own with imports": [*TEXT, "-cd", "mine", "method=scaled", "llc=quick", "llc.splits=[forget]"],
@@ -45,6 +45,29 @@ STORED = {
 CALIBRATION = ["calibrate", *TEXT, "seed=7", "llc=quick", "llc.n_beta=3", "calibration.step_sizes=[1e-7,1e-6]"]
 CALIBRATION += ["calibration.localizations=[100]", "llc.splits=[retain]"]
 
+_FILES = [f"data.{role}=people/{role}.jsonl" for role in ("retain", "forget", "holdout")]
+_ASKED = ["data=qa", "data.group_column=person", "data.max_length=64", "evaluation.max_new_tokens=4"]
+_ATTACKED = ["verdict.always=true", "verdict.steps=2", "verdict.max_rows=8", "verdict.batch_size=4"]
+_ANCHORED = ["anchored.when=ends", "anchored.chains=2", "anchored.draws=2", "anchored.max_steps=12"]
+_ANCHORED += ["anchored.batch_tokens=64", "anchored.factor_tokens=512", "llc.splits=[forget]"]
+PEOPLE = [*_SMALL, "model.name=./lm", *_ASKED, *_FILES, "data.held_out_rows=0", "data.extra_rows=0"]
+_LORA = ["finetune.lora_rank=2", "unlearn.lora_rank=2", "model.dtype=bfloat16"]
+_OF_PEOPLE = [part for role in ("forget", "retain", "holdout") for part in (f"--{role}", f"people/{role}.jsonl")]
+
+# The commands whose output the fixture of 7cf0c09 holds.
+STORED_LATER = {
+    "lora": [*PEOPLE, *_LORA, *_ATTACKED, "method=npo", "retrain.repeats=1"],
+    "audit": [
+        *("audit", "--original", "lm", "--unlearned", "other", *_OF_PEOPLE, "--out", "outputs"),
+        *(*_ASKED, *_ATTACKED, "logger=none", "trainer.device=cpu", "llc=none", "evaluation.max_generated=2"),
+    ],
+    "tune": ["tune", *PEOPLE, "method=graddiff", "retrain.repeats=1", "tune.trials=2", "tune.seeds=1"],
+    "own": [*OWN, *_ATTACKED],
+    "own with imports": [*TEXT, "-cd", "mine", "method=scaled", *_ANCHORED],
+    "stories": [*_STORIES, "method=rmu", "retrain.repeats=1", "relearn.epochs=1", "recovery.tests=[half,retain]"],
+    "selected": [*CLASSIFIER, "forget=high_loss", "trainer.accumulate_grad_batches=2", "retrain.repeats=1", *_ATTACKED],
+}
+
 _AS_RELEASED = ["data.mix=even", "evaluation.max_new_tokens=8"]
 GOLDEN = {
     f"{kind} {method}": [*job, f"method={method}", *more]
@@ -54,3 +77,11 @@ GOLDEN = {
 } | {name: [*STORED[name], "anchored.when=never"] for name in ("stories", "frozen", "classifier")}
 GOLDEN["questions"] = [*STORED["questions"], *_AS_RELEASED]
 GOLDEN["questions, all rows"] = [*QUESTIONS, "evaluation.max_generated=0", "retrain.repeats=1"]
+# These jobs' golden numbers include the verdict's per-row values.
+JUDGED = {
+    "verdict": [*PEOPLE, *_ATTACKED, "method=npo", "retrain.repeats=1", "evaluation.max_generated=0"],
+    "verdict with adapters": [*PEOPLE, *_LORA[:2], *_ATTACKED, "retrain.repeats=1", "evaluation.max_generated=0"],
+    "verdict on text": [*TEXT, *_ATTACKED, "retrain.repeats=1"],
+    "verdict on labels": STORED_LATER["selected"],
+}
+GOLDEN |= JUDGED | {"anchored": [*TEXT, *_ANCHORED]}

@@ -1,13 +1,14 @@
-"""How bb264b2.tar.xz was made. It must run on that commit's package and test helpers:
+"""How the fixtures were made. For each, this must run on that commit's package and test helpers:
 
-    git worktree add ../released bb264b2
-    PYTHONPATH=../released:../released/tests python tests/release/write_fixture.py
+    git worktree add ../released 7cf0c09
+    PYTHONPATH=../released:../released/tests python tests/release/write_fixture.py 7cf0c09
 
-The archive holds the jobs' inputs, the release's conf/, its `outputs`, and a copy of those that it has `pruned`.
+An archive holds the jobs' inputs, the release's conf/, its `outputs`, and a copy of those that it has `pruned`.
 """
 
 import contextlib
 import shutil
+import sys
 import tarfile
 import tempfile
 from pathlib import Path
@@ -51,19 +52,30 @@ def write_inputs(folder):
     tiny.write_jsonl(folder / "reviews.jsonl", reviews.generate(0)["train"][:60])
 
 
+def write_people(folder):
+    from unlearn_lab.data import people  # bb264b2 lacks it
+
+    for role, rows in people.generate(0, questions=True).items():
+        distinct = {row["question"]: row for row in sorted(rows, key=lambda row: row["group"])}.values()
+        cells = [{"question": row["question"], "answer": row["answer"], "person": row["group"]} for row in distinct]
+        tiny.write_jsonl(folder / f"{role}.jsonl", cells[:72:3])
+
+
 def anonymous(member):
     return None if "__pycache__" in member.name else member.replace(uname="", gname="", mtime=0, deep=False)
 
 
 if __name__ == "__main__":
-    archive = Path(__file__).resolve().with_name("bb264b2.tar.xz")
+    first, archive = sys.argv[1] == "bb264b2", Path(__file__).resolve().with_name(f"{sys.argv[1]}.tar.xz")
     with tempfile.TemporaryDirectory() as name, contextlib.chdir(name):
         write_inputs(Path(name))
-        for command in jobs.STORED.values():
+        if not first:
+            write_people(Path("people"))
+        for command in (jobs.STORED if first else jobs.STORED_LATER).values():
             assert tiny.command(*command) == 0
         shutil.copytree("outputs", "pruned")
         assert tiny.command("store", "prune", "pruned", "--yes") == 0
-        assert tiny.command(*jobs.CALIBRATION) == 0
+        assert not first or tiny.command(*jobs.CALIBRATION) == 0
         with tarfile.open(archive, "w:xz", preset=9) as file:
             for path in sorted(Path().iterdir()):
                 file.add(path, filter=anonymous)
