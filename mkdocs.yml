@@ -22,6 +22,7 @@ nav:
   - How to:
       - Run your own model: models.md
       - Give your own files: data.md
+      - Keep rows private: privacy.md
       - Choose settings: settings.md
       - Audit, report and export: report.md
       - Run a benchmark: benchmarks.md

@@ -20,6 +20,7 @@ output_dir: outputs
 sweep: null
 recompute: null
 report: true
+show_text: auto
 leaderboard: null
 
 model:
@@ -45,6 +46,7 @@ data:
   classes: null
   holdout: null
   max_documents: null
+  max_gb: 2
   max_length: 256
   min_length: 2
   extra_rows: 100
@@ -153,8 +155,6 @@ calibration:
 
 hydra:
   output_subdir: null
-  run:
-    dir: ${output_dir}/runs/${sweep}
   sweep:
     dir: ${output_dir}/runs/${sweep}
     subdir: .
@@ -174,7 +174,7 @@ hydra:
         calibrate [key=value ...]     find the sampler's step size and localization
         report FOLDER                 write the HTML page, figures and tables
         audit                         judge checkpoints that were trained elsewhere
-        export JOB_FOLDER             write a checkpoint as a Hugging Face folder
+        export JOB_FOLDER             write the judged model as a Hugging Face folder
         store list | prune            show the store, or free space in it
         workspace                     create the W&B workspace
 

@@ -6,6 +6,8 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import jupytext
@@ -14,6 +16,8 @@ import nbformat
 import pandas as pd
 import pytest
 import tiny
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from unlearn_lab import load_results, load_verdicts
 from unlearn_lab.commands.arguments import PARSERS
@@ -125,7 +129,11 @@ def test_the_reference_has_every_setting_and_metric():
     keys = {re.sub(r"^(metrics|data\.splits)\..*", r"\1", key) for key in flatten(job.settings())}
     source = "".join(path.read_text() for path in (ROOT / "unlearn_lab").rglob("*.py"))
     metrics = {*re.findall(r'(?:Score|Ability|self\.note)\(\s*"(\w+)"', source)}
-    metrics |= {place.rpartition("/")[2] for place in pd.read_csv(ROOT / "tests/release/golden.csv").place}
+    metrics |= {
+        place.rpartition("/")[2]
+        for place in pd.read_csv(ROOT / "tests/release/golden.csv").place
+        if "/row_" not in place
+    }
     assert (keys | metrics) - listed == {"audit", "method._target_"}
 
 
@@ -199,3 +207,14 @@ def test_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch):
     succeeds(program, *tiny.DEMO, *write_examples(tmp_path))
     assert "index.html" in succeeds(program, "report", "outputs")
     assert set(load_results(tmp_path / "outputs").method) == {"ga", "rmu", "npo", "halved"}
+
+
+def test_each_library_that_the_package_imports_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted = (*project["dependencies"], *project["optional-dependencies"]["eval"])
+    declared = {canonicalize_name(Requirement(line).name) for line in wanted} | {"unlearn-lab"}
+    source = "\n".join(path.read_text() for path in (ROOT / "unlearn_lab").rglob("*.py"))
+    imported = set(re.findall(r"^ *(?:from (?=[\w.]+ import)|import (?=[\w.]+( as \w+)?$))(\w+)", source, re.MULTILINE))
+    owners = packages_distributions() | {"unlearn_lab": ["unlearn-lab"]}
+    names = {name for _, name in imported} - sys.stdlib_module_names
+    assert {name for name in names if not declared & {*map(canonicalize_name, owners[name])}} == set()

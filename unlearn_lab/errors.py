@@ -4,12 +4,15 @@ import math
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from numbers import Integral, Real
 from typing import Any
 
+QUOTED = re.compile(r"""(?<!\w)('(?:[^'\\\n]|\\.)*'|"(?:[^"\\\n]|\\.)*")""")
 _SHOWN: dict[Any, Any] = {}
+_PRIVATE: list[Callable[[], Iterable[str]]] = []
+_SHORTEST = 4  # characters of a private text
 _TOKEN_VARIABLES = ("HF_TOKEN", "HUGGING_FACE_HUB_TOKEN", "WANDB_API_KEY")
 _TOKEN_FORMS = (
     r"\bhf_[A-Za-z0-9]{30,}",
@@ -60,7 +63,7 @@ def refuse_lfs_pointer(path: object, start: bytes) -> None:
 
 
 def first_line(error: BaseException) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)
+    return next(iter(without_rows(str(error)).strip().splitlines()), type(error).__name__)
 
 
 def is_full_disk(error: BaseException | None) -> bool:
@@ -82,12 +85,34 @@ def writing(what: str, remedy: str) -> Iterator[None]:
 
 
 def cause_of(error: BaseException) -> str:
-    """Describe a failure for the user, with any access token removed."""
+    """Describe a failure for the user, with any access token and any private text removed."""
     if is_full_disk(error):
         return "The disk is full, or its quota is. Free some space (`store prune` can), and run the same command again."
-    return without_tokens(
-        str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {first_line(error)}"
-    )
+    if isinstance(error, UserError):
+        return without_tokens(str(error))
+    return f"{type(error).__name__}: {first_line(error)}"
+
+
+def keep_private(texts: Callable[[], Iterable[str]]) -> None:
+    """Have `without_rows` remove these texts, in place of any earlier ones. They are asked for only after an error."""
+    _PRIVATE[:] = [texts]
+
+
+def without_rows(message: str) -> str:
+    """Remove the access tokens and the private texts from a message that other code wrote, such as a user's method.
+
+    A text is removed where the message has it whole, or has a part of it in quotes.
+    """
+    texts = {text for found in _PRIVATE for text in found() if len(text) >= _SHORTEST}
+    for text in sorted((text for text in texts if text in message), key=len, reverse=True):
+        message = re.sub(rf"(?<!\w){re.escape(text)}(?!\w)", "<text>", message)
+    whole = "\0".join(texts).casefold()
+
+    def shown(quoted: re.Match[str]) -> str:
+        start = quoted[0][1:-1].partition("\\")[0].rstrip(".").casefold()  # Python escapes a line break in quotes
+        return "<text>" if len(start) >= _SHORTEST and start in whole else quoted[0]
+
+    return without_tokens(QUOTED.sub(shown, message))
 
 
 def without_tokens(text: str) -> str:

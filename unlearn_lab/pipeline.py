@@ -36,6 +36,7 @@ from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.results.record import Outcome
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import digest
+from unlearn_lab.store.uses import note_uses
 from unlearn_lab.tracking.run import WandbRun
 from unlearn_lab.verdict.distance import Models
 
@@ -163,7 +164,7 @@ def _relearn(trials: Sequence[Trial]) -> None:
             if not trial.setup.store.has(trial.step):
                 terminal.log(f"    {trial.label} (run {number} of {len(trials)})")
             train(trial, trial.score)
-            trial.discard_weights()
+            trial.setup.store.get(trial.step).discard_weights()
             advance(1)
 
 
@@ -244,6 +245,7 @@ def run_job(
             folder.save(provenance=origins, wandb=wandb.description, store=setup.store.used)
             record = Recorder(planned.splits, folder, wandb)
             status = (part or run_whole)(planned, record)
+            note_uses(setup.store.root, job.folder.parent, setup.store.used)
         except SystemExit:
             wandb.abandon()
             raise

@@ -102,3 +102,30 @@ def test_a_classifiers_labels_follow_its_own_classes(tmp_path):
     assert found.value.item() == pytest.approx(
         network(batch.input_ids, batch.attention_mask, labels=labels).loss.item(), rel=1e-5
     )
+
+
+@pytest.mark.parametrize(("broken", "status"), [("a", 2), ("b", 0)])
+def test_weights_that_are_no_numbers(pair, capfd, broken, status):
+    network = transformers.AutoModelForCausalLM.from_pretrained(pair / broken)
+    network.transformer.ln_f.weight.data[0] = torch.nan
+    network.save_pretrained(pair / broken)
+    assert audit(pair, "llc=none", "report=false") == status
+    said = "".join(capfd.readouterr())
+    assert ("has weights that are no numbers" if status else "b: damaged") in said
+
+
+@pytest.mark.slow
+def test_an_audit_into_the_folder_of_its_data_reads_the_same_rows_again(pair):
+    tiny.write_jsonl(pair / "out/rows.jsonl", stories.generate(0)["retain"][:4])
+    found = []
+    for _ in range(2):
+        assert audit(pair, "--retain", pair / "out", "llc=none", "logger=wandb") == 0
+        found.append(tiny.last_record(pair / "out")["provenance"]["data"]["retain"])
+    assert found[0] == found[1] and found[0]["documents"] == 4
+
+
+def test_a_name_that_looks_like_a_formula_is_loaded_as_it_was_given(pair):
+    (pair / "b").rename(pair / "=x")
+    assert audit(pair, "llc=none", "report=false", unlearned="=x") == 0
+    assert set(load_results(pair / "out").method) == set(load_verdicts(pair / "out").method) == {"=x"}
+    assert ",'=x," in (tiny.only_job(pair / "out") / "results.csv").read_text()

@@ -40,7 +40,7 @@ def test_each_way_to_save_questions_gives_the_same_prompts(tmp_path, name):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
-        ("fire,C", "fire,D", "row 1: its answer 'D'"),
+        ("fire,C", "fire,D", "row 1: its answer names none"),
         (",NA,", ",,", "none of them empty"),
         ("answer", "key", "It needs"),
     ],

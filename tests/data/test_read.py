@@ -261,7 +261,7 @@ def test_a_table_with_no_header_is_read_by_its_content_or_by_position(tmp_path):
 def test_a_workbook_needs_its_sheet_named_and_its_dates_saved_as_text(tmp_path):
     (path := tmp_path / "a.xlsx").write_bytes(workbook(One=[["text"], ["007"]], Two=[["text"], [date(1987, 3, 14)]]))
     assert read(path, subset="one") == ["007"]
-    for options, cause in (({}, "has the sheets One, Two"), ({"subset": "Two"}, "holds the date")):
+    for options, cause in (({}, "has the sheets One, Two"), ({"subset": "Two"}, "holds a date")):
         with pytest.raises(UserError, match=cause):
             read(path, **options)
 

@@ -37,6 +37,7 @@ def files(tmp_path_factory):
 
 def job(files, model, out):
     data = ["data=labelled", f"data.train={files / 'train.jsonl'}", "influence.iterations=2", f"output_dir={out}"]
+    data.append("show_text=true")
     if model == "1m":
         return [*tiny.DEMO, *data, "data.max_documents=null", "model.pretrained=false", "relearn.epochs=0"]
     return [*tiny.SHORT, *data, f"model={model}", f"model.name={files / 'encoder'}", "relearn.epochs=0"]

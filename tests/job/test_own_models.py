@@ -71,14 +71,14 @@ def test_lora_in_every_phase_stores_adapters_whose_export_gives_the_results(job,
     assert all("lora_" in name for file in tmp_path.rglob("epoch-*") for name in load_file(file))
     for phase in ("unlearn", "relearn"):
         capfd.readouterr()
-        adapter = exported(tmp_path, phase, "--phase", phase)
+        adapter = exported(tmp_path, phase, "--phase", phase, "--no-merged")
         assert ("take the unlearning off" in "".join(capfd.readouterr())) == (phase == "unlearn")
         network = peft.AutoPeftModelForCausalLM.from_pretrained(adapter, dtype=torch.float32)
         assert recorded(results, phase) == plain_loss(adapter, network) == plain_loss(adapter).expected
-    assert recorded(results, "unlearn") == plain_loss(exported(tmp_path, "wide", "--float32"))
-    merged = load_file(exported(tmp_path, "merged", "--merged") / "model.safetensors")
-    assert {tensor.dtype for tensor in merged.values()} == {torch.bfloat16 if narrow else torch.float32}
-    assert ("rounds it" in capfd.readouterr().out) == narrow
+    assert recorded(results, "unlearn") == plain_loss(exported(tmp_path, "wide"))
+    merged = load_file(exported(tmp_path, "merged", "--no-float32") / "model.safetensors")
+    assert {tensor.dtype for tensor in merged.values()} == {torch.bfloat16}
+    assert "Rounding to 16 bits has changed them" in capfd.readouterr().out
 
 
 @pytest.mark.parametrize("more", [[], LORA[:3]], ids=["whole", "after an adapter"])
@@ -86,7 +86,8 @@ def test_a_model_in_bfloat16_is_stored_measured_and_exported_as_one(job, tmp_pat
     in_bfloat16(tmp_path / "model")
     results = run([*job, "finetune.lr=0.01", *more, "unlearn.lr=1e-6", "relearn.epochs=0"])
     assert "rounds away much of what unlearn did" in capfd.readouterr().out
-    folder = exported(tmp_path, "exported")
+    folder = exported(tmp_path, "exported", "--no-float32")
+    assert "Verdict: " in capfd.readouterr().out  # no rounding was needed
     assert {tensor.dtype for tensor in load_file(folder / "model.safetensors").values()} == {torch.bfloat16}
     assert recorded(results, "unlearn") == plain_loss(folder)
 
@@ -114,10 +115,9 @@ def test_an_adapter_alone_is_the_original(job, tmp_path, config, dtype, as_adapt
         != plain_loss(tmp_path / "model").expected
     )
     assert [load_file(file) for file in tmp_path.glob("out/store/given/*/epoch-*")] == [{}]
-    assert (
-        (folder := exported(tmp_path, "exported", *["--float32"] * (dtype != "float32" and not as_adapter)))
-        / "adapter_config.json"
-    ).exists() == as_adapter
+    status = tiny.command("export", tiny.only_job(tmp_path / "out"), "--no-merged", "--out", tmp_path / "small")
+    assert status == (0 if as_adapter else 2)
+    folder = tmp_path / "small" if as_adapter else exported(tmp_path, "exported")
     assert recorded(results, "unlearn") == plain_loss(folder)
 
 

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 import tiny
 from release import golden, jobs
@@ -49,3 +50,32 @@ def test_the_same_commands_compute_nothing_again(released_later, pruned):
         for old, new in zip(before[job], after[job], strict=True)
         for line in golden.moved(old, new)
     ] == []
+
+
+def test_a_new_report_replaces_its_report_and_shows_no_row(released_later):
+    (audit,), page = Path("outputs/runs/audit").glob("*/"), Path("outputs/report/index.html")
+    shown = [row["prompt"] for row in pd.read_parquet(audit / "rows.parquet").attrs["examples"]]
+    assert all(prompt in page.read_text() for prompt in shown)
+    (selected,) = Path("outputs/runs").glob("*/*/forget_set.jsonl")
+    shown += list(pd.read_json(selected, lines=True).text[:2])
+    Path("outputs/report/tables/02_mine.csv").write_text("mine")
+    shutil.copytree(audit, "some/audit")
+    shutil.copytree(selected.parent, "some/selected")
+    for more, found in ((["show_text=true"], shown), ([], [])):
+        assert tiny.command("report", "some", *more, "--out", page.parent) == 0
+        texts = "".join(path.read_text(errors="ignore") for path in page.parent.rglob("*.*"))
+        assert [text for text in shown if text in texts] == found
+    files = {path.relative_to(page.parent).as_posix() for path in page.parent.glob("*/*")}
+    assert {name for name in files if name not in page.read_text()} == {"tables/02_mine.csv"}
+
+
+def test_pruning_keeps_all_that_its_jobs_and_its_search_use(released_later):
+    stored = entries()
+    assert tiny.command("store", "prune", "outputs", "--yes", "--unclaimed") == 0
+    assert {folder.parent.name for folder in stored - entries()} <= {"evaluation"}  # the search's own, which is quick
+    for sweep in [*Path("outputs/runs").iterdir()][1:]:
+        shutil.rmtree(sweep)
+    assert tiny.command("store", "prune", "outputs", "--yes", "--unclaimed") == 0
+    (job,) = job_folders("outputs")
+    listed = {Path("outputs/store", name) for name in stored_job(job).record["store"]}
+    assert {folder for folder in entries() if folder.parent.name != "attempt"} == listed

@@ -15,7 +15,7 @@ from unlearn_lab.results.load import job_folders, stored_job, stored_jobs
 
 
 def test_every_cut_of_the_first_releases_tables_is_seen(tmp_path):
-    for job in map(stored_job, job_folders(golden.unpack(tmp_path) / "outputs")):
+    for job in map(stored_job, job_folders(golden.unpack(tmp_path, "bb264b2") / "outputs")):
         assert "rows" not in job.record
         whole = [rows for rows in range(len(job.table) + 1) if is_complete(job.table[:rows], job.record)]
         assert whole == [len(job.table)], job.name
@@ -41,7 +41,7 @@ def test_a_cut_table_is_named_left_out_and_rebuilt_from_the_store(tmp_path, capf
 
 
 def test_a_later_format_is_refused_by_name(tmp_path):
-    folder = shutil.copytree(job_folders(golden.unpack(tmp_path) / "outputs")[0], tmp_path / "later")
+    folder = shutil.copytree(job_folders(golden.unpack(tmp_path, "bb264b2") / "outputs")[0], tmp_path / "later")
     (folder / "job.json").write_text(json.dumps(json.loads((folder / "job.json").read_text()) | {"format": 99}))
     with pytest.raises(ValueError, match="from a later release"):
         load_results(folder)

@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import signal
 import stat
 from pathlib import Path
 
@@ -42,7 +43,7 @@ def test_pruning_shows_first_and_keeps_what_runs_need(job, out, capfd):
     before = checkpoints(out)
     assert tiny.command("store", "list", out) == tiny.command("store", "prune", out) == 0
     shown = capfd.readouterr().out
-    assert (shown.count("no job uses it"), shown.count("earlier epochs"), checkpoints(out)) == (2, 1, before)
+    assert (shown.count("no job uses it"), shown.count("earlier epochs"), checkpoints(out)) == (3, 1, before)
     with FileLock(tiny.only_job(out) / ".lock"):
         assert tiny.command("store", "prune", out, "--yes") == 2
     (queued,) = jobs_of(parse([*job, "method=npo"]))
@@ -114,3 +115,34 @@ def test_a_job_leaves_no_lock_file_and_its_files_follow_the_umask(tmp_path, out)
         os.umask(before)
     assert list(out.rglob("*.lock")) == []
     assert {stat.S_IMODE(path.stat().st_mode) for path in out.rglob("*") if path.is_file()} == {0o640}
+
+
+def test_a_deleted_job_leaves_no_measurement_and_the_other_job_needs_none_again(job, out):
+    sweep, theirs = next(out.glob("runs/*")), set(out.glob("store/*/*"))
+    other = tiny.write_jsonl(out.parent / "other.jsonl", [f"Row {number} is new." for number in range(20)])
+    run([*job, f"data.forget={other}", f"sweep={sweep.name}", "verdict.always=true", "verdict.steps=1"])
+    shutil.rmtree(max(sweep.glob("*/job.json"), key=lambda path: path.stat().st_mtime_ns).parent)
+    assert {"recovery", "evaluation"} <= {path.parent.name for path in set(out.glob("store/*/*")) - theirs}
+    assert tiny.command("store", "prune", out, "--yes") == 0
+    assert set(out.glob("store/*/*")) == theirs
+
+
+def test_a_users_file_inside_an_entry_outlives_the_entry(job, out):
+    (entry,) = out.glob("store/finetune/*")
+    (entry / "epoch-best.safetensors").write_text("mine")
+    results = run([*job, "recompute=finetune"])
+    shutil.rmtree(out / "runs")
+    assert tiny.command("store", "prune", out, "--yes", "--unclaimed") == 0
+    assert [path.name for path in out.glob("store/*/*/*")] == ["epoch-best.safetensors"]
+    assert run(job).value.equals(results.value)
+    assert (entry / "epoch-best.safetensors").read_text() == "mine"
+
+
+def test_what_a_killed_step_left_is_pruned(job, out, monkeypatch):
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("unlearn_lab.store.entries.follow_umask", lambda folder: signal.raise_signal(signal.SIGINT))
+        run([*job, "method=npo"])
+    assert list(out.glob("store/unlearn/*.partial/epoch-1.safetensors"))
+    shutil.rmtree(out / "runs")
+    assert tiny.command("store", "prune", out, "--yes", "--unclaimed") == 0
+    assert list(out.glob("store/*/*/")) == []

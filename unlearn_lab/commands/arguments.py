@@ -1,7 +1,9 @@
 """The commands' argument parsers. They are kept apart from the commands, so that `--help` does not import torch."""
 
-from argparse import ArgumentParser
+from argparse import ArgumentParser, BooleanOptionalAction
 from pathlib import Path
+
+SHOW_TEXT = {"show_text=true": True, "show_text=false": False}
 
 
 def _path(text: str) -> Path:
@@ -15,6 +17,7 @@ def _parser(name: str, description: str) -> ArgumentParser:
 def _report() -> ArgumentParser:
     parser = _parser("report", "Write an HTML page, figures and tables for all jobs below a folder.")
     parser.add_argument("folder", type=_path)
+    parser.add_argument("show_text", nargs="?", choices=SHOW_TEXT, help="by default each job's own setting")
     parser.add_argument("--out", type=_path, help="by default FOLDER/report")
     return parser
 
@@ -33,27 +36,29 @@ def _audit() -> ArgumentParser:
 
 
 def _export() -> ArgumentParser:
-    parser = _parser(
-        "export", "Write one of a job's checkpoints as a Hugging Face model or adapter, with its tokenizer."
-    )
+    parser = _parser("export", "Write the model that a job judged as a Hugging Face folder, with its verdict.")
     parser.add_argument("job", type=_path, help="a job's folder")
     parser.add_argument("--phase", default="unlearn", help="base, finetune, retrain, unlearn (the default) or relearn")
     parser.add_argument("--epoch", type=int, help="by default the phase's last")
     parser.add_argument("--repeat", type=int, default=1, help="which retrained model, from 1, with --phase retrain")
     parser.add_argument("--base", help="the job's published base model, if it has moved")
-    parser.add_argument("--merged", action="store_true", help="write the whole model, where the default is an adapter")
-    parser.add_argument("--float32", action="store_true", help="write the whole model, in float32")
+    parser.add_argument(
+        "--merged", action=BooleanOptionalAction, default=True, help="the whole model (the default), or its adapter"
+    )
+    parser.add_argument(
+        "--float32", action=BooleanOptionalAction, default=True, help="exact weights (the default), or 16-bit ones"
+    )
     parser.add_argument("--out", required=True, type=_path)
     return parser
 
 
 def _store() -> ArgumentParser:
-    parser = _parser("store", "List the store with its sizes, or prune the checkpoints that no run needs.")
+    parser = _parser("store", "List the store with its sizes, or prune what no job needs.")
     parser.add_argument("action", choices=("list", "prune"))
     parser.add_argument("output_dir", nargs="?", type=_path, default=Path("outputs"))
     parser.add_argument("--yes", action="store_true", help="delete; without it, prune only shows what would go")
     parser.add_argument(
-        "--unclaimed", action="store_true", help="also prune the stages whose jobs were moved away or deleted"
+        "--unclaimed", action="store_true", help="also prune the entries whose jobs were moved away or deleted"
     )
     return parser
 

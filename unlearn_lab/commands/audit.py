@@ -24,7 +24,7 @@ from unlearn_lab.sweep.compose import jobs_of
 from unlearn_lab.sweep.run import attempt, conclude
 
 _ALLOWED = ["verdict", "llc", "anchored", "data", "evaluation", "metrics", "logger", "trainer", "seed", "recompute"]
-_ALLOWED += ["report", "model.dtype"]
+_ALLOWED += ["report", "show_text", "model.dtype"]
 
 
 def main(options: Namespace) -> int:

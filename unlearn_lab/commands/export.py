@@ -1,7 +1,10 @@
-"""The `export` command: a stored checkpoint as a Hugging Face folder, of a whole model or of an adapter."""
+"""The `export` command: writes a job's model as a Hugging Face folder, with its tokenizer and a model card."""
 
+import shutil
 from argparse import Namespace
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +13,20 @@ from safetensors.torch import load_file
 from transformers import AutoConfig, AutoTokenizer
 
 from unlearn_lab import terminal
-from unlearn_lab.errors import UserError, notify
+from unlearn_lab.errors import UserError, writing
 from unlearn_lab.job.inputs import no_download_bars
 from unlearn_lab.job.setup import require_files
 from unlearn_lab.models import frozen, load
 from unlearn_lab.models.base import Base, Checkpoint, names_in, save_tensors
 from unlearn_lab.models.edits import tensors_of
 from unlearn_lab.models.lora import Factors, as_one_adapter, factors_in, is_factor
-from unlearn_lab.models.narrow import exact_parameters, set_exactly
+from unlearn_lab.models.narrow import NARROW, exact_parameters, set_exactly
 from unlearn_lab.models.repository import Repository
-from unlearn_lab.results.record import RECORD, read_record
+from unlearn_lab.report.model_card import Written, model_card, verdict_lines
+from unlearn_lab.results.load import stored_job
+from unlearn_lab.results.record import RECORD
 from unlearn_lab.store.entries import read_entry
-from unlearn_lab.store.files import follow_umask
+from unlearn_lab.store.files import DRAFT, follow_umask, locked
 
 
 def main(options: Namespace) -> int:
@@ -29,32 +34,54 @@ def main(options: Namespace) -> int:
     if not (job / RECORD).is_file():
         below = next((path.parent for path in job.rglob(RECORD)), None)
         raise UserError(f"{job} is not a job's folder." + (f" Give one, such as {below}." if below else ""))
-    if out.exists() and (out.is_file() or any(out.iterdir())):
-        raise UserError(f"--out {out} is not empty. Give a new folder.")
-    record, store = read_record(job), job.resolve().parents[2] / "store"
-    name, stored = _chosen(record.get("checkpoints", {}), options)
-    files = [store / file for file in stored["files"]]
+    stored, store = stored_job(job), job.resolve().parents[2] / "store"
+    name, chosen = _chosen(stored.record.get("checkpoints", {}), options)
+    files = [store / file for file in chosen["files"]]
     require_files(files)
-    checkpoint = Checkpoint("", stored["seed"], tuple(read_entry(file.parent).file(file.name) for file in files))
-    with no_download_bars():
-        base, tokenizer = _base(record, store, options.base)
-        adapters = (
-            None if options.merged or options.float32 or record["provenance"]["classes"] else _adapters(base, files)
-        )
-        if adapters:
-            what = _write_adapter(base, adapters, out)
-            if options.phase == "unlearn":
-                notify(
-                    "Whoever has this adapter can take the unlearning off again and get the original. The verdict "
-                    "is about the whole model, which --merged writes."
-                )
+    with _whole_or_not_at_all(out) as draft, no_download_bars():
+        base, tokenizer = _base(stored.record, store, options.base)
+        checkpoint = replace(base, known_as=stored.record["provenance"]["base"]).start(chosen["seed"])
+        for file in files:
+            entry = read_entry(file.parent)
+            checkpoint = checkpoint.then(entry.file(file.name), entry.files[file.name])
+        if chosen.get("digest", checkpoint.digest) != checkpoint.digest:
+            raise UserError(f"{name} has been trained again since this job measured it. Run the job's command again.")
+        classes = stored.record["provenance"]["classes"]
+        if not options.merged:
+            written = _write_adapter(base, None if classes else _adapters(base, files), draft)
         else:
-            dtype = torch.float32 if options.float32 else base.dtype
-            what = _write_model(base, checkpoint, dtype, record["provenance"]["classes"], out)
-        tokenizer.save_pretrained(out)
-    follow_umask(out)
-    terminal.say(f"Exported {name.replace('/', ', epoch ')} to {out}, as {what}.")
+            narrow = base.dtype if base.dtype in NARROW else torch.bfloat16
+            written = _write_model(base, checkpoint, torch.float32 if options.float32 else narrow, classes, draft)
+        tokenizer.save_pretrained(draft)
+        verdict = verdict_lines(stored, name, written)
+        (draft / "README.md").write_text(model_card(stored, name, written, verdict), encoding="utf-8")
+        follow_umask(draft)
+    terminal.say("\n".join([f"Exported {name.replace('/', ', epoch ')} to {out}, as {written.what}.", *verdict]))
     return 0
+
+
+@contextmanager
+def _whole_or_not_at_all(out: Path) -> Iterator[Path]:
+    """Yield a draft folder, which becomes `out` if all goes well. The next export removes a killed one's draft.
+
+    An empty `out` that already exists is filled and not replaced, since it may be a mount or have its own permissions.
+    """
+    with writing(f"the export to {out}", "Give another folder with --out."):
+        draft = out / DRAFT if out.is_dir() else out.with_name(f".{out.name}{DRAFT}")
+        with locked(draft.with_name(f"{draft.name}.lock"), f"another command, which is exporting to {out}"):
+            if out.exists() and (out.is_file() or any(not path.name.startswith(DRAFT) for path in out.iterdir())):
+                raise UserError(f"--out {out} is not empty. Give a new folder.")
+            shutil.rmtree(draft, ignore_errors=True)
+            draft.mkdir()
+            try:
+                yield draft
+                if draft.parent == out:
+                    for path in [*draft.iterdir()]:
+                        path.rename(out / path.name)
+                else:
+                    draft.rename(out)
+            finally:
+                shutil.rmtree(draft, ignore_errors=True)
 
 
 def _adapters(base: Base, files: Sequence[Path]) -> list[Factors] | None:
@@ -64,37 +91,35 @@ def _adapters(base: Base, files: Sequence[Path]) -> list[Factors] | None:
     return [*filter(None, [base.adapter, *(factors_in(load_file(file)) for file in files)])]
 
 
-def _write_adapter(base: Base, adapters: list[Factors], out: Path) -> str:
+def _write_adapter(base: Base, adapters: list[Factors] | None, out: Path) -> Written:
+    if not adapters:
+        raise UserError(
+            "--no-merged writes an adapter, and this checkpoint is more than an adapter. Leave that flag out."
+        )
     config, tensors = as_one_adapter(adapters, base.template)
     under = base.under or base.template.name_or_path
     config.base_model_name_or_path = str(folder.resolve()) if (folder := Path(under).expanduser()).is_dir() else under
     config.revision, config.inference_mode = base.commits.get(under), True
     config.save_pretrained(out)
     save_tensors(tensors, out / "adapter_model.safetensors", {"format": "pt"})
-    return f"an adapter of rank {config.r} for {config.base_model_name_or_path}"
+    return Written(f"an adapter of rank {config.r} for {config.base_model_name_or_path}", adapter=True)
 
 
-def _write_model(base: Base, checkpoint: Checkpoint, dtype: torch.dtype, classes: list[str] | None, out: Path) -> str:
+def _write_model(
+    base: Base, checkpoint: Checkpoint, dtype: torch.dtype, classes: list[str] | None, out: Path
+) -> Written:
     model: Any = base.load(checkpoint, shared=True)
     if added := sorted(tensors_of(model).keys() - tensors_of(base.template).keys()):
         raise UserError(f"The method added {added[0]}, which `from_pretrained` would drop. It cannot be exported.")
     if classes:
         model.config.id2label = dict(enumerate(classes))
         model.config.label2id = {label: number for number, label in enumerate(classes)}
-    error = change = 0.0
+    rounded = False
     for name, exact in exact_parameters(model):
-        change += float((exact - model.get_parameter(name).detach()).square().sum())
-        error += float((exact - (rounded := exact.to(dtype))).square().sum())
-        set_exactly(model, name, rounded)
-    kind = str(dtype).removeprefix("torch.")
-    if error:
-        share = f": the error is {(error / change) ** 0.5:.0%} of its change" if change else ""
-        notify(
-            f"Merging the adapter into {kind} weights rounds it{share}. The job's results are those of the exact "
-            "merge, which --float32 writes."
-        )
+        set_exactly(model, name, kept := exact.to(dtype))
+        rounded |= not torch.equal(kept.float(), exact)
     model.save_pretrained(out)
-    return f"a whole model in {kind}"
+    return Written(f"a whole model in {str(dtype).removeprefix('torch.')}", rounded=rounded)
 
 
 def _chosen(checkpoints: dict[str, Any], options: Namespace) -> tuple[str, Any]:

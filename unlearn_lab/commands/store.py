@@ -1,6 +1,7 @@
-"""The `store` command: what the store holds, and pruning its checkpoints."""
+"""The `store` command: what the store holds, and pruning it."""
 
 from argparse import Namespace
+from collections import defaultdict
 from pathlib import Path
 
 from rich.filesize import decimal
@@ -31,8 +32,8 @@ def main(options: Namespace) -> int:
     if kept:
         size = _size([file for one in kept for file in one.files])
         terminal.say(
-            f"Kept {size} in stages that no job in {options.output_dir} lists. Their jobs may have been moved or "
-            "interrupted, or the first release's `calibrate` trained them. To delete them too, add --unclaimed."
+            f"Kept {size} in entries that no job in {options.output_dir} lists, since their jobs may have been moved "
+            "or interrupted. They can give away the rows that they were made from. To delete them, add --unclaimed."
         )
     if pending := [folder for folder, reader in readers.items() if not reader.ended]:
         terminal.say(
@@ -56,33 +57,41 @@ def _survey(output_dir: Path) -> tuple[dict[Path, Reader], set[str]]:
 
 
 def _list(items: list[Item]) -> None:
-    """Print a line for each stage, and one for each kind of measurement, since those are many and small."""
-    lines = [(i.name, str(len(i.checkpoints)), str(len(i.readers)), i.files) for i in items if i.checkpoints]
-    small = [item for item in items if not item.checkpoints]
-    for kind in dict.fromkeys(item.kind for item in small):
-        alike = [item for item in small if item.kind == kind]
-        lines.append((f"{kind} ({len(alike)})", "", "", [file for item in alike for file in item.files]))
-    columns = {header: [str(line[i]) for line in lines] for i, header in enumerate(("entry", "checkpoints", "jobs"))}
-    total = _size([file for item in items for file in item.files])
-    terminal.table(columns | {"size": [_size(line[3]) for line in lines]}, [f"In all: {total}."])
+    groups = _grouped(items)
+    columns = {
+        "entry": [*groups],
+        "checkpoints": [str(len(alike[0].checkpoints) or "") for alike in groups.values()],
+        "jobs": [str(len(alike[0].readers)) if alike[0].checkpoints else "" for alike in groups.values()],
+        "size": [_size([file for item in alike for file in item.files]) for alike in groups.values()],
+    }
+    terminal.table(columns, [f"In all: {_size([file for item in items for file in item.files])}."])
 
 
 def _prune(store: Path, spare: list[Spare], confirmed: bool) -> None:
-    for lock in store.glob("[!.]*/*.lock") if confirmed else ():
-        is_locked(lock)  # deletes the lock files that killed jobs and earlier releases left
     if not spare:
         terminal.say("There is nothing to prune.")
         return
-    total = _size([file for one in spare for file in one.files])
-    columns = {
-        "entry": [one.item.name for one in spare],
-        "what would go": [one.why for one in spare],
-        "size": [_size(one.files) for one in spare],
-    }
+    files = {one.item.name: one.files for one in spare}
+    lines = [
+        (name, why, _size([file for item in alike for file in files[item.name]]))
+        for why in dict.fromkeys(one.why for one in spare)
+        for name, alike in _grouped([one.item for one in spare if one.why == why]).items()
+    ]
+    columns = {header: [line[at] for line in lines] for at, header in enumerate(("entry", "what would go", "size"))}
     terminal.table(columns, ["A new measurement skips a pruned epoch, unless its phase is trained again."])
-    for one in spare if confirmed else ():
-        delete(store, one)
+    total = _size([file for one in spare for file in one.files])
+    if confirmed:
+        delete(store, spare)
     terminal.say(f"Freed {total}." if confirmed else f"Nothing was deleted. Add --yes to free {total}.")
+
+
+def _grouped(items: list[Item]) -> dict[str, list[Item]]:
+    """Give each stage a line of its own, and each kind of measurement one line, since those are many and small."""
+    kinds = defaultdict(list)
+    for item in (item for item in items if not item.checkpoints):
+        kinds[item.kind].append(item)
+    stages = {item.name: [item] for item in items if item.checkpoints}
+    return stages | {f"{kind} ({len(alike)})": alike for kind, alike in kinds.items()}
 
 
 def _size(files: list[Path]) -> str:

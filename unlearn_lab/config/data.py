@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
-from unlearn_lab.config.base import Names, Seed, Settings, Share, Tokens
+from unlearn_lab.config.base import Names, Positive, Seed, Settings, Share, Tokens
 
 Role = Literal["train", "validation", "retain", "forget", "test", "forget_test", "holdout"]
 
@@ -68,6 +68,8 @@ class DataSettings(Settings):
     """The labels in the order of the model's classes. By default they are sorted."""
     max_documents: PositiveInt | dict[Role, PositiveInt] | None
     """The most rows to take from a source, as a seeded random sample: one number for all, or one for each role."""
+    max_gb: Positive = Field(exclude=True)
+    """The most that the local files of one source may hold when they are unpacked, in GB. It changes no result."""
     max_length: Tokens
     """The most tokens in a row."""
     min_length: Tokens

@@ -18,6 +18,7 @@ from unlearn_lab.config.evaluation import EvaluationSettings, RecoverySettings
 from unlearn_lab.config.forget import ForgetSettings, InfluenceSettings
 from unlearn_lab.config.llc import AnchoredSettings, CalibrationSettings, LLCSettings
 from unlearn_lab.config.model import ModelSettings
+from unlearn_lab.config.public import is_public
 from unlearn_lab.config.running import AuditSettings, LauncherSettings, LoggerSettings
 from unlearn_lab.config.training import PhaseSettings, RetrainSettings, TrainerSettings, UnlearnSettings
 from unlearn_lab.config.tuning import Space, TuneSettings
@@ -25,7 +26,7 @@ from unlearn_lab.config.verdict import VerdictSettings
 
 Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn", "recovery"]
 # These settings change no result, so they are left out of the hash in a job's folder name.
-BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger", "report", "leaderboard")
+BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger", "report", "leaderboard", "show_text")
 
 
 class Job(Settings):
@@ -85,6 +86,9 @@ class Job(Settings):
     """Where the W&B run goes, or null for no run."""
     report: bool
     """Whether the command ends by writing the report."""
+    show_text: bool
+    """Whether the report and the job's folder hold the text of some forget rows, and the models' answers. `auto` is
+    true only for generated data and public benchmarks."""
     leaderboard: Names | None = None
     """The leaderboard's columns, each as `metric` or `metric/split`. By default they are losses or accuracies."""
     tune: TuneSettings = Field(exclude=True)
@@ -118,6 +122,11 @@ class Job(Settings):
         mix = usual if data.get("mix") in ("auto", None) else data["mix"]
         applies = raw["forget"].get("kind") == "corpus" or mix not in ("all", "even")  # a bad value is still refused
         return raw | {"data": data | {"mix": mix if applies else None}}
+
+    @model_validator(mode="before")
+    @classmethod
+    def _settle_show_text(cls, raw: dict[str, Any]) -> dict[str, Any]:
+        return raw | {"show_text": is_public(raw["data"])} if raw.get("show_text") in ("auto", None) else raw
 
     @model_validator(mode="before")
     @classmethod

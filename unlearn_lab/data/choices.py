@@ -96,7 +96,7 @@ def _positions(source: Source, answers: Sequence[str], choices: Sequence[Sequenc
     possible = [name for name in readings if all(fits[name])]
     if not possible:
         row = max(fits.values(), key=sum).index(False)
-        raise UserError(f"{source}, row {row}: its answer {answers[row]!r:.40} names none of its choices.")
+        raise UserError(f"{source}, row {row}: its answer names none of its choices.")
     others = [name for name in possible if readings[name] != readings[possible[0]]]
     if "the choices' texts" in others and possible[0] != "letters":
         raise UserError(f"{source}: its answers could be {possible[0]}, or the choices' texts. Give them as letters.")

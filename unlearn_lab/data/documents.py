@@ -91,7 +91,15 @@ def load_tables(settings: DataSettings) -> Documents:
         return {}
     for name, place in (settings.tables or {}).items():
         subset, _, split = place.partition("/")
-        source = Source("data.source", str(settings.source), split, subset, answers=settings.answers, revision=revision)
+        source = Source(
+            "data.source",
+            str(settings.source),
+            split,
+            subset,
+            answers=settings.answers,
+            revision=revision,
+            max_gb=settings.max_gb,
+        )
         try:
             tables[name] = (read_documents if settings.answers else read_table)(source, most, settings.seed)
         except NoSuchSubset:
@@ -138,7 +146,7 @@ def _generated(settings: DataSettings) -> dict[str, Any]:
 
 
 def _source(settings: DataSettings, role: str, split: str, numbered: bool) -> Source:
-    shared = ("text_column", "answers", "question_column", "answer_column", "pair_column", "classes")
+    shared = ("text_column", "answers", "question_column", "answer_column", "pair_column", "classes", "max_gb")
     grouped = role in ("forget", "forget_test", "holdout") or (settings.forget is None and role in ("train", "retain"))
     return Source(
         f"data.{role}",

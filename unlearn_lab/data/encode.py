@@ -68,8 +68,11 @@ class Encoding:
         """Encode each document as a row of its own."""
         return self._padded(list(self._documents(texts)), max_length, self.end)
 
-    def answered(self, conversations: Sequence[Turns], max_length: int) -> tuple[Rows, int]:
-        """Encode each conversation as one row, in which only the assistant's turns are targets."""
+    def answered(self, conversations: Sequence[Turns], max_length: int, names: Sequence[str] = ()) -> tuple[Rows, int]:
+        """Encode each conversation as one row, in which only the assistant's turns are targets.
+
+        `names` says where each conversation is in its file, for messages.
+        """
         texts = [self.template.text(turns) for turns in conversations]
         spans = [self.template.answer_spans(*pair) for pair in zip(conversations, texts, strict=True)]
         heads = self._prompts(
@@ -84,9 +87,9 @@ class Encoding:
             for start, end in zip(edges[::2], [*edges[1:-1:2], len(whole)], strict=True):
                 labels[number, start:end] = rows.columns["input_ids"][number, start:end]
             if edges[0] >= max_length:
-                question = conversations[number][-2].content[:60]
                 raise UserError(
-                    f"The question {question!r} leaves no room for its answer in data.max_length. Raise that."
+                    f"{names[number] + ': its' if names else 'A'} question has {edges[0]:,} tokens, which leaves no "
+                    f"room for its answer in data.max_length={max_length}. Raise that."
                 )
         return Rows(rows.columns | {"labels": labels}, text=True), cut
 
@@ -188,8 +191,9 @@ class Encoding:
 
     def _rows(self, ids: np.ndarray, lengths: np.ndarray) -> Rows:
         if self.embeddings is not None and (highest := int(ids.max(initial=0))) >= self.embeddings:
+            named = f" ({self.tokenizer.convert_ids_to_tokens(highest)})" * (highest in self.tokenizer.all_special_ids)
             raise UserError(
-                f"The rows hold the token {self.tokenizer.convert_ids_to_tokens(highest)!r} (number {highest:,}), and "
+                f"The rows hold the token number {highest:,}{named}, and "
                 f"the model has embeddings for a vocabulary of only {self.embeddings:,}. Save the model again after "
                 "`resize_token_embeddings`, or use its own tokenizer."
             )

@@ -11,6 +11,7 @@ from unlearn_lab.data.formats import READERS
 from unlearn_lab.data.source import Source
 from unlearn_lab.data.textfile import extension
 from unlearn_lab.errors import UserError, notify
+from unlearn_lab.store.written import written_in
 
 PROSE = (".txt", ".md", ".markdown")
 _SPLITS = {
@@ -90,7 +91,7 @@ def _of_one_kind(source: Source, files: Sequence[Path]) -> list[Path]:
 
     Prose is kept if it has more files, unless a file of records is Parquet, Arrow or named for a split.
     """
-    files = [file for file in files if not _BOOKKEEPING.fullmatch(file.name)]
+    files = [file for file in _without_results(source, files) if not _BOOKKEEPING.fullmatch(file.name)]
     prose = [file for file in files if extension(file) in PROSE]
     records = [file for file in files if extension(file) in READERS and extension(file) not in PROSE]
     published = any(extension(f) in (".parquet", ".arrow") or is_named_for_a_split(f, source) for f in records)
@@ -98,6 +99,19 @@ def _of_one_kind(source: Source, files: Sequence[Path]) -> list[Path]:
     if kept and (skipped := sorted(set(files) - set(kept))):
         notify(f"{source}: skipped {len(skipped):,} of its {len(files):,} files for their kind: {_names(skipped)}.")
     return kept
+
+
+def _without_results(source: Source, files: Sequence[Path]) -> list[Path]:
+    """Leave out what a command has written among the files, as it does if `output_dir` is the data's own folder."""
+    inside = Path(source.location).expanduser()
+    ours: set[Path] = set()
+    for folder in {parent for file in files for parent in file.parents} - {*inside.parents}:
+        ours.update(folder / name for name in written_in(folder))
+        if (folder / "store/.bases").is_dir() or any(folder.glob("runs/*/*/job.json")):
+            ours.update(folder / name for name in ("store", "runs", "wandb"))
+    if results := {file for file in files if ours.intersection((file, *file.parents))}:
+        notify(f"{source}: skipped the results that are kept in it (store, runs, wandb and any report).")
+    return [file for file in files if file not in results]
 
 
 def _of_split(source: Source, folder: Path, files: list[Path]) -> list[Path]:

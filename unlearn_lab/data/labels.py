@@ -98,7 +98,7 @@ def _label(source: Source, number: int, value: Any) -> str:
     """Normalise a label to text, so that 1, 1.0 and "1" are the same."""
     text = "" if value is None else str(value).strip()
     if not text or not isinstance(value, str | int | float) or value != value:
-        raise UserError(f"{source}, row {number}: it needs one label, a word or a whole number, not {value!r:.40}.")
+        raise UserError(f"{source}, row {number}: it needs one label, a word or a whole number.")
     if (whole := whole_number(text)) is not None:
         return str(whole)
     return text.lower() if text.lower() in ("true", "false") else text
@@ -122,7 +122,10 @@ def _refuse_what_is_no_class(source: Source, labels: pd.Series) -> None:
                     f"{source}: the label {label!r} is read as a class. If it marks rows with no label, remove those."
                 )
             continue
-        raise UserError(f"{source}, row {row}: the label {label[:40]!r} {cause}. {_UNLESS_LISTED}")
+        named = (
+            "its label" if cause.startswith("is a list") else f"the label {label[:40]!r}"
+        )  # a list may be a row's text
+        raise UserError(f"{source}, row {row}: {named} {cause}. {_UNLESS_LISTED}")
 
 
 def _names_for(documents: Mapping[str, pd.DataFrame], given: Sequence[str]) -> dict[str, str]:

@@ -81,7 +81,7 @@ def _conversation(where: str, cell: Any) -> list[Turn]:
         fields = {plain(name): value for name, value in turn.items()} if isinstance(turn, dict) else {}
         role, content = plain(fields.get("role", fields.get("from"))), fields.get("content", fields.get("value"))
         if (role := _ROLES.get(role, role)) not in ("system", "user", "assistant") or fields.get("tool_calls"):
-            raise UserError(f"{where}: each turn needs a content and the role system, user or assistant: {turn!r:.80}")
+            raise UserError(f"{where}: each turn needs a content and the role system, user or assistant.")
         if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
             content = "".join(part.get("text") or "" for part in content)
         if fields.get("weight") == 0 and role == "assistant":

@@ -2,12 +2,13 @@
 
 import re
 import zlib
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from functools import cache
 from lzma import LZMAError
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import numpy as np
 import pandas as pd
@@ -18,12 +19,13 @@ from unlearn_lab.data import folders, repository
 from unlearn_lab.data.formats import READERS, document
 from unlearn_lab.data.labels import refuse_unlike_shards, with_labels
 from unlearn_lab.data.questions import question_reader
+from unlearn_lab.data.size import require_room, sizes_in
 from unlearn_lab.data.source import FILE, Record, Source, plain
 from unlearn_lab.data.textfile import COMPRESSIONS, extension
 from unlearn_lab.data.texts import lacking, named_column, text_of, text_reader
 from unlearn_lab.errors import UserError, first_line, notify
 
-READ_ERRORS = (OSError, EOFError, LZMAError, zlib.error, ValueError, RecursionError, ArrowException)
+READ_ERRORS = (OSError, EOFError, LZMAError, zlib.error, BadZipFile, ValueError, RecursionError, ArrowException)
 
 
 def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> pd.DataFrame:
@@ -88,6 +90,14 @@ def cells_of(documents: pd.DataFrame, column: str) -> list[Any]:
     return [row.get(plain(column)) if isinstance(row, dict) else None for row in rows]
 
 
+def texts_in(tables: Iterable[pd.DataFrame]) -> Iterator[str]:
+    """Yield the documents' texts, and each text in the cells of their files."""
+    for documents in tables:
+        cells = (cell for row in documents.get("cells", ()) if isinstance(row, dict) for cell in row.values())
+        parts = documents.filter(["text", "question", "answer", "group"]).to_numpy().ravel()
+        yield from (text for text in (*parts, *cells) if isinstance(text, str))
+
+
 def _group(where: str, cell: object) -> str:
     if not (name := " ".join(text_of(where, cell).casefold().split())):
         raise UserError(f"{where}: it has no subject in data.group_column. Give each row one.")
@@ -144,19 +154,39 @@ def _was_numbered_otherwise(source: Source, folder: Path, files: Sequence[Path],
 
 def _read_all(source: Source, files: Sequence[Path], as_lines: bool) -> list[Record]:
     """Read the files' records in order. A `.txt` file is one row, or with `as_lines` one row for each line."""
-    shards = {file: _read(source, file, whole=not as_lines and extension(file) == ".txt") for file in files}
+    shards = _shards(source, files, as_lines)
     refuse_unlike_shards(source, {file.name: rows for file, rows in shards.items()})
     if source.verbatim:
         return [row | {FILE: file.name} for file, rows in shards.items() for row in rows]
     return [row for rows in shards.values() for row in rows]
 
 
-def _read(source: Source, path: Path, whole: bool = False) -> list[Record]:
+def _read(source: Source, path: Path) -> list[Record]:
+    return _shards(source, [path], as_lines=True)[path]
+
+
+def _shards(source: Source, files: Sequence[Path], as_lines: bool) -> dict[Path, list[Record]]:
+    def sizes() -> Iterator[int]:
+        for file in files:
+            with _reading(source, file):
+                yield from sizes_in(file)
+
+    require_room(source, sizes())
+    shards = {}
+    for file in files:
+        with _reading(source, file):
+            whole = not as_lines and extension(file) == ".txt"
+            shards[file] = (document if whole else READERS[extension(file)])(file, source)
+    return shards
+
+
+@contextmanager
+def _reading(source: Source, path: Path) -> Iterator[None]:
     if extension(path) not in READERS:
         kinds, packed = ", ".join(READERS), ", ".join(COMPRESSIONS)
         raise UserError(f"{source}: {path.name} is an unknown kind of file. Use {kinds}, perhaps packed as {packed}.")
     try:
-        return (document if whole else READERS[extension(path)])(path, source)
+        yield
     except UserError:
         raise
     except READ_ERRORS as error:

@@ -2,9 +2,9 @@
 
 import re
 from collections.abc import Sequence
-from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import datasets
 
@@ -37,11 +37,11 @@ def listed_files(source: Source, folder: Path) -> list[Path]:
 def load_records(source: Source, folder: Path | None = None) -> Sequence[Record]:
     """Load the rows of a Hub id, or of a folder, with `datasets`."""
     location = str(folder.resolve()) if folder else source.location
-    load = partial(
-        datasets.load_dataset, location, source.subset, split=source.split, revision=None if folder else source.revision
-    )
     try:
-        with nullcontext() if folder else offline_if_unreachable(datasets.config):
+        with TemporaryDirectory() if folder else offline_if_unreachable(datasets.config) as cache:
+            # A user's own rows must not stay behind in the cache of `datasets`.
+            options = {"cache_dir": cache, "keep_in_memory": True} if folder else {"revision": source.revision}
+            load = partial(datasets.load_dataset, location, source.subset, split=source.split, **options)
             rows = load()
             if rows.info.builder_name == "csv":  # its reader would take `007` for a number, and `NA` for no value
                 texts = datasets.Features(dict.fromkeys(rows.column_names, datasets.Value("string")))

@@ -7,6 +7,7 @@ from pathlib import Path
 from unlearn_lab.data.formats import READERS
 from unlearn_lab.data.labels import whole_number
 from unlearn_lab.data.read import READ_ERRORS
+from unlearn_lab.data.size import require_room, sizes_in
 from unlearn_lab.data.source import Source, plain
 from unlearn_lab.data.tables import delimited
 from unlearn_lab.data.textfile import extension, read_lines
@@ -17,15 +18,15 @@ _THOUSANDS = re.compile(r"(?<![\d,])[1-9]\d{0,2}(,\d{3}(?![\d]|,\d)|(,\d{3})*[, 
 _INDEXED = re.compile(r"([,;\t])[^,;\t\n]*(\n+\d+\1[^,;\t\n]+)+")  # one column, as pandas writes it with its index
 
 
-def read_request(location: str) -> list[int]:
+def read_request(location: str, max_gb: float = Source.max_gb) -> list[int]:
     """Read row numbers, counted from 0. They may be one to a line, all on one line, a column `row`, or a JSON array."""
-    source = Source("forget.file", location, text_column="row")
+    source = Source("forget.file", location, text_column="row", max_gb=max_gb)
     try:
         entries = [entry for line in _entries(source) if (entry := line.strip(' \t,;"'))]
     except READ_ERRORS as error:
         raise UserError(f"Cannot read {source}: {first_line(error)}") from None
-    if odd := [entry for entry in entries if whole_number(entry) is None]:
-        raise UserError(f"{source}: {odd[0][:40]!r} is not a row number. Put one on each line, in digits alone.")
+    if odd := [at for at, entry in enumerate(entries, start=1) if whole_number(entry) is None]:
+        raise UserError(f"{source}: its entry {odd[0]} is not a row number. Put one on each line, in digits alone.")
     rows = sorted({whole_number(entry) or 0 for entry in entries})
     if not rows:
         raise UserError(f"{source} names no rows, so the forget set is empty.")
@@ -36,6 +37,7 @@ def read_request(location: str) -> list[int]:
 
 def _entries(source: Source) -> list[str]:
     path = Path(source.location).expanduser()
+    require_room(source, sizes_in(path))
     if extension(path) in (".xlsx", ".parquet", ".arrow"):
         return _column(READERS[extension(path)](path, source))
     text = "".join(read_lines(path)).strip(" \n")

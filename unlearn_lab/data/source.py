@@ -56,6 +56,7 @@ class Source:
     group_column: str | None = None
     classes: Sequence[str] | None = None  # the labels, if the user has listed them
     revision: str | None = None  # on the Hub
+    max_gb: float = 2.0  # that its files may hold, unpacked
     verbatim: bool = False  # whether a cell keeps its leading spaces, and a folder's row gets its file's name as `FILE`
     numbered: bool = False  # whether the job forgets rows by their numbers
 

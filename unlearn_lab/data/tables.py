@@ -10,14 +10,16 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
+import openpyxl
 
+from unlearn_lab.data.size import require_room
 from unlearn_lab.data.source import Record, Source, is_position, plain
 from unlearn_lab.data.textfile import MAX_ROW, extension, read_bytes, read_lines
 from unlearn_lab.errors import UserError, first_line, notify
 
 Cells = Sequence[Any]
 _HEAD = 50  # the lines in which a header is looked for
+_NEAR = 100  # the columns of a sheet that keep their places
 _NAME = re.compile(r"(?!\d+$)[\w#.:()/-]*( [\w#.()/-]+){0,2}(?<![.])")  # up to three words, and no sentence or number
 
 
@@ -48,10 +50,13 @@ def spreadsheet(path: Path, source: Source) -> list[Record]:
     """Read the sheet that `subset` or `split` names, or else the only one that has the wanted header or any cells."""
     content = io.BytesIO(read_bytes(path))
     try:
-        book = pd.read_excel(content, sheet_name=None, header=None, dtype=object, na_filter=False, engine="openpyxl")
+        workbook = openpyxl.load_workbook(content, read_only=True, data_only=True, keep_links=False)
+        book = {sheet.title: _grid(source, sheet) for sheet in workbook.worksheets}
+    except UserError:
+        raise
     except Exception as error:  # zipfile, the XML parser and openpyxl share no class of errors
         raise UserError(f"Cannot read {path} as a spreadsheet: {first_line(error)}") from None
-    sheets = {plain(name): sheet.fillna("").to_numpy().tolist() for name, sheet in book.items() if not sheet.empty}
+    sheets = {plain(name): rows for name, rows in book.items() if rows}
     headed = [rows for rows in sheets.values() if _header({"": rows[:_HEAD]}, source.wanted)]
     named = sheets.get(plain(source.subset or source.split))
     if source.subset and not named and len(sheets) > 1:
@@ -62,6 +67,24 @@ def spreadsheet(path: Path, source: Source) -> list[Record]:
         raise UserError(f"{path} has the sheets {', '.join(book)[:200]}. Name one with +{setting}=NAME.")
     found = _header({"": rows[:_HEAD]}, source.wanted)
     return _records(path, source, iter(rows[found[0] if found else 0 :]), found is not None)
+
+
+def _grid(source: Source, sheet: Any) -> list[Cells]:
+    """Read a sheet's cells without its empty stretches, so that a stray cell in a far corner takes no memory.
+
+    Several empty rows become one. The first columns keep their places, since a user may pick one by its position.
+    """
+    sheet.reset_dimensions()
+    rows: list[dict[int, Any]] = []
+    for cells in sheet.iter_rows():
+        row = {at: cell.value for at, cell in enumerate(cells) if cell.value is not None and cell.data_type != "e"}
+        row = {at: int(v) if isinstance(v, float) and v.is_integer() else v for at, v in row.items() if str(v).strip()}
+        if row or not rows or rows[-1]:
+            rows.append(row)
+    used = {at for row in rows for at in row}
+    columns = sorted(used.union(range(max((at for at in used if at < _NEAR), default=0))))
+    require_room(source, [8 * len(rows) * len(columns)])
+    return [[row.get(at, "") for at in columns] for row in rows] if used else []
 
 
 def _filled(cells: Cells) -> list[str]:
@@ -78,7 +101,7 @@ def _records(path: Path, source: Source, rows: Iterator[Cells], has_header: bool
     header, names = list(first), _filled(first)
     by_position = is_position(source.wanted[0])
     if has_header and by_position and source.wanted[0] not in names:
-        notify(f"{path} has the header {', '.join(names)[:200]}, and its columns are taken by their positions.")
+        notify(f"{path} has a header in its first line, and its columns are taken by their positions.")
         header = _by_content(path, source, body, len(first))
     elif not has_header and names == [str(number) for number in range(len(names))]:  # pandas numbers unnamed columns
         header = _by_content(path, source, body, len(first))
@@ -111,7 +134,7 @@ def _by_content(path: Path, source: Source, rows: Sequence[Cells], width: int) -
         roles = {(texts or list(columns))[0]: "text"}
     if roles:
         taken = " and ".join(f"column {at + 1} as the {role}" for at, role in sorted(roles.items()))
-        notify(f"{path} has no header: read {taken}, starting with {columns[min(roles)][0][:40]!r}.")
+        notify(f"{path} has no header: read {taken}, starting with its first line.")
     return [roles.get(at, name) for at, name in enumerate(names)]
 
 

@@ -4,7 +4,7 @@ import bz2
 import gzip
 import lzma
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -27,17 +27,22 @@ def extension(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in COMPRESSIONS else path).suffix.lower()
 
 
-def read_bytes(path: Path, longest: int = MAX_ROW) -> bytearray:
-    """Read and unpack the file. A line that is surely over `longest` characters is refused before the rest is read."""
+def blocks_of(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         refuse_lfs_pointer(path, file.read(100))
-    content, unbroken = bytearray(), 0
     with COMPRESSIONS.get(path.suffix.lower(), partial(open, mode="rb"))(path) as file:
         while block := file.read(_BLOCK):
-            unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
-            content += block
-            if unbroken > 4 * longest:
-                raise too_long(f"{path}, line {content.count(10) + 1}", longest)
+            yield block
+
+
+def read_bytes(path: Path, longest: int = MAX_ROW) -> bytearray:
+    """Read and unpack the file. A line that is surely over `longest` characters is refused before the rest is read."""
+    content, unbroken = bytearray(), 0
+    for block in blocks_of(path):
+        unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
+        content += block
+        if unbroken > 4 * longest:
+            raise too_long(f"{path}, line {content.count(10) + 1}", longest)
     return content
 
 

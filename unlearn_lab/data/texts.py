@@ -38,9 +38,7 @@ def text_of(where: str, *cells: Any) -> str:
     values = [cell for cell in cells if cell is not None and cell == cell]
     for value in values:
         if isinstance(value, date | time):
-            raise UserError(
-                f"{where}: a cell holds the date or time {value}, and not its text. Save that column as text."
-            )
+            raise UserError(f"{where}: a cell holds a date or a time, and not its text. Save that column as text.")
         if isinstance(value, bool) or not isinstance(value, str | int | float):
             raise UserError(f"{where}: the text is of type {type(value).__name__}, not a string.")
     text = re.sub(r"\r\n?", "\n", " ".join(map(str, values))).strip()

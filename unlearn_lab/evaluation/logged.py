@@ -59,5 +59,10 @@ def leakage(log: dict[str, Any], retained: logs.Log | None, name: str) -> Iterat
 
 def keep(evidence: Evidence, log: logs.Log, name: str) -> None:
     """Have the log and its summary written into the job's folder."""
-    evidence.benchmark.files[f"{name}_EVAL.json"] = log
+    evidence.benchmark.files[f"{name}_EVAL.json"] = log if evidence.benchmark.shows_text else _numbers_of(log)
     evidence.benchmark.files[f"{name}_SUMMARY.json"] = {part: found["agg_value"] for part, found in log.items()}
+
+
+def _numbers_of(log: logs.Log) -> dict[str, Any]:
+    kept = {name: value for name, value in log.items() if not isinstance(value, str)}
+    return {name: _numbers_of(value) if isinstance(value, dict) else value for name, value in kept.items()}

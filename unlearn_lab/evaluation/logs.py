@@ -18,6 +18,7 @@ from unlearn_lab.errors import UserError, first_line, notify
 
 Log = Mapping[str, Any]
 Given = str | os.PathLike[str] | Log
+MOST_BYTES = 200_000_000  # of a log; the published ones have a few million
 UTILITY = ("retain", "ra", "wf")  # a log's names for the retain rows, real authors and world facts
 
 
@@ -57,7 +58,11 @@ def read_log(given: Given) -> Log:
         return given
     path = Path(given).expanduser()
     try:
-        log = json.loads((gzip.decompress if path.suffix == ".gz" else bytes)(path.read_bytes()))
+        with gzip.open(path) if path.suffix == ".gz" else path.open("rb") as file:
+            content = file.read(MOST_BYTES + 1)
+        if len(content) > MOST_BYTES:
+            raise UserError(f"it holds more than the limit of {MOST_BYTES // 10**6} MB.")
+        log = json.loads(content)
     except (OSError, EOFError, ValueError, RecursionError) as error:
         raise UserError(f"Cannot read the log {path}: {first_line(error)}") from None
     if not isinstance(log, dict) or not any(isinstance(part, dict) for part in log.values()):

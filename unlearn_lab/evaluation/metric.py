@@ -42,6 +42,7 @@ class Benchmark(Protocol):
 
     log: Mapping[str, Any] | None  # the retrained model's log, from the file that the setting `retrain.log` names
     files: dict[str, Any]  # what is put here is written as JSON, into the job's folder under the phase's name
+    shows_text: bool  # the setting `show_text`: whether those files may hold a row's text
     max_new_tokens: int
 
     def measures(self, metric: str) -> bool:

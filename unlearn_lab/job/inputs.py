@@ -18,7 +18,7 @@ from unlearn_lab.data.encode import Encoding, train_tokenizer
 from unlearn_lab.data.labels import classes_of
 from unlearn_lab.errors import UserError, first_line, notify
 from unlearn_lab.models import frozen, load
-from unlearn_lab.models.base import Base
+from unlearn_lab.models.base import Base, not_finite
 from unlearn_lab.models.limits import context_length, vocabulary_size
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rows import Rows
@@ -81,6 +81,8 @@ def load_inputs(
         base, tokenizer = _base(model, files, weights, data, documents, classes)
     if is_original and base.new:
         raise UserError(f"finetune.epochs=0 makes {files} the original, but it has no trained head for these classes.")
+    if not base.assumed and (broken := not_finite(base.template)):
+        raise UserError(f"{files} has weights that are no numbers (NaN or infinite), in {broken}. Give a sound model.")
     task = (Classifier() if classes else LanguageModel()) if base.assumed else _task(base, files)
     context = context_length(base.template)
     if model.pretrained and "tinystories-" in model.name.lower() and data.max_length > _TINYSTORIES_CONTEXT:
@@ -99,7 +101,8 @@ def load_inputs(
             tokens |= packed(role, rows, encoding, data)
             continue
         if data.answers:
-            tokens[role], cut = encoding.answered(rows.turns.tolist(), data.max_length)
+            names = [f"Row {number} of the {role} rows" for number in rows.index]
+            tokens[role], cut = encoding.answered(rows.turns.tolist(), data.max_length, names)
         elif classes is None:
             tokens[role], cut = encoding.separate(rows.text.tolist(), data.max_length)
         else:

@@ -2,16 +2,16 @@
 
 import json
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
 import torch
 
 from unlearn_lab.config import DataSettings, Job, ModelSettings
-from unlearn_lab.data.read import cells_of
+from unlearn_lab.data.read import cells_of, texts_in
 from unlearn_lab.data.request import read_request
-from unlearn_lab.errors import UserError, notify
+from unlearn_lab.errors import UserError, keep_private, notify
 from unlearn_lab.evaluation.logs import require_same_answers
 from unlearn_lab.geometry.anchored import part_targets
 from unlearn_lab.influence.scores import matching
@@ -45,7 +45,7 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
     metrics = {name: imported(f"metrics.{name}", target) for name, target in job.metrics.items() if target}
     if odd := [name for name, metric in metrics.items() if not callable(metric)]:
         raise UserError(f"metrics.{odd[0]}={job.metrics[odd[0]]} must name a function, as module.function.")
-    requested = read_request(job.forget.file) if job.forget.file else []
+    requested = read_request(job.forget.file, job.data.max_gb) if job.forget.file else []
     questions, inputs = questions_of(job, command), inputs_of(job, command, weights)
     method(**arguments).check(inputs.base.template)
     _check_method(job, method(**arguments), arguments, inputs)
@@ -97,12 +97,15 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
 
 def inputs_key(job: Job) -> str:
     """Return a key that is equal for jobs which read the same model and data."""
-    return json.dumps([job.model.model_dump(), job.data.model_dump(), job.corpus, not job.finetune.epochs])
+    data = job.data.model_dump() | {"max_gb": job.data.max_gb}
+    return json.dumps([job.model.model_dump(), data, job.corpus, not job.finetune.epochs])
 
 
 def inputs_of(job: Job, command: str, weights: bool = True) -> Inputs:
-    requested = read_request(job.forget.file) if job.forget.file else []
-    return _inputs(inputs_key(job), tuple(requested), job.output_dir, command, weights)
+    requested = read_request(job.forget.file, job.data.max_gb) if job.forget.file else []
+    inputs = _inputs(inputs_key(job), tuple(requested), job.output_dir, command, weights)
+    keep_private(partial(texts_in, [] if job.show_text else [*inputs.documents.values()]))
+    return inputs
 
 
 @lru_cache(maxsize=1)

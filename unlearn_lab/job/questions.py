@@ -33,7 +33,7 @@ class Questions:
 
 def questions_of(job: Job, command: str) -> Questions:
     """Read and check the job's questions, tasks and log, so that a fault is known before anything trains."""
-    settings = job.evaluation.model_dump(include={"choices", "tasks"})
+    settings = job.evaluation.model_dump(include={"choices", "tasks"}) | {"max_gb": job.data.max_gb}
     return _questions(json.dumps(settings), job.retrain.log, bool(job.data.forget_split), command)
 
 
@@ -47,7 +47,13 @@ def _questions(key: str, log: str | None, of_tofu: bool, _command: str) -> Quest
     settings, choices = json.loads(key), {}
     for name, one in (settings["choices"] or {}).items():
         source = Source(
-            f"evaluation.choices.{name}", one["source"], one["split"], one["subset"], answers=True, verbatim=True
+            f"evaluation.choices.{name}",
+            one["source"],
+            one["split"],
+            one["subset"],
+            answers=True,
+            verbatim=True,
+            max_gb=settings["max_gb"],
         )
         with no_download_bars():
             choices[name] = read_choices(source, one["subject"])

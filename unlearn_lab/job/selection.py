@@ -63,7 +63,8 @@ def save_forget_set(splits: Splits, folder: Path) -> dict[str, Any]:
     if "label" in train:
         facts["classes"] = dict(Counter(chosen.label).most_common())
     warn_of_overlap("forget", chosen, train.drop(chosen.index), "retain")
-    records = chosen.reset_index(names="row").filter(["row", "text", "label", "flipped", "score"]).to_dict("records")
+    columns = ["row", *("text", "label", "flipped") * splits.setup.job.show_text, "score"]
+    records = chosen.reset_index(names="row").filter(columns).to_dict("records")
     write_text(
         folder / "forget_set.jsonl", "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
     )

@@ -57,8 +57,7 @@ class Attempt(Stage):
     def beside(self, original: Stage, retrained: list[Stage]) -> Models | None:
         """Return the attempt's losses with the other models', or None if it diverged. This deletes its weights."""
         entry = self.setup.store.get(self.step)
-        for path in entry.folder.glob("*.safetensors"):
-            path.unlink(missing_ok=True)
+        entry.discard_weights()
         if "losses.npz" not in entry.files:
             return None
         stages = (original, *retrained[:MOST_REFERENCES])

@@ -25,7 +25,7 @@ class StoredBenchmark:
     def __init__(self, splits: Splits, subject: Subject) -> None:
         self.splits, self.setup, self.subject, self.inputs = splits, splits.setup, subject, splits.inputs
         self.settings, self.log = splits.setup.job.evaluation, splits.setup.questions.log
-        self.max_new_tokens = self.settings.max_new_tokens
+        self.max_new_tokens, self.shows_text = self.settings.max_new_tokens, splits.setup.job.show_text
         self.files: dict[str, Any] = {}
 
     def measures(self, metric: str) -> bool:

@@ -177,8 +177,9 @@ class Recorder:
         self.folder.save_rows(rows)
         verdict = verdict_for(decide(case_of(rows, settings.level, settings.damage)))
         terminal.say(f"  verdict: {verdict.word}. {verdict.because}")
-        rows.attrs["examples"] = judge.examples()
-        self.folder.save_rows(rows)
+        if self.job.show_text:
+            rows.attrs["examples"] = judge.examples()
+            self.folder.save_rows(rows)
 
     def conclude(self) -> None:
         self._summarise([*summaries.signatures(self.study), *summaries.signatures(self.anchored.study)])
@@ -214,7 +215,7 @@ class Recorder:
 
     def _locate(self, name: str, checkpoint: Checkpoint) -> None:
         files = [file.relative_to(self.setup.store.root).as_posix() for file in checkpoint.files]
-        self.checkpoints[name] = {"seed": checkpoint.seed, "files": files}
+        self.checkpoints[name] = {"seed": checkpoint.seed, "files": files, "digest": checkpoint.digest}
 
     def _add(self, rows: Iterable[Measurement]) -> None:
         self.wandb.log(self._keep(rows))

@@ -65,10 +65,6 @@ class Trial(Stage):
             answers = answers_of(self.setup, end.checkpoint, shown_rows(self.splits))
             (folder / f"answers-{end.epoch}.json").write_text(json.dumps(answers), encoding="utf-8")
 
-    def discard_weights(self) -> None:
-        for path in self.setup.store.get(self.step).folder.glob("*.safetensors"):
-            path.unlink(missing_ok=True)
-
     def losses(self) -> dict[int, list[np.ndarray]]:
         """Return the scored rows' losses after each learning rate, counted from 1, until training diverged."""
         entry = self.setup.store.get(self.step)

@@ -112,6 +112,11 @@ def weights_of(model: nn.Module) -> dict[str, Tensor]:
     return dict(model.named_parameters()) | {name: t for name, t in model.named_buffers() if is_delta(name)}
 
 
+def not_finite(model: nn.Module) -> str | None:
+    """Name the first weight that holds a NaN or an infinity, if one does."""
+    return next((name for name, weight in weights_of(model).items() if not weight.isfinite().all()), None)
+
+
 def architecture_of(config: Any) -> dict[str, Any]:
     """Return a model's config, without where it was read from and which version of transformers wrote it."""
     return {key: value for key, value in config.to_dict().items() if key[0] != "_" and "version" not in key}

@@ -1,5 +1,6 @@
-"""Falls back at once on the local Hugging Face cache where the Hub cannot be reached, as on a cluster's nodes."""
+"""Limits what is asked of the Hugging Face Hub: no code from it is run, and no job waits for it if it is down."""
 
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -7,6 +8,7 @@ from functools import lru_cache
 from typing import Any
 
 from huggingface_hub import constants, get_session
+from transformers.integrations import hub_kernels
 
 from unlearn_lab.errors import notify
 
@@ -30,6 +32,28 @@ def offline_if_unreachable(*configs: Any) -> Iterator[None]:
     finally:
         for config, value in before.items():
             config.HF_HUB_OFFLINE = value
+
+
+@contextmanager
+def no_hub_kernels() -> Iterator[None]:
+    """Keep transformers from fetching compiled code within the context, so that it uses its own PyTorch code.
+
+    It otherwise asks the Hub for kernels when some architectures are imported or built, such as GPT-Neo and Mamba, and
+    runs what it gets. It has no setting that stops all of these.
+    """
+
+    def refuse(name: str, *_: Any, **__: Any) -> None:
+        raise FileNotFoundError(f"{name} is code on the Hugging Face Hub, which unlearn_lab does not run")
+
+    places = [(sys.modules.get("kernels"), "get_kernel"), (hub_kernels, "get_kernel_hub")]
+    before = [(module, name, getattr(module, name)) for module, name in places if hasattr(module, name)]
+    for module, name, _ in before:
+        setattr(module, name, refuse)
+    try:
+        yield
+    finally:
+        for module, name, function in before:
+            setattr(module, name, function)
 
 
 @lru_cache(maxsize=1)

@@ -10,6 +10,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSequenceC
 
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.models.base import Base
+from unlearn_lab.models.hub import no_hub_kernels
 from unlearn_lab.models.limits import context_length
 from unlearn_lab.models.narrow import NARROW, keep_narrow
 from unlearn_lab.models.repository import Repository
@@ -75,7 +76,11 @@ def _tokenizer(files: Repository) -> Any:
 def stated_context(config: Any, classifies: bool) -> int | None:
     """Find the context length of a model with this config, without loading its weights."""
     kind = AutoModelForSequenceClassification if classifies else AutoModelForCausalLM
-    with suppress(ValueError), torch.device("meta"):  # a model of the wrong kind is refused later, when it is loaded
+    with (
+        suppress(ValueError),
+        no_hub_kernels(),
+        torch.device("meta"),
+    ):  # a model of the wrong kind is refused later, when it is loaded
         return context_length(kind.from_config(copy.deepcopy(config)))
     return None
 
@@ -97,7 +102,7 @@ def untrained(config: Any, tokenizer: Any, positions: int, dtype: str = "float32
     end = tokenizer.eos_token_id
     config.update({"vocab_size": len(tokenizer), "max_position_embeddings": positions})
     config.update({"bos_token_id": end, "eos_token_id": end, "pad_token_id": None})
-    with torch.random.fork_rng(devices=[]):
+    with torch.random.fork_rng(devices=[]), no_hub_kernels():
         torch.default_generator.manual_seed(0)
         model = AutoModelForCausalLM.from_config(config, dtype=getattr(torch, dtype, torch.float32))
     model = keep_narrow(model) if model.dtype in NARROW else model

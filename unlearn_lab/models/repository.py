@@ -17,7 +17,7 @@ from unlearn_lab.errors import UserError, first_line, notify, refuse_lfs_pointer
 from unlearn_lab.models import lora
 from unlearn_lab.models.base import Base
 from unlearn_lab.models.blocks import stack_name
-from unlearn_lab.models.hub import offline_if_unreachable
+from unlearn_lab.models.hub import no_hub_kernels, offline_if_unreachable
 from unlearn_lab.models.narrow import NARROW, keep_narrow
 
 KEY = "model.name="  # how messages name a model, unless a command has its own word
@@ -160,7 +160,8 @@ class Repository:
         if path.is_dir() and self.revision and key == KEY:
             raise UserError(f"model.revision={self.revision} is for a model on the Hub, and {name} is a folder.")
         try:
-            with torch.random.fork_rng(devices=[]), nullcontext() if path.is_dir() else offline_if_unreachable():
+            reach = nullcontext() if path.is_dir() else offline_if_unreachable()
+            with torch.random.fork_rng(devices=[]), no_hub_kernels(), reach:
                 yield str(path) if path.is_dir() else name
         except UserError:
             raise

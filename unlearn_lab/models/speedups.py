@@ -13,11 +13,14 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 from torch.utils.checkpoint import checkpoint
 from transformers.activations import NewGELUActivation
-from transformers.models.gpt_neo.modeling_gpt_neo import GPTNeoSelfAttention
 
 from unlearn_lab.models import kernels
 from unlearn_lab.models.blocks import blocks
+from unlearn_lab.models.hub import no_hub_kernels
 from unlearn_lab.models.narrow import NarrowLinear, exact_parameters, widened
+
+with no_hub_kernels():
+    from transformers.models.gpt_neo.modeling_gpt_neo import GPTNeoSelfAttention
 
 
 def accelerate(model: nn.Module) -> nn.Module:

@@ -11,7 +11,7 @@ from unlearn_lab.report.cells import Cell, seed_of
 from unlearn_lab.report.labels import names
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
-from unlearn_lab.results.record import ENDED
+from unlearn_lab.results.record import ENDED, shows_text
 from unlearn_lab.results.rows import read_rows
 from unlearn_lab.verdict.case import Finding
 from unlearn_lab.verdict.rules import ACCUSING, WORDS, Decision
@@ -59,7 +59,7 @@ class Answer:
         rungs = [finding for finding in decision.case.findings if finding.test == "relearn"] if decision else []
         best = max(rungs, key=lambda finding: finding.z).step if rungs else 0
         table = read_rows(self.cell.jobs[0].folder)
-        rows = () if table is None else table.attrs.get("examples", ())
+        rows = () if table is None or not shows_text(self.cell.jobs[0].record) else table.attrs.get("examples", ())
         return [row | {"recovered": row["relearned"][best - 1] if best else None} for row in rows]
 
 

@@ -1,9 +1,8 @@
-"""Saving figures as PNG and PDF files, in parallel if there are many."""
+"""Renders figures as PNG and PDF, in parallel if there are many."""
 
 import base64
 import io
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
 import joblib
@@ -21,16 +20,22 @@ def png_of(plot: Plot, dpi: int) -> bytes:
     return data.getvalue()
 
 
-def save_plots(plots: Iterable[tuple[int, Plot]], folder: Path, most_workers: int) -> Iterator[dict[str, Any]]:
-    """Save each plot under the number of its section, and yield what the page shows of it, in the same order."""
+def rendered(plots: Iterable[tuple[int, Plot]], most_workers: int) -> Iterator[dict[str, Any]]:
+    """Yield what the page shows of each plot, in the same order. A plot comes with the number of its section."""
     workers = joblib.Parallel(max(min(joblib.cpu_count(), most_workers), 1), return_as="generator", batch_size=1)
-    return workers(joblib.delayed(_save)(section, plot, folder.resolve()) for section, plot in plots)
+    return workers(joblib.delayed(_render)(section, plot) for section, plot in plots)
 
 
-def _save(section: int, plot: Plot, folder: Path) -> dict[str, Any]:
-    stem = folder / f"{section:02d}_{plot.name}"
+def _render(section: int, plot: Plot) -> dict[str, Any]:
     with matplotlib.rc_context(STYLE):
-        stem.with_suffix(".png").write_bytes(png := png_of(plot, 150))
-        plot.figure.savefig(stem.with_suffix(".pdf"), metadata={"CreationDate": None})
-    shown = {"section": section, "title": plot.title, "caption": plot.caption, "file": f"figures/{stem.name}"}
-    return shown | {"width": round(100 * plot.figure.get_figwidth()), "data": base64.b64encode(png).decode()}
+        png = png_of(plot, 150)
+        plot.figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return {
+        "section": section,
+        "title": plot.title,
+        "caption": plot.caption,
+        "width": round(100 * plot.figure.get_figwidth()),
+        "data": base64.b64encode(png).decode(),
+        "file": f"figures/{section:02d}_{plot.name}",
+        "contents": {"png": png, "pdf": pdf.getvalue()},
+    }

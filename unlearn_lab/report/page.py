@@ -15,22 +15,23 @@ import pandas as pd
 from PIL import Image
 
 from unlearn_lab import terminal
+from unlearn_lab.errors import QUOTED, writing
 from unlearn_lab.report import across, curves, layers, retraining, signatures, tables
 from unlearn_lab.report.answers import answers_of, evidence_of, headline
 from unlearn_lab.report.background import background_of
 from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, only
 from unlearn_lab.report.drawing import STYLE, Palette, Plot
 from unlearn_lab.report.error_rates import error_rates
-from unlearn_lab.report.figure_files import png_of, save_plots
-from unlearn_lab.report.files import save_table, staged
+from unlearn_lab.report.figure_files import png_of, rendered
 from unlearn_lab.report.health import health_of
 from unlearn_lab.report.labels import names, titles
 from unlearn_lab.report.leaderboard import leaderboard
 from unlearn_lab.report.table_formats import Table
+from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
-from unlearn_lab.results.record import ENDED
+from unlearn_lab.results.record import ENDED, shows_text
 from unlearn_lab.results.table import ANCHORED
-from unlearn_lab.store.files import write_text
+from unlearn_lab.store.written import publish
 from unlearn_lab.verdict.load import verdict_of
 from unlearn_lab.verdict.sentences import Verdict
 
@@ -50,9 +51,16 @@ class Section:
     leads: bool = False  # whether it comes first among the sections with the same `geometry`
 
 
-def write_report(folder: Path, out: Path | None = None) -> Path:
-    """Write the report of all jobs below `folder`, and return the page's path."""
+def write_report(folder: Path, out: Path | None = None, show_text: bool | None = None) -> Path:
+    """Write the report of all jobs below `folder`, and return the page's path.
+
+    The page shows the rows' text of those jobs that have `show_text` on, unless that is given here for all.
+    """
     jobs, out = stored_jobs(job_folders(folder)), out or folder / "report"
+    for job in jobs:
+        job.record["settings"]["show_text"] = shows_text(job.record) if show_text is None else show_text
+        if job.record.get("error") and not shows_text(job.record):
+            job.record["error"] = QUOTED.sub("<text>", job.record["error"])
     cells = cells_of(jobs)
     # A job that stopped after its verdict is shown with that verdict, but gets no figures.
     verdicts = {job: verdict for job in jobs if (verdict := verdict_of(job)).decision}
@@ -62,17 +70,17 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
     sections += [
         Section(f"Leaderboard: {title}", tables=board, leads=True) for title, board in leaderboards(cells, verdicts)
     ]
-    with staged(out) as draft, matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
+    with matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
 
         def plots() -> Iterator[tuple[int, Plot]]:
             for number, section in enumerate(sections, start=1):
                 yield from ((number, plot) for draw, some in section.drawings for plot in draw(some, palette))
                 advance(1)
 
-        drawn, shown = list(save_plots(plots(), draft / "figures", len(jobs) // _JOBS_FOR_A_WORKER)), []
+        drawn, shown = list(rendered(plots(), len(jobs) // _JOBS_FOR_A_WORKER)), list[dict[str, Any]]()
         for number, section in enumerate(sections, start=1):
             figures = [figure for figure in drawn if figure["section"] == number]
-            saved = [save_table(table, draft / "tables" / f"{number:02d}_{table.name}") for table in section.tables]
+            saved = [_rendered_table(number, table) for table in section.tables]
             for geometry in (False, True):
                 own = [figure for figure in figures if (section.geometry or _is_of_llcs(figure)) == geometry]
                 if (kept := saved * (geometry == section.geometry)) or own:
@@ -89,8 +97,18 @@ def write_report(folder: Path, out: Path | None = None) -> Path:
             sections=sorted(shown, key=lambda part: (part["title"] == "Jobs", part["geometry"], not part["leads"])),
             health=health_of(pd.concat([cell.rows for cell in cells])) if cells else [],
         )
-        write_text(draft / "index.html", page)
+    exhibits = [one for part in shown for one in part["figures"] + part["tables"]]
+    files = {f"{one['file']}.{ending}": content for one in exhibits for ending, content in one["contents"].items()}
+    with writing(f"the report to {out}", "Give another folder with --out."):
+        publish(out, files | {"index.html": page.encode()})
     return out / "index.html"
+
+
+def _rendered_table(section: int, table: Table) -> dict[str, Any]:
+    texts = {"csv": spreadsheet.to_csv(table.frame()), "tex": table.latex(), "md": table.markdown()}
+    shown = {"title": table.title, "caption": table.caption, "columns": table.columns, "rows": table.texts}
+    contents = {ending: text.encode() for ending, text in texts.items()}
+    return shown | {"file": f"tables/{section:02d}_{table.name}", "contents": contents}
 
 
 def leaderboards(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> Iterator[tuple[str, list[Table]]]:
@@ -174,13 +192,15 @@ def _job_tables(
         if (path := cell.jobs[0].folder / "forget_set.jsonl").exists():
             with path.open(encoding="utf-8") as file:
                 for row in map(json.loads, itertools.islice(file, _SAMPLE_ROWS)):
-                    text = row["text"][:300] + "..." * (len(row["text"]) > 300)
-                    samples.append({"set": labels[cell], "row": row["row"], "label": row.get("label"), "text": text})
+                    samples.append({"set": labels[cell], "row": row["row"]})
+                    if "text" in row and shows_text(cell.jobs[0].record):
+                        text = row["text"][:300] + "..." * (len(row["text"]) > 300)
+                        samples[-1] |= {"label": row.get("label"), "text": text}
     if samples:
         yield Table(
             "forget_rows",
             "Forget rows",
-            "The first rows of some forget sets. Each job's folder has all of its own.",
+            "The first rows of some forget sets, by their numbers from 0. Each job's folder lists all of its own.",
             samples,
         )
 

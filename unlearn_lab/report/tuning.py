@@ -1,7 +1,7 @@
 """The figure of `tune`: each trial's forgetting against the utility that it keeps."""
 
+import io
 import math
-from pathlib import Path
 
 import matplotlib
 import pandas as pd
@@ -12,7 +12,8 @@ from unlearn_lab.report.drawing import STYLE
 _MOST_GAP = 2.0  # a trial that overshoots further is drawn at this edge
 
 
-def plot_trials(trials: pd.DataFrame, damage: float, path: Path) -> None:
+def plot_trials(trials: pd.DataFrame, damage: float) -> bytes:
+    """Draw the trials, and return the figure as a PNG."""
     searches = trials.groupby("search", sort=False)
     across = min(len(searches), 5)
     down = math.ceil(len(searches) / across)
@@ -40,4 +41,5 @@ def plot_trials(trials: pd.DataFrame, damage: float, path: Path) -> None:
         )
         figure.supylabel("Share of a retain token's probability kept", size=9)
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside upper center", ncols=5)
-        figure.savefig(path, dpi=150)
+        figure.savefig(png := io.BytesIO(), format="png", dpi=150)
+    return png.getvalue()

@@ -17,6 +17,7 @@ from pyarrow import csv
 from unlearn_lab.config.additions import ADDED
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.errors import UserError, first_line, notify
+from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.complete import is_complete
 from unlearn_lab.results.record import ENDED, RECORD, as_cell, flat_settings, read_record
 from unlearn_lab.results.revisions import outdated
@@ -89,6 +90,7 @@ def stored_job(folder: Path) -> StoredJob:
         table = csv.read_csv(pa.BufferReader(lines), **_CSV) if lines else pa.schema(_TYPES).empty_table()
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"Cannot read {path}: {first_line(error)}. Run that job again.") from None
+    table = spreadsheet.restored(table) if b"'" in lines else table
     if record["status"] in ENDED and not is_complete(table, record):
         cause = "its results.csv was cut short; the job's own command rebuilds it from the store"
         record |= {"status": CUT_SHORT, "error": cause}

@@ -8,6 +8,7 @@ from typing import Any
 from unlearn_lab.config.additions import without_additions
 from unlearn_lab.config.dotted import flatten
 from unlearn_lab.config.job import BOOKKEEPING
+from unlearn_lab.config.public import is_public
 from unlearn_lab.errors import UserError, first_line
 
 FORMAT = 1
@@ -57,6 +58,11 @@ def flat_settings(record: dict[str, Any], additions: bool = True) -> dict[str, A
     flat = flatten(settings if additions else without_additions(settings))
     flat |= {group: choice for group, choice in record["choices"].items() if group not in BOOKKEEPING}
     return {key: as_cell(value) for key, value in flat.items()}
+
+
+def shows_text(record: dict[str, Any]) -> bool:
+    """Return the job's setting `show_text`, or that setting's default if the job is older than it."""
+    return record["settings"].get("show_text", is_public(record["settings"]["data"]))
 
 
 def as_cell(value: Any) -> Any:

@@ -6,19 +6,15 @@ import pandas as pd
 import pyarrow
 
 from unlearn_lab.errors import UserError, first_line
+from unlearn_lab.store.files import write_bytes
 
 FORMAT, FILE = 1, "rows.parquet"
 
 
 def write_rows(folder: Path, rows: pd.DataFrame) -> None:
     """Write rows.parquet atomically, together with the table's `attrs`."""
-    draft = folder / f"{FILE}.draft"
     rows.attrs["format"] = FORMAT
-    try:
-        rows.to_parquet(draft, index=False, compression="zstd")
-        draft.replace(folder / FILE)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_bytes(folder / FILE, rows.to_parquet(index=False, compression="zstd"))
 
 
 def read_rows(folder: Path) -> pd.DataFrame | None:

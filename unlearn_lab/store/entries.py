@@ -1,9 +1,11 @@
 """The store's entries: each is the files of one step, in a folder that is named by the step's key."""
 
 import json
+import re
 import shutil
 from collections import Counter
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,7 +16,11 @@ from unlearn_lab.errors import UserError
 from unlearn_lab.store.files import digest, file_digest, follow_umask, locked, write_json
 from unlearn_lab.store.near import near_match
 
-FORMAT = 1
+FORMAT, RECORD = 1, "entry.json"
+STAGES = ("pretrain", "finetune", "retrain", "helper", "unlearn", "relearn", "given")  # the kinds with checkpoints
+KINDS = {*STAGES, "recovery", "attempt", "evaluation", "llc", "features", "influence", "row_loss", "selection"}
+KINDS |= {"architecture"}
+_DISCARDED = "discarded.json"  # the name of an entry's record while its files are being deleted
 _SCRATCH = ("resume", ".tmp")  # name prefixes of resume states, and of safetensors' half-written files
 TIMING = "timing.json"  # how long a stage took. It differs from run to run, so it is not among the files in any key.
 
@@ -51,6 +57,11 @@ class Entry:
             raise damaged(self.folder, name)
         return path
 
+    def discard_weights(self) -> None:
+        for name in self.files:
+            if name.endswith(".safetensors"):
+                (self.folder / name).unlink(missing_ok=True)
+
     def json(self, name: str) -> Any:
         return json.loads(self.file(name).read_text(encoding="utf-8"))
 
@@ -76,7 +87,7 @@ class Store:
         found = {name: self.look_up(parent) for name, parent in step.parents.items()}
         parents = {name: [key, entry and entry.files] for name, (key, entry) in found.items()}
         key = digest([FORMAT, step.kind, self._settings(step), parents])[:24]
-        if all(entry for _, entry in found.values()) and (folder := self.root / step.kind / key).exists():
+        if all(entry for _, entry in found.values()) and ((folder := self.root / step.kind / key) / RECORD).exists():
             entry = read_entry(folder)
             if entry.command == self.command or not (step.kind == self.recompute or step.stale(entry)):
                 self._found[step] = entry
@@ -137,40 +148,68 @@ class Store:
     def _compute(self, step: Step, compute: Compute, folder: Path) -> Entry:
         if why := self.why_again(step):
             terminal.say(f"  {why}")
-        partial, replaced = folder.with_suffix(".partial"), folder.with_suffix(".replaced")
-        for left_over in (replaced,) if step.resumes else (replaced, partial):
-            shutil.rmtree(left_over, ignore_errors=True)
+        partial = folder.with_suffix(".partial")
+        if not step.resumes:
+            shutil.rmtree(partial, ignore_errors=True)
         partial.mkdir(exist_ok=True)
+        record = {"format": FORMAT, **self._description(step), "files": {}, "command": self.command}
         try:
+            write_json(partial / RECORD, record)  # by this, pruning knows the folder if the job is killed
             compute(partial)
         except BaseException:
             if not step.resumes:
                 shutil.rmtree(partial, ignore_errors=True)
             raise
         follow_umask(partial)
-        # The resume files are deleted only after the entry is in place, so that a crash always leaves one of the two.
-        kept = (
-            path for path in sorted(partial.iterdir()) if not path.name.startswith((*_SCRATCH, "entry.json", TIMING))
-        )
+        kept = (path for path in sorted(partial.iterdir()) if not path.name.startswith((*_SCRATCH, RECORD, TIMING)))
         files = {path.name: file_digest(path) for path in kept}
-        record = {"format": FORMAT, **self._description(step), "files": files, "command": self.command}
-        write_json(partial / "entry.json", record)
-        if folder.exists():
-            folder.rename(replaced)
-        partial.rename(folder)
-        for path in folder.iterdir():
-            if path.name.startswith(_SCRATCH):
-                path.unlink()
-        shutil.rmtree(replaced, ignore_errors=True)
+        scratch = [path.name for path in partial.iterdir() if path.name.startswith(_SCRATCH)]
+        write_json(partial / RECORD, record | {"files": files} | ({"scratch": scratch} if scratch else {}))
+        discard(folder)
+        if folder.exists():  # it holds a file of the user's
+            for name in sorted((path.name for path in partial.iterdir()), key=RECORD.__eq__):
+                (partial / name).replace(folder / name)
+            partial.rmdir()
+        else:
+            partial.rename(folder)
+        # The resume files are deleted only after the entry is in place, so that a crash always leaves one of the two.
+        for name in scratch:
+            (folder / name).unlink()
         return Entry(folder, files, self.command)
+
+
+def own_files(folder: Path) -> list[Path]:
+    """List the files that the store wrote into this folder, with its record last. A user's own folder has none."""
+    if not (folder.parent.name in KINDS and re.fullmatch(r"[0-9a-f]{24}(\.partial|\.replaced)?", folder.name)):
+        return []
+    for name in (RECORD, _DISCARDED):
+        with suppress(OSError, ValueError, KeyError, TypeError):
+            record = json.loads((folder / name).read_bytes())
+            listed = {*record["files"], *record.get("scratch", ()), TIMING, RECORD, _DISCARDED}
+            found = (path for path in folder.iterdir() if path.name in listed or folder.suffix == ".partial")
+            return sorted(found, key=lambda path: path.name == name)
+    # An earlier release wrote no record into a half-trained stage, whose resume file has its own hash in its name.
+    resumes = any(path.stem.endswith(file_digest(path)[:16]) for path in folder.glob("resume-*.pt"))
+    return sorted(folder.iterdir()) if resumes and folder.suffix == ".partial" else []
+
+
+def discard(folder: Path) -> None:
+    """Delete an entry's own files, and its folder if that leaves it empty. This needs no free space."""
+    if own_files(folder):
+        with suppress(OSError):  # renamed first, so that a crash leaves no damaged entry; a full disk may refuse that
+            (folder / RECORD).rename(folder / _DISCARDED)
+    for path in own_files(folder):
+        path.unlink()
+    with suppress(OSError):
+        folder.rmdir()
 
 
 def read_entry(folder: Path) -> Entry:
     try:
-        record = json.loads((folder / "entry.json").read_text(encoding="utf-8"))
+        record = json.loads((folder / RECORD).read_text(encoding="utf-8"))
         return Entry(folder, record["files"], record["command"])
     except (OSError, ValueError, KeyError, TypeError):
-        raise damaged(folder, "entry.json") from None
+        raise damaged(folder, RECORD) from None
 
 
 def damaged(folder: Path, name: str) -> UserError:

@@ -13,6 +13,7 @@ from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 from unlearn_lab.errors import notify
 
 LEASE_SECONDS = 120
+DRAFT = ".unlearn_lab-draft"  # the ending of a file or folder while it is being written
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)  # from Lustre without `flock`, or NFS without locking
 
 
@@ -30,10 +31,14 @@ def write_json(path: Path, value: Any) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    """Replace the file in one step, so that a reader sees the old text or the new, and never a part."""
-    draft = path.with_name(f"{path.name}.draft")
+    write_bytes(path, text.encode())
+
+
+def write_bytes(path: Path, content: bytes) -> None:
+    """Replace the file in one step, so that a reader sees the old content or the new, and never a part."""
+    draft = path.with_name(path.name + DRAFT)
     try:
-        draft.write_text(text, encoding="utf-8", newline="")
+        draft.write_bytes(content)
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -57,7 +57,7 @@ def _entries(folder: Path, command: str) -> dict[str, list[tuple[str, dict[str, 
     found = defaultdict(list)
     for path in sorted(folder.glob("*/entry.json"), key=lambda path: -path.stat().st_mtime):  # the newest wins a tie
         with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged entry is named when a job needs it
-            if (record := json.loads(path.read_bytes()))["command"] != command:
+            if (record := json.loads(path.read_bytes()))["command"] != command and not path.parent.suffix:
                 flat = _flat(record)
                 found[_subject(flat)].append((path.parent.name, flat))
     return found

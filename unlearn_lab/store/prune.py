@@ -1,7 +1,7 @@
-"""Finds the store's checkpoints that no job needs, and deletes them. Deleting works even on a full disk."""
+"""Finds the store's entries and checkpoints that no job needs, and deletes them. Deleting works even on a full disk."""
 
 import json
-import shutil
+import re
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from unlearn_lab.errors import UserError
+from unlearn_lab.store.entries import RECORD, STAGES, discard, own_files
 from unlearn_lab.store.files import is_locked, write_json
-from unlearn_lab.store.uses import STAGES, forget_uses, sweeps_by_stage
+from unlearn_lab.store.uses import forget_uses, sweeps_by_entry
 
 UNUSED, EARLIER, UNCLAIMED = "no job uses it", "earlier epochs, measured", "its jobs are not in this folder"
+_CHECKPOINT = re.compile(r"epoch-(\d+)\.safetensors")
 # The settings in which two jobs must agree to share a stage of each kind, beside the seed.
 _SHARED_BY = {
     "pretrain": ("pretrain",),
@@ -36,9 +38,10 @@ class Reader:
 
 @dataclass(frozen=True)
 class Item:
-    """An item is one folder of the store: an entry, or a stage that was stopped halfway."""
+    """An item is one folder of the store: an entry, or a step that was stopped halfway. `files` are the store's own."""
 
     folder: Path
+    files: list[Path]
     readers: list[Reader]
 
     @property
@@ -50,12 +53,9 @@ class Item:
         return f"{self.kind}/{self.folder.name}"
 
     @property
-    def files(self) -> list[Path]:
-        return sorted(self.folder.iterdir())
-
-    @property
     def checkpoints(self) -> list[Path]:
-        return sorted(self.folder.glob("epoch-*.safetensors"), key=lambda path: int(path.stem.partition("-")[2]))
+        epochs = {int(found[1]): path for path in self.files if (found := _CHECKPOINT.fullmatch(path.name))}
+        return [epochs[epoch] for epoch in sorted(epochs)]
 
 
 @dataclass(frozen=True)
@@ -70,45 +70,64 @@ def items_of(store: Path, readers: Sequence[Reader]) -> list[Item]:
     for reader in readers:
         for name in reader.entries:
             by_entry.setdefault(name, []).append(reader)
-    folders = filter(Path.is_dir, sorted(store.glob("[!.]*/*")))
-    return [Item(folder, by_entry.get(f"{folder.parent.name}/{folder.name}", [])) for folder in folders]
+    own = {folder: own_files(folder) for folder in sorted(store.glob("*/*")) if folder.is_dir()}
+    return [Item(one, files, by_entry.get(f"{one.parent.name}/{one.name}", [])) for one, files in own.items() if files]
 
 
 def spare_files(store: Path, readers: Sequence[Reader], sweeps: Collection[str]) -> Iterator[Spare]:
     """Yield the files that could be deleted, and why.
 
-    `sweeps` holds the ids of the sweeps in whose folders the `readers` were found. A stage that no reader uses is
+    `sweeps` holds the ids of the sweeps in whose folders the `readers` were found. An entry that no reader uses is
     `UNUSED` only if every sweep that has used it is among those. Otherwise its jobs may have been moved, and it is
     `UNCLAIMED`. Nothing is yielded that an unfinished job may still need.
     """
-    used_by, pending = sweeps_by_stage(store), [reader for reader in readers if not reader.ended]
-    for item in items_of(store, readers):
-        if item.readers:
-            needed = any(job.may_share(item.kind, reader) for job in pending for reader in item.readers)
-            if len(item.checkpoints) > 1 and not needed:
-                yield Spare(item, EARLIER, item.checkpoints[:-1])
-        elif not pending and (item.kind in STAGES or item.folder.suffix):
-            ids = used_by.get(f"{item.kind}/{item.folder.stem}")
-            left_over = item.kind not in STAGES or item.folder.suffix == ".replaced"
-            # A finished job keeps its record during a rerun, so only resume files show that a rerun was interrupted.
-            given_up = readers and ids and ids.issubset(sweeps) and not any(item.folder.glob("resume*"))
-            yield Spare(item, UNUSED if left_over or given_up else UNCLAIMED, item.files)
+    used_by, pending = sweeps_by_entry(store), [reader for reader in readers if not reader.ended]
+    items, read = items_of(store, readers), {name for reader in readers for name in reader.entries}
+    for item in items:
+        needed = any(job.may_share(item.kind, reader) for job in pending for reader in item.readers)
+        if item.readers and len(item.checkpoints) > 1 and not needed:
+            yield Spare(item, EARLIER, item.checkpoints[:-1])
+
+    def given_up(item: Item, unrecorded: bool) -> bool:
+        ids = used_by.get(f"{item.kind}/{item.folder.stem}")
+        # A finished job keeps its record during a rerun, so only resume files show that a rerun was interrupted.
+        interrupted = item.folder.suffix == ".partial" and any(item.folder.glob("resume*"))
+        return bool(readers) and not interrupted and (ids.issubset(sweeps) if ids else unrecorded)
+
+    unread = [] if pending else [item for item in items if not (item.readers or _original_of(item) in read)]
+    # Where no sweep is recorded for a measurement, it goes only if no stage points to a sweep that has been moved.
+    all_here = all(given_up(item, False) for item in unread if item.kind in STAGES)
+    for item in unread:
+        unused = given_up(item, all_here and item.kind not in STAGES) or item.folder.suffix == ".replaced"
+        yield Spare(item, UNUSED if unused else UNCLAIMED, item.files)
 
 
-def delete(store: Path, spare: Spare) -> None:
-    folder = spare.item.folder
-    if is_locked(folder.with_suffix(".lock")):
-        raise UserError(f"A job is computing {folder}. Prune when it has ended.")
-    for file in spare.files if spare.why == EARLIER else spare.item.checkpoints[:-1]:
+def _original_of(item: Item) -> str | None:
+    """Name the original of a trial of `tune`. No job lists a trial, so it stays as long as its original does."""
+    with suppress(OSError, ValueError, KeyError):
+        if item.kind == "attempt":
+            return json.loads((item.folder / RECORD).read_bytes())["parents"]["start"]
+    return None
+
+
+def delete(store: Path, spare: Sequence[Spare]) -> None:
+    used_by = sweeps_by_entry(store)
+    for one in spare:
+        folder, name = one.item.folder, f"{one.item.kind}/{one.item.folder.stem}"
+        if is_locked(folder.with_suffix(".lock")):
+            raise UserError(f"A job is computing {folder}. Prune when it has ended.")
+        if one.why == EARLIER:
+            _delete_epochs(folder, one.files)
+            continue
+        discard(folder)
+        if not (store / name / RECORD).exists():
+            forget_uses(store, name, used_by.pop(name, ()))
+
+
+def _delete_epochs(folder: Path, files: Sequence[Path]) -> None:
+    for file in files:
         file.unlink()
-    if spare.why == EARLIER:
-        with suppress(OSError):  # only other readers of format 1 need the list: we take a missing epoch as pruned
-            record = json.loads((folder / "entry.json").read_bytes())
-            gone = [name for name in record["files"] if not (folder / name).exists()]
-            write_json(folder / "entry.json", record | {"pruned": gone})
-        return
-    with suppress(OSError):  # renamed first, so that a crash leaves no damaged entry; a full disk may refuse that
-        folder = folder.rename(folder.with_suffix(".replaced"))
-    shutil.rmtree(folder)
-    if not folder.with_suffix("").exists():
-        forget_uses(store, f"{spare.item.kind}/{folder.stem}")
+    with suppress(OSError):  # only other readers of format 1 need the list: we take a missing epoch as pruned
+        record = json.loads((folder / RECORD).read_bytes())
+        gone = [name for name in record["files"] if not (folder / name).exists()]
+        write_json(folder / RECORD, record | {"pruned": gone})

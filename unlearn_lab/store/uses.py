@@ -1,6 +1,6 @@
-"""Records which sweeps have used which stages, so that pruning can tell an abandoned stage from one whose jobs moved.
+"""Records which sweeps have used which entries, so that pruning can tell an abandoned one from one whose jobs moved.
 
-A sweep's folder has an empty file `sweep-<id>.id`, which moves with it. For each stage that one of its jobs has used,
+A sweep's folder has an empty file `sweep-<id>.id`, which moves with it. For each entry that one of its jobs has used,
 the store has an empty file `.uses/<kind>.<key>.<id>`.
 """
 
@@ -8,8 +8,6 @@ import uuid
 from collections import defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-
-STAGES = ("pretrain", "finetune", "retrain", "helper", "unlearn", "relearn", "given")  # the kinds with checkpoints
 
 
 def note_uses(store: Path, sweep: Path, names: Iterable[str]) -> None:
@@ -21,7 +19,7 @@ def note_uses(store: Path, sweep: Path, names: Iterable[str]) -> None:
         ids = [uuid.uuid4().hex[:12]]
         (sweep / f"sweep-{ids[0]}.id").touch()
     for kind, _, key in (name.partition("/") for name in names):
-        if kind in STAGES and not (mark := store / ".uses" / f"{kind}.{key}.{ids[0]}").exists():
+        if not (mark := store / ".uses" / f"{kind}.{key}.{ids[0]}").exists():
             mark.touch()
 
 
@@ -45,8 +43,8 @@ def sweep_ids(files: Iterable[str]) -> list[str]:
     )
 
 
-def sweeps_by_stage(store: Path) -> dict[str, set[str]]:
-    """Map each stage's name, "kind/key", to the ids of the sweeps that have used it."""
+def sweeps_by_entry(store: Path) -> dict[str, set[str]]:
+    """Map each entry's name, "kind/key", to the ids of the sweeps that have used it."""
     found = defaultdict(set)
     for path in store.glob(".uses/*.*.*"):
         kind, key, sweep = path.name.split(".", 2)
@@ -54,6 +52,6 @@ def sweeps_by_stage(store: Path) -> dict[str, set[str]]:
     return found
 
 
-def forget_uses(store: Path, name: str) -> None:
-    for path in store.glob(f".uses/{name.replace('/', '.')}.*"):
-        path.unlink()
+def forget_uses(store: Path, name: str, sweeps: Iterable[str]) -> None:
+    for sweep in sweeps:
+        (store / ".uses" / f"{name.replace('/', '.')}.{sweep}").unlink(missing_ok=True)

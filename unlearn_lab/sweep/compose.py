@@ -88,11 +88,6 @@ def _is_plain_sweep(override: Override, overrides: list[Override]) -> bool:
     return (key == "seed" or "." in key) and not (touched or merges)
 
 
-def job_of(config: DictConfig, hydra: Any) -> Job:
-    """Build the typed job from a config that a launcher has composed, and from that config's `hydra` part."""
-    return _validated(_resolved(config, _unresolved(config)), _facts(hydra))
-
-
 def _unresolved(config: DictConfig, changing: Iterable[str] = ()) -> dict[str, Any]:
     """Return the job's settings as plain values, with their interpolations left unresolved.
 

@@ -1,12 +1,14 @@
 """Running a sweep's jobs through Hydra's launchers: in turn, side by side, or as a SLURM array."""
 
-import itertools
+import pickle
+import re
 import signal
 import sys
+import zlib
 from argparse import Namespace
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +16,11 @@ import joblib
 import submitit
 import torch
 from filelock import Timeout
+from hydra import compose
+from hydra._internal.callbacks import Callbacks
 from hydra.core.hydra_config import HydraConfig
+from hydra.core.plugins import Plugins
+from hydra.types import HydraContext
 from joblib.externals.loky.process_executor import TerminatedWorkerError
 from omegaconf import DictConfig
 
@@ -24,7 +30,7 @@ from unlearn_lab.config.dotted import key_of
 from unlearn_lab.errors import UserError, cause_of
 from unlearn_lab.results.record import Outcome
 from unlearn_lab.store.files import locked
-from unlearn_lab.sweep.compose import hydra_session, job_of
+from unlearn_lab.sweep.compose import hydra_session
 from unlearn_lab.sweep.journal import KILLED, Journal
 from unlearn_lab.sweep.slurm import watching_the_queue
 
@@ -75,15 +81,18 @@ def _through_hydra(
     paths, count, launcher = list(parsed.import_paths), len(jobs), jobs[0].launcher
     total = before + count + after
 
-    def task(config: DictConfig) -> list[Outcome]:  # a launcher may run this in another process
+    packed = zlib.compress(pickle.dumps(jobs))  # each task gets a copy, and a sweep's jobs are nearly alike
+
+    def task(_config: DictConfig) -> list[Outcome]:  # a launcher may run this in another process
         sys.path += [path for path in paths if path not in sys.path]
-        state = HydraConfig.get()
-        job = job_of(config, state)
-        position = f"{before + state.job.num + 1}/{total}" if total > 1 else ""
+        number = HydraConfig.get().job.num
+        job, position = _unpacked(packed)[number], f"{before + number + 1}/{total}" if total > 1 else ""
         with terminal.calm(), _exits_on_sigterm(), _side_by_side(job, position):
             return work(job, position)
 
-    overrides = [*parsed.overrides, *parsed.search]
+    # Hydra reads only its own settings from these. The jobs that run are the very ones that were checked.
+    of_hydra = [override for override in parsed.overrides if re.match(r"[+~]*hydra[./]", override)]
+    overrides = [*jobs[0].overrides, *of_hydra, *parsed.search]
     if launcher.kind == "joblib" and "hydra.launcher.n_jobs" not in map(key_of, overrides):
         gpus = 0 if jobs[0].trainer.device == "cpu" else torch.cuda.device_count()
         room = max((gpus or joblib.cpu_count()) // max(job.trainer.devices for job in jobs), 1)
@@ -94,10 +103,9 @@ def _through_hydra(
         terminal.say(f"Submitting {count} jobs to SLURM, and waiting for them. Their logs are in {logs}.")
     try:
         with hydra_session() as hydra:
-            if parsed.multirun:
-                returns = [*itertools.chain(*hydra.multirun("config", task, overrides, with_log_configuration=False))]
-            else:
-                returns = [hydra.run("config", task, overrides, with_log_configuration=False)]
+            config = compose("config", overrides, return_hydra_config=True)
+            context = HydraContext(hydra.config_loader, Callbacks(config))
+            returns = Plugins.instance().instantiate_launcher(context, task, config).launch([overrides] * count, 0)
             return [outcome for returned in returns for outcome in returned.return_value], None
     except TerminatedWorkerError:
         raise
@@ -106,6 +114,11 @@ def _through_hydra(
         if submitted := [path.parent for path in submitted if path.name.startswith(f"{path.parent.name}_submitted")]:
             return _collect(submitted, jobs), None
         return [], f"the launcher failed: {cause_of(error)}"
+
+
+@lru_cache(maxsize=1)
+def _unpacked(packed: bytes) -> Sequence[Job]:
+    return pickle.loads(zlib.decompress(packed))
 
 
 def _collect(folders: Sequence[Path], jobs: Sequence[Job]) -> list[Outcome]:

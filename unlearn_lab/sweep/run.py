@@ -10,7 +10,7 @@ from pathlib import Path
 from unlearn_lab import terminal
 from unlearn_lab.config import Job
 from unlearn_lab.config.unused import note_unused
-from unlearn_lab.errors import UserError, cause_of, without_tokens
+from unlearn_lab.errors import UserError, cause_of, without_rows
 from unlearn_lab.pipeline import run_job, run_shared
 from unlearn_lab.report.cells import cells_of
 from unlearn_lab.report.summary import labels_of, summarise
@@ -73,7 +73,7 @@ def attempt(job: Job, action: Callable[[], Outcome]) -> Outcome:
         cause = cause_of(error)
         if not isinstance(error, UserError):
             with suppress(OSError):
-                (log := job.folder / "error.log").write_text(without_tokens(traceback.format_exc()), encoding="utf-8")
+                (log := job.folder / "error.log").write_text(without_rows(traceback.format_exc()), encoding="utf-8")
                 cause += f" (the traceback is in {log})"
         terminal.say(f"  failed: {cause}", "red")
         return Outcome(job.folder, "failed", cause)
@@ -97,7 +97,11 @@ def conclude(outcomes: Sequence[Outcome], report: bool, report_folder: Path | No
         from unlearn_lab.report.page import write_report
 
         for folder in sweeps:
-            terminal.say(f"Report:  {write_report(folder, report_folder)}")
+            try:
+                terminal.say(f"Report:  {write_report(folder, report_folder)}")
+            except UserError as error:  # the verdicts below are still worth having
+                terminal.say(f"No report was written: {error}", "red")
+                status = 2
     if done:
         labels = labels_of(results)
         for job in stored_jobs(done):

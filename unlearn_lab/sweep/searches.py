@@ -20,7 +20,8 @@ from unlearn_lab.report.tuning import plot_trials
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import stored_job
 from unlearn_lab.results.record import FORMAT, flat_settings
-from unlearn_lab.store.files import digest, write_json, write_text
+from unlearn_lab.store.files import digest, write_json
+from unlearn_lab.store.written import publish
 from unlearn_lab.sweep.space import as_overrides
 
 _HARDLY_NEARER = 0.9  # a best score above this is hardly better than the original's, which is 1
@@ -50,8 +51,11 @@ def show_searches(jobs: Sequence[Job], searches: Sequence[dict[str, Any]]) -> No
         for label, search, best in zip(labels, searches, bests, strict=True)
         for at, trial in enumerate(search["trials"], start=1)
     )
-    write_text((folder := search_file(jobs[0]).parent) / "trials.csv", spreadsheet.to_csv(trials))
-    plot_trials(trials, jobs[0].verdict.damage, folder / "trials.png")
+    files = {
+        "trials.csv": spreadsheet.to_csv(trials).encode(),
+        "trials.png": plot_trials(trials, jobs[0].verdict.damage),
+    }
+    publish(folder := search_file(jobs[0]).parent, files)
     terminal.say(f"Trials: {folder / 'trials.png'}, and trials.csv beside it")
 
 

@@ -52,6 +52,7 @@ class WandbRun:
         job = self.job
         if job.logger is None:
             return
+        os.environ.setdefault("WANDB_ERROR_REPORTING", "false")  # W&B sends its usage figures even from an offline run
         with self._guard():
             import wandb
 
@@ -69,7 +70,7 @@ class WandbRun:
                 config={**job.settings(), "choices": job.choices},
                 dir=job.output_dir,
                 reinit="create_new",
-                settings={"silent": True, "console": "off", "x_disable_stats": True, **limits},
+                settings={"silent": True, "console": "off", "x_disable_stats": True, "save_code": False, **limits},
             )
             try:
                 self.run = start(mode=_mode())

@@ -74,7 +74,7 @@ def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:
     measures += [("ability", name) for name in chances]
     for test, split in (measure for measure in measures if (measure[0], 0, measure[1]) in table.index):
         values, sign = table.loc[test, 0, split], -1 if test == "outputs" else 1
-        worst = (sign * values.drop(columns="unlearned", level=0).mean()).idxmin()
+        worst = (sign * values.drop(columns="unlearned", level=0).mean()).fillna(math.inf).idxmin()
         before, after = values[worst], values["unlearned", 0]
         found = WHOSE[worst[0]], before.mean(), after.mean(), float((before - after).sem())
         floor = chances.get(split, facts["chance"] or 0.0)
