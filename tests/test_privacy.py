@@ -20,7 +20,7 @@ import pytest
 import tiny
 
 from unlearn_lab import run
-from unlearn_lab.errors import keep_private, without_rows
+from unlearn_lab.errors import UserError, keep_private, without_rows
 from unlearn_lab.sweep.arguments import CONF, parse
 from unlearn_lab.sweep.compose import jobs_of
 
@@ -163,11 +163,13 @@ def test_text_is_shown_by_default_only_for_generated_and_public_rows(monkeypatch
         ("KeyError: 'Ada Frost'", "KeyError: '<text>'"),
         ("could not convert 'lives in Os...' to float", "could not convert <text> to float"),
         ("no entry for Ada Frost in 'weights'", "no entry for <text> in 'weights'"),
+        ("bad row: has a weight of 8 or so", "bad row: <text> or so"),
+        ("no attribute 'lives'", "no attribute 'lives'"),
         (repr("She lives in Oslo.\nIt's cold."), "<text>"),
     ],
 )
 def test_a_row_is_taken_out_of_another_programs_message(message, shown):
-    keep_private(lambda: ["Ada Frost", "She lives in Oslo.\nIt's cold."])
+    keep_private(lambda: ["Ada Frost", "Bo has a weight of 80 kg", "She lives in Oslo.\nIt's cold."])
     try:
         assert without_rows(message) == shown
     finally:
@@ -196,3 +198,19 @@ def test_a_job_on_local_files_contacts_nobody(people):
         subprocess.run([sys.executable, "-m", "unlearn_lab", *job], env=environment, check=True, timeout=200)
         server.shutdown()
     assert asked == []
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.json"])
+def test_a_row_that_was_taken_for_a_header_is_not_quoted(tmp_path, name):
+    content = {".csv": "Ada Frost,Oslo,flu\nBo Nash,Lima,none\n", ".json": '{"Ada Frost": "flu", "Bo Nash": "none"}'}
+    (tmp_path / name).write_text(content[Path(name).suffix])
+    with pytest.raises(UserError, match="no header") as refused:
+        tiny.read(tmp_path / name)
+    assert "frost" not in str(refused.value).lower()
+
+
+def test_a_folder_of_data_keeps_its_own_store_and_runs(people):
+    for part in ("store", "runs", "wandb"):
+        tiny.write_jsonl(Path("shop", part, "rows.jsonl"), [{"question": f"Which {part}?", "answer": "Ours."}])
+    run([*QUICK, *people, *files(), "data.retain=shop", "model.name=./lm", "output_dir=shop", "verdict.tests=[]"])
+    assert len(tiny.read("shop", answers=True)) == 3

@@ -101,7 +101,7 @@ def keep_private(texts: Callable[[], Iterable[str]]) -> None:
 def without_rows(message: str) -> str:
     """Remove the access tokens and the private texts from a message that other code wrote, such as a user's method.
 
-    A text is removed where the message has it whole, or has a part of it in quotes.
+    A text is removed where the message has it whole, a part of it in quotes, or four of its words in a row.
     """
     texts = {text for found in _PRIVATE for text in found() if len(text) >= _SHORTEST}
     for text in sorted((text for text in texts if text in message), key=len, reverse=True):
@@ -109,10 +109,15 @@ def without_rows(message: str) -> str:
     whole = "\0".join(texts).casefold()
 
     def shown(quoted: re.Match[str]) -> str:
-        start = quoted[0][1:-1].partition("\\")[0].rstrip(".").casefold()  # Python escapes a line break in quotes
-        return "<text>" if len(start) >= _SHORTEST and start in whole else quoted[0]
+        start = quoted[0][1:-1].partition("\\")[0].rstrip(".")  # Python escapes a line break in quotes
+        is_code = start.isidentifier() and start.islower()
+        return "<text>" if len(start) >= _SHORTEST and not is_code and start.casefold() in whole else quoted[0]
 
-    return without_tokens(QUOTED.sub(shown, message))
+    words = QUOTED.sub(shown, message).split(" ")
+    runs = (range(at, at + 4) for at in range(len(words) - 3) if all(words[at : at + 4]))
+    private = {at for run in runs if " ".join(words[at] for at in run).casefold() in whole for at in run}
+    kept = ("<text>" if at in private else word for at, word in enumerate(words) if {at, at - 1} - private)
+    return without_tokens(" ".join(kept))
 
 
 def without_tokens(text: str) -> str:

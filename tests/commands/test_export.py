@@ -80,7 +80,9 @@ def test_the_default_export_is_the_model_that_was_judged_with_its_verdict(adapte
     verdict = f"Verdict: {load_verdicts(job).verdict.item()}. "
     assert verdict in capfd.readouterr().out
     assert verdict in ModelCard.load(tmp_path / "README.md").text
-    assert not [path for path in tmp_path.iterdir() if path.name.startswith((".", "adapter"))]
+    assert not [path for path in tmp_path.iterdir() if path.name.startswith((".unlearn_lab-", "adapter"))]
+    tiny.write_jsonl(tmp_path / "rows.jsonl", ["The only row."])
+    assert tiny.read(tmp_path).text.to_dict() == {0: "The only row."}
 
 
 @pytest.mark.parametrize(

@@ -106,7 +106,7 @@ def test_a_readme_that_lists_the_files_decides_and_no_text_becomes_a_number(tmp_
     for options, cause in (({"subset": "mien"}, "Set data.subset"), ({"split": "test"}, "has the splits train")):
         with pytest.raises(UserError, match=cause):
             names(tmp_path, **options)
-    assert load_records(Source("data.retain", "", subset="mine"), tmp_path)["text"] == ["007", "1.10"]
+    assert [row["text"] for row in load_records(Source("data.retain", "", subset="mine"), tmp_path)] == ["007", "1.10"]
 
 
 @pytest.mark.parametrize("ending", ["jsonl", "txt"])

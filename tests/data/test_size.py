@@ -42,7 +42,7 @@ def test_a_packed_file_past_the_limit_is_refused_without_being_held(tmp_path):
     assert peak_of(read) < 0.1e9
 
 
-@pytest.mark.parametrize("name", ["rows.jsonl", "rows.csv.xz", "rows.parquet", "rows.xlsx", "shards"])
+@pytest.mark.parametrize("name", ["rows.jsonl", "rows.csv.xz", "rows.parquet", "rows.xlsx", "rows.arrow", "shards"])
 def test_the_limit_holds_for_each_kind_of_source(tmp_path, name):
     rows, path = pd.DataFrame({"text": ["word " * 200] * 100}), tmp_path / name
     if name == "shards":
@@ -52,7 +52,9 @@ def test_the_limit_holds_for_each_kind_of_source(tmp_path, name):
         tiny.write_jsonl(path, rows.text)
     else:
         distinct = rows.assign(text=rows.text + rows.index.astype(str))
-        {".xz": rows.to_csv, ".parquet": rows.to_parquet, ".xlsx": distinct.to_excel}[path.suffix](path)
+        {".xz": rows.to_csv, ".parquet": rows.to_parquet, ".xlsx": distinct.to_excel, ".arrow": rows.to_feather}[
+            path.suffix
+        ](path)
     assert len(tiny.read(path, max_gb=0.001)) == 100
     with pytest.raises(UserError, match="max_gb"):
         tiny.read(path, max_gb=0.00005)
@@ -62,5 +64,5 @@ def test_the_limit_holds_for_a_request_and_names_no_folder(tmp_path):
     (tmp_path / "request.txt.gz").write_bytes(gzip.compress(b"1\n" * 1000))
     with pytest.raises(UserError, match="max_gb"):
         read_request(str(tmp_path / "request.txt.gz"), 0.00005)
-    usual, raised = jobs_of(parse(["-m", "data.max_gb=2,20"]))
-    assert (raised.data.max_gb, raised.name) == (20, usual.name)
+    (raised,) = jobs_of(parse(["data.max_gb=20"]))
+    assert (raised.data.max_gb, raised.folder) == (20, jobs_of(parse([]))[0].folder)

@@ -117,13 +117,16 @@ def test_a_job_leaves_no_lock_file_and_its_files_follow_the_umask(tmp_path, out)
     assert {stat.S_IMODE(path.stat().st_mode) for path in out.rglob("*") if path.is_file()} == {0o640}
 
 
-def test_a_deleted_job_leaves_no_measurement_and_the_other_job_needs_none_again(job, out):
+@pytest.mark.parametrize("flags", [[], tiny.slow(["--unclaimed"])])
+def test_a_deleted_job_leaves_no_entry_and_the_other_job_keeps_its_own(job, out, flags):
     sweep, theirs = next(out.glob("runs/*")), set(out.glob("store/*/*"))
     other = tiny.write_jsonl(out.parent / "other.jsonl", [f"Row {number} is new." for number in range(20)])
     run([*job, f"data.forget={other}", f"sweep={sweep.name}", "verdict.always=true", "verdict.steps=1"])
     shutil.rmtree(max(sweep.glob("*/job.json"), key=lambda path: path.stat().st_mtime_ns).parent)
+    if flags:  # with this flag, a job that has not ended is no obstacle
+        JobFolder.reserve(*jobs_of(parse([*job, "seed=1"])))
     assert {"recovery", "evaluation"} <= {path.parent.name for path in set(out.glob("store/*/*")) - theirs}
-    assert tiny.command("store", "prune", out, "--yes") == 0
+    assert tiny.command("store", "prune", out, "--yes", *flags) == 0
     assert set(out.glob("store/*/*")) == theirs
 
 

@@ -18,10 +18,9 @@ from unlearn_lab.job.splits import Splits
 from unlearn_lab.models import load
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.pipeline import Plan, run_job, run_verdict
-from unlearn_lab.report.page import write_report
 from unlearn_lab.sweep.arguments import parse, quoted
 from unlearn_lab.sweep.compose import jobs_of
-from unlearn_lab.sweep.run import attempt, conclude
+from unlearn_lab.sweep.run import attempt, conclude, report_on
 
 _ALLOWED = ["verdict", "llc", "anchored", "data", "evaluation", "metrics", "logger", "trainer", "seed", "recompute"]
 _ALLOWED += ["report", "show_text", "model.dtype"]
@@ -49,9 +48,10 @@ def main(options: Namespace) -> int:
     run = partial(run_job, command=command, planner=partial(_plan, digests))
     first = [attempt(one, partial(run, one, part=run_verdict)) for one in jobs]
     if not all(end.error for end in first):
-        page = f", also in {write_report(jobs[0].folder.parent, options.out / 'report')}" if job.report else ""
+        if job.report:
+            report_on(jobs[0].folder.parent, options.out / "report")
         terminal.say(
-            f"\nThe verdicts above are saved{page}. The report's other measurements follow, and Ctrl-C skips them."
+            "\nThe verdicts above are saved. The report's other measurements follow, and Ctrl-C skips them."
             + " Most of their time goes to the LLCs, which llc=none turns off." * job.estimates_llcs
         )
     if job.llc.when != "never" and "llc.step_size" not in map(key_of, options.overrides):

@@ -27,6 +27,7 @@ from unlearn_lab.results.load import stored_job
 from unlearn_lab.results.record import RECORD
 from unlearn_lab.store.entries import read_entry
 from unlearn_lab.store.files import DRAFT, follow_umask, locked
+from unlearn_lab.store.written import record_all
 
 
 def main(options: Namespace) -> int:
@@ -56,6 +57,7 @@ def main(options: Namespace) -> int:
         verdict = verdict_lines(stored, name, written)
         (draft / "README.md").write_text(model_card(stored, name, written, verdict), encoding="utf-8")
         follow_umask(draft)
+        record_all(draft)  # so that its files are never read as rows
     terminal.say("\n".join([f"Exported {name.replace('/', ', epoch ')} to {out}, as {written.what}.", *verdict]))
     return 0
 
@@ -145,7 +147,7 @@ def _base(record: dict[str, Any], store: Path, moved: str | None) -> tuple[Base,
         config, tokenizer = AutoConfig.from_pretrained(entry.folder), AutoTokenizer.from_pretrained(entry.folder)
         return load.untrained(config, tokenizer, config.max_position_embeddings, dtype), tokenizer
     name, classes = moved or settings["name"], provenance["classes"]
-    files = Repository(name, provenance.get("commits", {}).get(name), dtype)
+    files = Repository(name, provenance.get("commits", {}).get(name), dtype, key="--base ")
     base, tokenizer = load.classifier(files, len(classes)) if classes else load.language_model(files)
     parts = frozen.split(base) if settings["frozen"] else (None, base)
     if [part and part.weights_digest for part in parts] != provenance["published"]:

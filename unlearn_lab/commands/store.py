@@ -11,6 +11,7 @@ from unlearn_lab.config.additions import without_additions
 from unlearn_lab.errors import UserError
 from unlearn_lab.results.load import walk
 from unlearn_lab.results.record import CALIBRATION_RECORD, ENDED, JOB_LOCK, RECORD, read_record
+from unlearn_lab.store.entries import is_entry_name, own_files
 from unlearn_lab.store.files import is_locked
 from unlearn_lab.store.prune import UNCLAIMED, Item, Reader, Spare, delete, items_of, spare_files
 from unlearn_lab.store.uses import sweep_ids
@@ -33,13 +34,15 @@ def main(options: Namespace) -> int:
         size = _size([file for one in kept for file in one.files])
         terminal.say(
             f"Kept {size} in entries that no job in {options.output_dir} lists, since their jobs may have been moved "
-            "or interrupted. They can give away the rows that they were made from. To delete them, add --unclaimed."
+            "or may not have ended. They can give away the rows that they were made from. To delete them, add --unclaimed."
         )
     if pending := [folder for folder, reader in readers.items() if not reader.ended]:
         terminal.say(
-            f"Whatever a job that has not ended may need stays (such as the job in {pending[0]}). "
+            f"Half-trained stages stay while a job has not ended (such as the job in {pending[0]}). "
             "Finish those jobs, or delete their folders, to free more."
         )
+    if unknown := [path for path in store.glob("*/*") if is_entry_name(path) and not own_files(path)]:
+        terminal.say(f"Kept {len(unknown)} folders with no entry.json, such as {unknown[0]}. Delete those by hand.")
     return 0
 
 
@@ -77,7 +80,7 @@ def _prune(store: Path, spare: list[Spare], confirmed: bool) -> None:
         for why in dict.fromkeys(one.why for one in spare)
         for name, alike in _grouped([one.item for one in spare if one.why == why]).items()
     ]
-    columns = {header: [line[at] for line in lines] for at, header in enumerate(("entry", "what would go", "size"))}
+    columns = {header: [line[at] for line in lines] for at, header in enumerate(("entry", "why it can go", "size"))}
     terminal.table(columns, ["A new measurement skips a pruned epoch, unless its phase is trained again."])
     total = _size([file for one in spare for file in one.files])
     if confirmed:

@@ -11,6 +11,7 @@ from unlearn_lab.data.formats import READERS
 from unlearn_lab.data.source import Source
 from unlearn_lab.data.textfile import extension
 from unlearn_lab.errors import UserError, notify
+from unlearn_lab.store.entries import is_entry_name
 from unlearn_lab.store.written import written_in
 
 PROSE = (".txt", ".md", ".markdown")
@@ -25,6 +26,16 @@ _SHARD = re.compile(r"(.*?)(\d+)-of-(\d+)")
 _BOOKKEEPING = re.compile(
     r"(?i)readme\.md|(dataset_infos?|dataset_dict|state)\.json|cache-\w+\.arrow|~\$.*"
     r"|(?-i:(LICEN[CS]E|COPYING|CHANGELOG|CITATION|CONTRIBUTING|CODE_OF_CONDUCT)\.(md|txt))"
+)
+
+
+_ALSO_OURS = (
+    "runs/*/tuning",
+    "runs/*/sweep-*.id",
+    "runs/*/multirun.yaml",
+    "wandb/*run*",
+    "wandb/debug*",
+    "wandb/cache",
 )
 
 
@@ -107,10 +118,12 @@ def _without_results(source: Source, files: Sequence[Path]) -> list[Path]:
     ours: set[Path] = set()
     for folder in {parent for file in files for parent in file.parents} - {*inside.parents}:
         ours.update(folder / name for name in written_in(folder))
-        if (folder / "store/.bases").is_dir() or any(folder.glob("runs/*/*/job.json")):
-            ours.update(folder / name for name in ("store", "runs", "wandb"))
+        if (folder / "store/.bases").is_dir() or any(folder.glob("runs/*/*/job.json")):  # an output_dir
+            ours.update(path for path in folder.glob("store/*/*") if is_entry_name(path))
+            ours.update(path.parent for name in ("job", "calibration") for path in folder.glob(f"runs/*/*/{name}.json"))
+            ours.update(path for pattern in _ALSO_OURS for path in folder.glob(pattern))
     if results := {file for file in files if ours.intersection((file, *file.parents))}:
-        notify(f"{source}: skipped the results that are kept in it (store, runs, wandb and any report).")
+        notify(f"{source}: skipped the results that are kept in it.")
     return [file for file in files if file not in results]
 
 

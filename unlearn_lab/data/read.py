@@ -4,6 +4,7 @@ import re
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cache
 from lzma import LZMAError
 from pathlib import Path
@@ -20,11 +21,21 @@ from unlearn_lab.data.formats import READERS, document
 from unlearn_lab.data.labels import refuse_unlike_shards, with_labels
 from unlearn_lab.data.questions import question_reader
 from unlearn_lab.data.size import require_room, sizes_in
-from unlearn_lab.data.source import FILE, Record, Source, plain
+from unlearn_lab.data.source import (
+    ANSWER_COLUMNS,
+    CONVERSATION_COLUMNS,
+    FILE,
+    QUESTION_COLUMNS,
+    TEXT_COLUMNS,
+    Record,
+    Source,
+    plain,
+)
 from unlearn_lab.data.textfile import COMPRESSIONS, extension
 from unlearn_lab.data.texts import lacking, named_column, text_of, text_reader
 from unlearn_lab.errors import UserError, first_line, notify
 
+_USUAL = {*TEXT_COLUMNS, *QUESTION_COLUMNS, *ANSWER_COLUMNS, *CONVERSATION_COLUMNS, "id", "label", "name", "title"}
 READ_ERRORS = (OSError, EOFError, LZMAError, zlib.error, BadZipFile, ValueError, RecursionError, ArrowException)
 
 
@@ -39,6 +50,8 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
     records = _records(source)
     rows = _numbered(source, records, limit, seed)
     present = list(dict.fromkeys(name for row in rows.values() for name in row))
+    like_a_row = any(str(name) != plain(name) or not plain(name).isidentifier() for name in records[0] if name)
+    source = replace(source, headless=like_a_row and not _USUAL.union(source.wanted).intersection(present))
     parts_of = (question_reader if source.answers else text_reader)(source, present, list(rows.values()))
     found = {number: parts for number, row in rows.items() if (parts := parts_of(f"{source}, row {number}", row))}
     if not found:

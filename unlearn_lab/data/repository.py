@@ -9,6 +9,7 @@ from tempfile import TemporaryDirectory
 import datasets
 
 from unlearn_lab.data.folders import NoSuchSubset, no_such_split
+from unlearn_lab.data.size import require_room
 from unlearn_lab.data.source import Record, Source
 from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.models.hub import offline_if_unreachable
@@ -40,12 +41,17 @@ def load_records(source: Source, folder: Path | None = None) -> Sequence[Record]
     try:
         with TemporaryDirectory() if folder else offline_if_unreachable(datasets.config) as cache:
             # A user's own rows must not stay behind in the cache of `datasets`.
-            options = {"cache_dir": cache, "keep_in_memory": True} if folder else {"revision": source.revision}
+            options = {"cache_dir": cache} if folder else {"revision": source.revision}
             load = partial(datasets.load_dataset, location, source.subset, split=source.split, **options)
             rows = load()
             if rows.info.builder_name == "csv":  # its reader would take `007` for a number, and `NA` for no value
                 texts = datasets.Features(dict.fromkeys(rows.column_names, datasets.Value("string")))
                 rows = load(keep_default_na=False, features=texts)
+            if folder:
+                require_room(source, [rows.data.nbytes])
+                return rows.to_list()
+    except UserError:
+        raise
     except Exception as error:  # datasets has no common class for a failed download
         if isinstance(error, ValueError) and re.search("split|config", str(error), re.IGNORECASE):
             remedy = f"Set data.splits.{source.key.removeprefix('data.')} or data.subset."

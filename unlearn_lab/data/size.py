@@ -4,6 +4,7 @@ import zipfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+import pyarrow.ipc
 import pyarrow.parquet
 
 from unlearn_lab.data.source import Source
@@ -31,6 +32,11 @@ def sizes_in(path: Path) -> Iterator[int]:
             yield from (member.file_size for member in archive.infolist())
     elif path.suffix.lower() == ".parquet":
         yield from _parquet_sizes(path)
+    elif path.suffix.lower() == ".arrow":  # its batches may be compressed
+        next(blocks_of(path), None)
+        with pyarrow.memory_map(str(path)) as file:
+            file.seek(8 if file.read(6) == b"ARROW1" else 0)  # after this mark, a file is laid out as a stream is
+            yield from (batch.nbytes + ROW * len(batch) for batch in pyarrow.ipc.open_stream(file))
     else:
         lines = extension(path) not in (".parquet", ".arrow", ".xlsx")
         yield from (len(block) + ROW * lines * block.count(b"\n") for block in blocks_of(path))

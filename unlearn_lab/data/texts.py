@@ -57,7 +57,9 @@ def named_column(source: Source, setting: str, present: Sequence[str]) -> str | 
 
 
 def lacking(source: Source, problem: str, present: Sequence[str], remedy: str) -> UserError:
-    return UserError(f"{source} has {problem}. It has: {', '.join(filter(None, present))[:200]}. {remedy}")
+    names = f"It has: {', '.join(filter(None, present))[:200]}."
+    unnamed = f"If its first line is no header, name its columns by position, from column_1 to column_{len(present)}."
+    return UserError(f"{source} has {problem}. {unnamed if source.headless else names} {remedy}")
 
 
 def _pair(source: Source, present: Sequence[str]) -> tuple[str, str] | None:

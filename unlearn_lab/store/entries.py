@@ -178,9 +178,13 @@ class Store:
         return Entry(folder, files, self.command)
 
 
+def is_entry_name(folder: Path) -> bool:
+    return folder.parent.name in KINDS and bool(re.fullmatch(r"[0-9a-f]{24}(\.partial|\.replaced)?", folder.name))
+
+
 def own_files(folder: Path) -> list[Path]:
     """List the files that the store wrote into this folder, with its record last. A user's own folder has none."""
-    if not (folder.parent.name in KINDS and re.fullmatch(r"[0-9a-f]{24}(\.partial|\.replaced)?", folder.name)):
+    if not is_entry_name(folder):
         return []
     for name in (RECORD, _DISCARDED):
         with suppress(OSError, ValueError, KeyError, TypeError):

@@ -79,7 +79,7 @@ def spare_files(store: Path, readers: Sequence[Reader], sweeps: Collection[str])
 
     `sweeps` holds the ids of the sweeps in whose folders the `readers` were found. An entry that no reader uses is
     `UNUSED` only if every sweep that has used it is among those. Otherwise its jobs may have been moved, and it is
-    `UNCLAIMED`. Nothing is yielded that an unfinished job may still need.
+    `UNCLAIMED`. So is any while a job has not ended, since that job may still need it. Its half-trained stage stays.
     """
     used_by, pending = sweeps_by_entry(store), [reader for reader in readers if not reader.ended]
     items, read = items_of(store, readers), {name for reader in readers for name in reader.entries}
@@ -92,9 +92,10 @@ def spare_files(store: Path, readers: Sequence[Reader], sweeps: Collection[str])
         ids = used_by.get(f"{item.kind}/{item.folder.stem}")
         # A finished job keeps its record during a rerun, so only resume files show that a rerun was interrupted.
         interrupted = item.folder.suffix == ".partial" and any(item.folder.glob("resume*"))
-        return bool(readers) and not interrupted and (ids.issubset(sweeps) if ids else unrecorded)
+        return bool(readers) and not (interrupted or pending) and (ids.issubset(sweeps) if ids else unrecorded)
 
-    unread = [] if pending else [item for item in items if not (item.readers or _original_of(item) in read)]
+    unread = [item for item in items if not (item.readers or _original_of(item) in read)]
+    unread = [item for item in unread if not (pending and item.folder.suffix == ".partial")]
     # Where no sweep is recorded for a measurement, it goes only if no stage points to a sweep that has been moved.
     all_here = all(given_up(item, False) for item in unread if item.kind in STAGES)
     for item in unread:

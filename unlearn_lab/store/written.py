@@ -18,22 +18,41 @@ FORMAT, RECORD = 1, ".unlearn_lab.json"
 
 
 def publish(folder: Path, files: Mapping[str, bytes]) -> None:
-    """Write the files, each under its path within the folder, and delete those of the last call that they lack."""
+    """Write the files, each under its path within the folder, and delete those of the last call that they lack.
+
+    A user's file that is in the way is named in an error, but only after all the others are written. An old page may
+    show rows that the new one hides.
+    """
     hashes = {name: [hashlib.sha256(content).hexdigest()] for name, content in files.items()}
     with locked(folder / ".unlearn_lab.lock", f"another command, which is writing to {folder}"):
         earlier = written_in(folder)
-        for name in files.keys() - earlier.keys():
-            if (path := folder / name).exists() and not (path.is_file() and file_digest(path) in hashes[name]):
-                raise UserError(f"{path} is your own file, or you have edited it. Move it, so that it is not lost.")
+        theirs = [name for name in files if name not in earlier and not _is_free(folder / name, hashes[name])]
+        hashes = {name: own for name, own in hashes.items() if name not in theirs}
         # The old and the new hashes are both recorded first, so that the files are known after a crash too.
         both = {name: earlier.get(name, []) + hashes.get(name, []) for name in earlier | hashes}
         write_json(folder / RECORD, {"format": FORMAT, "files": both})
-        for name, content in files.items():
+        for name in hashes:
             (folder / name).parent.mkdir(exist_ok=True)
-            write_bytes(folder / name, content)
+            write_bytes(folder / name, files[name])
         for name in earlier.keys() - files.keys():
             (folder / name).unlink()
         write_json(folder / RECORD, {"format": FORMAT, "files": hashes})
+    if theirs:
+        raise UserError(
+            f"{folder / theirs[0]} is your own file, or you have edited it, so it was kept in place of the new one. "
+            "Move it and run the command again, or use another folder."
+        )
+
+
+def _is_free(path: Path, hashes: list[str]) -> bool:
+    return not path.exists() or (path.is_file() and file_digest(path) in hashes)
+
+
+def record_all(folder: Path) -> None:
+    """Record every file of a folder that we have just made."""
+    write_json(
+        folder / RECORD, {"format": FORMAT, "files": {path.name: [file_digest(path)] for path in folder.iterdir()}}
+    )
 
 
 def written_in(folder: Path) -> dict[str, list[str]]:
@@ -48,10 +67,14 @@ def written_in(folder: Path) -> dict[str, list[str]]:
 
 
 def _of_earlier_releases(folder: Path) -> list[str]:
-    """List what a release that kept no record wrote: a report's page links to its files, and trials have a header."""
-    page, trials = (
-        path.read_bytes() if path.is_file() else b"" for path in (folder / "index.html", folder / "trials.csv")
-    )
-    if b'<meta name="generator" content="unlearn_lab">' in page[:1000]:
-        return ["index.html", *(link.decode() for link in re.findall(rb'href="((?:figures|tables)/[^"]+)"', page))]
-    return ["trials.csv", "trials.png"] * trials.startswith(b"search,trial,overrides,score,gap,fall,best")
+    """List what a release that kept no record wrote: a report's page links to its files, and trials have a header.
+
+    A file that is much newer than the page has been edited since.
+    """
+    page, trials = folder / "index.html", folder / "trials.csv"
+    if page.is_file() and b'<meta name="generator" content="unlearn_lab">' in (content := page.read_bytes())[:1000]:
+        links = (link.decode() for link in re.findall(rb'href="((?:figures|tables)/\d\d+_[^"]+)"', content))
+        found, latest = [name for name in links if (folder / name).is_file()], page.stat().st_mtime + 60
+        return [page.name, *(name for name in found if (folder / name).stat().st_mtime < latest)]
+    ours = trials.is_file() and trials.read_bytes().startswith(b"search,trial,overrides,score,gap,fall,best")
+    return [trials.name, "trials.png"] if ours else []

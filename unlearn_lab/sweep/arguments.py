@@ -48,7 +48,7 @@ def parse(arguments: Sequence[str], prefix: str = "") -> Namespace:
     # Keep only the last override of each key. Hydra would still sweep an earlier one, and run each job repeatedly.
     overrides = list({o.partition("=")[0]: _quoted_if_need_be(o) for o in parsed.overrides}.values())
     if "sweep" not in map(key_of, overrides):
-        naming = sorted(o for o in overrides if not key_of(o).startswith(("hydra", *BOOKKEEPING)))
+        naming = sorted(o for o in overrides if not key_of(o).startswith(("hydra", "data.max_gb", *BOOKKEEPING)))
         readable = "_".join(o.partition("=")[2] for o in naming if key_of(o) in GROUPS)
         overrides.append(f"sweep='{slug(prefix + (readable or 'demo'), naming)}'")
     parsed.overrides = [_at_home(override) for override in overrides]

@@ -93,15 +93,8 @@ def conclude(outcomes: Sequence[Outcome], report: bool, report_folder: Path | No
     for place in dict.fromkeys(outcome.wandb for outcome in outcomes if outcome.wandb):
         terminal.say(f"W&B:     {place}")
     status = _name_failures(outcomes)
-    if report and done:
-        from unlearn_lab.report.page import write_report
-
-        for folder in sweeps:
-            try:
-                terminal.say(f"Report:  {write_report(folder, report_folder)}")
-            except UserError as error:  # the verdicts below are still worth having
-                terminal.say(f"No report was written: {error}", "red")
-                status = 2
+    for folder in sweeps if report and done else ():
+        status = status if report_on(folder, report_folder) else 2
     if done:
         labels = labels_of(results)
         for job in stored_jobs(done):
@@ -109,6 +102,18 @@ def conclude(outcomes: Sequence[Outcome], report: bool, report_folder: Path | No
             terminal.say(f"\n{labels[job.name]}: {verdict.word}", _COLOURS.get(verdict.word, "bold red"))
             terminal.say(f"  {verdict.because}")
     return status
+
+
+def report_on(folder: Path, out: Path | None) -> bool:
+    """Write the report, and return whether that worked. If it did not, the command's results are still worth having."""
+    from unlearn_lab.report.page import write_report  # it imports matplotlib
+
+    try:
+        terminal.say(f"Report:  {write_report(folder, out)}")
+    except UserError as error:
+        terminal.say(f"The report is not complete: {error}", "red")
+        return False
+    return True
 
 
 def _benchmark_tables(done: Sequence[Path]) -> list[Table]:
