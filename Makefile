@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-slow test-long test-gpu docs notebooks lint lock install
+.PHONY: demo test test-slow test-long test-gpu docs notebooks lint digests golden install
 
 # Three methods and the verdict's two controls, on invented people. So small a model gains little from a second
 # thread, so the jobs run side by side.
@@ -36,9 +36,13 @@ lint: $(INSTALLED)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache --no-logo
 
-# After a change to the package's source. CONTRIBUTING.md says why.
-lock: $(INSTALLED)
-	PYTHONPATH=tests $(BIN)/python -m release.relock
+# After an edit to a method, a metric or an attack. CONTRIBUTING.md says why.
+digests: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m release.digests
+
+# After a version was raised, or a golden job or a measurement was added.
+golden: $(INSTALLED)
+	PYTHONPATH=tests $(BIN)/python -m release.rerecord
 
 install: $(INSTALLED)
 

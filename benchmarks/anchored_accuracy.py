@@ -10,9 +10,9 @@ import argparse
 
 import plain_chain
 
-from unlearn_lab.geometry.anchored import Anchor
-from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
-from unlearn_lab.geometry.llc import block_targets
+from unlearn_lab.geometry.anchored.profile import Anchor
+from unlearn_lab.geometry.anchored.sampler import AnchoredSampler
+from unlearn_lab.geometry.sgld.profile import block_targets
 
 MODELS = [("gpt_neo", 100), ("llama", 0), ("gpt_neox", 40), ("gpt2", 200), ("bert", 0), ("distilbert", 15)]
 WEAKER = (1, 20, 200, 2000)

@@ -20,15 +20,15 @@ from devinterp.slt.sampler import sample_single_chain
 from harness import DEVICE, hardware, matmul_rate, now
 from torch.utils.flop_counter import FlopCounterMode
 
-from unlearn_lab.geometry.anchored import Anchor
-from unlearn_lab.geometry.anchored_estimate import error_of_mean
-from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
-from unlearn_lab.geometry.llc import block_targets
+from unlearn_lab.geometry.anchored.estimate import error_of_mean
+from unlearn_lab.geometry.anchored.profile import Anchor
+from unlearn_lab.geometry.anchored.sampler import AnchoredSampler
+from unlearn_lab.geometry.sgld.profile import block_targets
 from unlearn_lab.job.prepare import prepare
-from unlearn_lab.job.stage import checkpoint_of
 from unlearn_lab.pipeline import plan, train_unmeasured
 from unlearn_lab.sweep.arguments import parse
 from unlearn_lab.sweep.compose import jobs_of
+from unlearn_lab.training.stage import checkpoint_of
 
 PRECISION, BATCH = 0.05, 4
 SAMPLER = AnchoredSampler(draws=6, precision=PRECISION, batch_tokens=32 * BATCH, factor_tokens=1024, memory_gb=4)

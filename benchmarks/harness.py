@@ -15,7 +15,7 @@ from devinterp.optim import SGMCMC
 from devinterp.slt.lm_loss import compute_per_token_loss
 from devinterp.slt.sampler import sample_single_chain
 
-from unlearn_lab.models import kernels
+from unlearn_lab.models.fast import kernels
 from unlearn_lab.models.load import tinystories_config
 
 WIDTHS = {"1M": 64, "8M": 256, "28M": 512}

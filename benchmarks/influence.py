@@ -20,10 +20,10 @@ from scipy import stats
 
 from unlearn_lab.influence.scores import influence
 from unlearn_lab.influence.settings import Solver
-from unlearn_lab.models import frozen
 from unlearn_lab.models.base import Base
 from unlearn_lab.models.rows import Rows
-from unlearn_lab.models.tasks import Classifier
+from unlearn_lab.tasks import frozen_encoder
+from unlearn_lab.tasks.classifier import Classifier
 
 NAME, DAMPING = "distilbert/distilbert-base-uncased", 3e-3
 
@@ -33,13 +33,13 @@ def head_and_rows(folder, count):
     torch.manual_seed(0)
     whole = transformers.AutoModelForSequenceClassification.from_pretrained(NAME, num_labels=tables[0].label.nunique())
     (encoder, head), tokenizer = (
-        frozen.split(Base(whole.eval(), frozenset())),
+        frozen_encoder.split(Base(whole.eval(), frozenset())),
         transformers.AutoTokenizer.from_pretrained(NAME),
     )
 
     def rows(table):
         tokens = Rows.collect([{"input_ids": ids} for ids in tokenizer(table.text.tolist()).input_ids], text=True)
-        features = tokens.map(lambda batch: frozen.features(encoder.template, batch))
+        features = tokens.map(lambda batch: frozen_encoder.features(encoder.template, batch))
         return Rows({"inputs_embeds": features, "labels": torch.tensor(table.label.to_numpy())})
 
     return head.template, rows(tables[0].sample(count or len(tables[0]), random_state=0)), rows(tables[1].head(400))

@@ -18,7 +18,7 @@ from unlearn_lab import Sampler
 from unlearn_lab.data import encode
 from unlearn_lab.data.read import read_documents
 from unlearn_lab.data.source import Source
-from unlearn_lab.geometry.llc import block_targets, estimate_targets
+from unlearn_lab.geometry.sgld.profile import block_targets, estimate_targets
 from unlearn_lab.models import load
 from unlearn_lab.models.repository import Repository
 

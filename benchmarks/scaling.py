@@ -3,7 +3,7 @@
 from harness import hardware, isolated, now, tinystories
 
 from unlearn_lab import Sampler, layer_profile
-from unlearn_lab.geometry.llc import block_targets, estimate_targets
+from unlearn_lab.geometry.sgld.profile import block_targets, estimate_targets
 
 
 def paper_step():

@@ -10,7 +10,7 @@ import numpy as np
 from harness import WIDTHS, devinterp_chain, hardware, isolated, matmul_rate, now, tinystories
 
 from unlearn_lab import Sampler
-from unlearn_lab.geometry.llc import block_targets, estimate_targets
+from unlearn_lab.geometry.sgld.profile import block_targets, estimate_targets
 
 CASES = {"1M-256": ("1M", 4, 256), "1M-320": ("1M", 4, 320), "1M-2048": ("1M", 1, 2048), "28M-256": ("28M", 2, 256)}
 

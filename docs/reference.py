@@ -7,18 +7,18 @@ import json
 import re
 import typing
 
+from glossary import METRICS
 from mkdocs.structure.files import File
 
 import unlearn_lab
 from unlearn_lab.config import Job
 from unlearn_lab.config.base import Settings
-from unlearn_lab.results.glossary import METRICS
 from unlearn_lab.sweep.arguments import CONF, parse
 from unlearn_lab.sweep.compose import jobs_of
 
-NOT_TYPED = ("choices", "overrides", "launcher", "search", "audit")  # a job derives these
+NOT_TYPED = ("choices", "overrides", "launcher", "search", "added", "audit")  # a job derives these
 FOR_PLUG_INS = ("methods.method.Method", "evaluation.metric.Score", "evaluation.metric.Evidence")
-FOR_PLUG_INS += ("evaluation.metric.Benchmark", "errors.UserError")
+FOR_PLUG_INS += ("evaluation.metric.Benchmark", "attacks.attack.Attack", "errors.UserError")
 
 
 def on_files(files, config):

@@ -12,13 +12,13 @@ from release.jobs import METHODS
 from unlearn_lab import Sampler, anchored_profile, influence_scores, layer_profile, load_results, run
 from unlearn_lab.evaluation import compare
 from unlearn_lab.evaluation.predictions import predict
+from unlearn_lab.evaluation.row_losses import row_losses
 from unlearn_lab.methods import graddiff, npo, rmu, simnpo, undial
-from unlearn_lab.models.narrow import keep_narrow
-from unlearn_lab.models.patching import row_losses
+from unlearn_lab.models.fast.modules import accelerate
+from unlearn_lab.models.half_precision import keep_narrow
 from unlearn_lab.models.rounding import round_weights
 from unlearn_lab.models.rows import Rows
-from unlearn_lab.models.speedups import accelerate
-from unlearn_lab.models.tasks import task_for
+from unlearn_lab.tasks.kinds import task_for
 
 
 def losses(model, other, rows, device):

@@ -5,6 +5,7 @@ import json
 import re
 import subprocess
 import sys
+import uuid
 from pathlib import Path
 
 import pytest
@@ -17,10 +18,14 @@ from unlearn_lab.config import PhaseSettings
 from unlearn_lab.data import encode, reviews, stories
 from unlearn_lab.data.read import read_documents
 from unlearn_lab.data.source import Source
+from unlearn_lab.job.prepare import prepare
 from unlearn_lab.models.rows import Rows
-from unlearn_lab.models.tasks import task_for
 from unlearn_lab.phases.phase import Context
+from unlearn_lab.pipeline import plan
 from unlearn_lab.store.files import file_digest
+from unlearn_lab.sweep.arguments import parse
+from unlearn_lab.sweep.compose import jobs_of
+from unlearn_lab.tasks.kinds import task_for
 
 VOCABULARY = 50
 SHORT = [
@@ -41,6 +46,7 @@ ANCHORED = [
     "anchored.factor_tokens=128",
     "anchored.batch_tokens=64",
 ]
+ADDED_STEPS = {"losses", "accuracy", "patches", "examples", "FirstHalf", "SecondHalf", "localization", "anchored"}
 _ENDS = {"bos_token_id": 0, "eos_token_id": 0, "pad_token_id": 0}
 _COMMON = {"hidden_size": 16, "intermediate_size": 40, "num_hidden_layers": 3, "num_attention_heads": 2}
 _MODELS = {
@@ -174,14 +180,19 @@ def own_questions(folder):
 
 def command(*arguments):
     """The exit status of the command line."""
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit) as ended:
-        patch.setattr(sys, "argv", ["unlearn-lab", *map(str, arguments)])
-        cli.main()
-    return ended.value.code
+    return cli.main(arguments)
+
+
+def keys(*overrides):
+    """The key of each of a job's stages, from its plan alone."""
+    (job,) = jobs_of(parse(overrides))
+    planned = plan(prepare(job, uuid.uuid4().hex))
+    return {label: planned.splits.setup.store.look_up(step)[0] for label, step in planned.steps.items()}
 
 
 def exit_with(arguments):
-    raise SystemExit(command(*arguments))
+    sys.argv = ["unlearn-lab", *map(str, arguments)]
+    cli.main()
 
 
 def offline_run(folder):
@@ -212,13 +223,8 @@ def last_record(output_dir):
 def computed(output_dir, for_the_verdict=True):
     """The kinds of step that the last job computed. The first release had none for verdicts or anchored LLCs."""
     names = [name for name, fresh in last_record(output_dir)["store"].items() if fresh]
-    settings = (json.loads((output_dir / "store" / name / "entry.json").read_text())["settings"] for name in names)
-    kept = (
-        name
-        for name, own in zip(names, settings, strict=True)
-        if for_the_verdict or not {"parts", "examples", "anchored"} & {*own}
-    )
-    return {name.partition("/")[0] for name in kept}
+    steps = {name: json.loads((output_dir / "store" / name / "entry.json").read_text())["name"] for name in names}
+    return {name.partition("/")[0] for name in names if for_the_verdict or steps[name] not in ADDED_STEPS}
 
 
 def weights(output_dir, kind, epoch=1):

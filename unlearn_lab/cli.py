@@ -19,18 +19,28 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def main() -> None:
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Run the command with these arguments, and return its exit status. With none, read `sys.argv` and exit."""
+    if arguments is None:
+        sys.exit(_status(sys.argv[1:], owns_process=True))
+    try:
+        return _status([*map(str, arguments)], owns_process=False)
+    except SystemExit as stop:  # argparse exits after its help, or after a bad argument
+        return int(stop.code or 0)
+
+
+def _status(arguments: list[str], owns_process: bool) -> int:
     try:
         with terminal.calm():
-            sys.exit(_dispatch(sys.argv[1:]))
+            return _dispatch(arguments, owns_process)
     except KeyboardInterrupt:
         print("Interrupted. The same command goes on from here.", file=sys.stderr)
-        sys.exit(130)
+        return 130
     except Exception as error:
         if not (isinstance(error, UserError) or is_full_disk(error)):
             raise
         print(f"Error: {cause_of(error)}", file=sys.stderr)
-        sys.exit(2)
+        return 2
 
 
 def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
@@ -51,12 +61,11 @@ def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
 
         note_unused(job)
         command = uuid.uuid4().hex
-        plan(prepare(job, command))  # plan first, so that a bad setting leaves no job folder behind
-        run_job(job, command)
+        run_job(job, command, planned=plan(prepare(job, command)))  # so a bad setting leaves no job folder behind
     return load_results(job.folder)
 
 
-def _dispatch(arguments: list[str]) -> int:
+def _dispatch(arguments: list[str], owns_process: bool) -> int:
     name, *rest = arguments or [""]
     if name in PARSERS:
         options = PARSERS[name]().parse_intermixed_args(rest)
@@ -72,7 +81,7 @@ def _dispatch(arguments: list[str]) -> int:
     grids = [(line, jobs_of(line)) for line in parsed]
     if name == "calibrate":
         return imported("unlearn_lab.commands.calibrate").main(*grids[0])
-    return imported("unlearn_lab.commands.sweep").main(grids, tuning=name == "tune")
+    return imported("unlearn_lab.commands.sweep").main(grids, name == "tune", owns_process)
 
 
 def _let_hydra_print(arguments: list[str]) -> None:

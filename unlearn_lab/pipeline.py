@@ -1,44 +1,52 @@
 """Plan and run the stages of one job. No other module trains a stage.
 
 base ──> finetune ──> choose forget set ──> unlearn ──> relearn
-  │                          │                 ^   └──> recovery tests ──> verdict
+  │                          │                 ^   └──> attacks ──> verdict
   └──────────────────────────┴──> retrain      │
                              └──> a method's helper models
 """
 
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import pandas as pd
 import torch
 
 from unlearn_lab import seeds, terminal
+from unlearn_lab.attacks.attack import Attack, Targets
+from unlearn_lab.attacks.outputs import Outputs
+from unlearn_lab.attacks.table import MOST_REFERENCES, attacks_named, table_of_values, values_of
 from unlearn_lab.callbacks.epochs import EpochEnd
 from unlearn_lab.config import Job
 from unlearn_lab.errors import cause_of, notify
 from unlearn_lab.job.devices import described
-from unlearn_lab.job.given import given
 from unlearn_lab.job.prepare import prepare
 from unlearn_lab.job.provenance import provenance
 from unlearn_lab.job.selection import selection_step
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.splits import Splits
-from unlearn_lab.job.stage import Stage, checkpoint_of
-from unlearn_lab.job.training import train
-from unlearn_lab.measure.attempt import Attempt
-from unlearn_lab.measure.judge import Judge
+from unlearn_lab.measure.examples import examples
 from unlearn_lab.measure.recorder import Recorder
-from unlearn_lab.measure.trial import Trial
+from unlearn_lab.measure.search_score import losses_beside, trial_of
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.phases import training as phases
 from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.results.record import Outcome
+from unlearn_lab.results.rows import FILE as ROWS_FILE
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import digest
-from unlearn_lab.store.uses import note_uses
+from unlearn_lab.store.sweep_marks import note_uses
 from unlearn_lab.tracking.run import WandbRun
+from unlearn_lab.training.given import given
+from unlearn_lab.training.stage import Stage, checkpoint_of
+from unlearn_lab.training.train import train
+from unlearn_lab.training.trial import Trial
 from unlearn_lab.verdict.distance import Models
+from unlearn_lab.verdict.rules import Decision, decide
+from unlearn_lab.verdict.sentences import verdict_for
+from unlearn_lab.verdict.tables import case_of
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Plan:
     unlearned: Stage
     relearned: Sequence[Stage] = ()
     recoveries: Sequence[Stage] = ()
+    attacks: Sequence[type[Attack]] = ()
 
     @property
     def stages(self) -> list[Stage]:
@@ -74,19 +83,18 @@ class Plan:
 def plan(setup: Setup) -> Plan:
     """List the job's stages, without training any."""
     job, splits = setup.job, Splits(setup)
-    finetune, retrain = phases.MIXES[job.data.mix]
+    attacks, (finetune, retrain) = attacks_named(job.verdict.tests), phases.MIXES[job.data.mix]
 
     base: Stage | Checkpoint = setup.inputs.base.start(job.seed)
     if not job.model.pretrained:
         base = Stage(splits, "pretrain", phases.Pretrain, job.pretrain, base)
     original = Stage(splits, "finetune", finetune, job.finetune, base)
-    if not job.finetune.epochs:
-        original = given(splits, "finetune", None, setup.inputs.base.digest)
+    if job.given_original:
+        original = given(splits, "finetune", job.model.name if job.audit else None)
     if not job.corpus:
-        splits = Splits(setup, selection_step(setup, original))
+        splits = Splits(setup, selection_step(splits, original.step, partial(checkpoint_of, original)))
     retrained = [
-        given(splits, "retrain", location, setup.given[location], repeat)
-        for repeat, location in enumerate(job.retrain.checkpoints or (), start=1)
+        given(splits, "retrain", location, repeat) for repeat, location in enumerate(job.given_retrained, start=1)
     ] or [
         Stage(splits, "retrain", retrain, job.finetune, _with_new_head(setup, base, repeat), repeat=repeat)
         for repeat in range(1, job.retrain.repeats + 1)
@@ -97,6 +105,8 @@ def plan(setup: Setup) -> Plan:
         for module in [retrain if wanted is phases.AsRetrained else wanted]
     }
     unlearned = Stage(splits, "unlearn", setup.method, job.unlearn, original, setup.arguments, helpers)
+    if job.audit:
+        unlearned = given(splits, "unlearn", job.audit.unlearned)
     relearned = [Stage(splits, "relearn", phases.Relearn, job.relearn, unlearned)] if job.relearn.epochs else []
     # Each test also runs on the first retrained model, as a control: it shows what the training alone teaches.
     recoveries = [
@@ -106,12 +116,12 @@ def plan(setup: Setup) -> Plan:
         for test in job.recovery.tests
         for start in (unlearned, *retrained[:1])
     ]
-    return Plan(splits, base if job.finetune.epochs else None, original, retrained, unlearned, relearned, recoveries)
+    start = None if job.given_original else base
+    return Plan(splits, start, original, retrained, unlearned, relearned, recoveries, attacks)
 
 
 def run_whole(plan: Plan, record: Recorder) -> str:
     """Train and measure every stage of the plan, and return the job's status."""
-    announce(plan, plan.steps)
     _begin(plan, record)
     for stage in (plan.original, *plan.retrained):
         _run(stage, record)
@@ -119,7 +129,8 @@ def run_whole(plan: Plan, record: Recorder) -> str:
     for helper in plan.unlearned.helpers.values():
         train(helper)
     _run(plan.unlearned, record)
-    _judge(plan, record)
+    if not plan.splits.setup.job.audit:
+        _judge(plan, record.folder)
     for stage in () if plan.unlearned.diverged else plan.relearned:
         _run(stage, record)
     for test in () if plan.unlearned.diverged else plan.recoveries:
@@ -130,59 +141,65 @@ def run_whole(plan: Plan, record: Recorder) -> str:
     return "diverged" if plan.unlearned.diverged or any(stage.diverged for stage in plan.relearned) else "finished"
 
 
-def run_verdict(plan: Plan, record: Recorder) -> str:
-    """Compute only what the verdict needs, and print it."""
-    announce(plan, plan.steps)
-    for stage in plan.stages:
-        train(stage)
-    _judge(plan, record)
-    return "unfinished"
-
-
-def _judge(plan: Plan, record: Recorder) -> None:
-    """Measure the models' outputs, and run the recovery tests unless the outputs have settled the verdict."""
+def _judge(plan: Plan, folder: JobFolder) -> None:
+    """Measure the models' outputs, run the attacks unless those have settled the verdict, and save and print it."""
+    job, targets = folder.job, Targets(plan.unlearned, plan.original, plan.retrained[:MOST_REFERENCES])
     if plan.unlearned.diverged:
-        record.verdict(None)
+        (folder.path / ROWS_FILE).unlink(missing_ok=True)
         return
-    judge = Judge(plan.splits, plan.original, plan.retrained, plan.unlearned)
-    tests = judge.outputs()
-    if tests:
-        lacking = " (patch needs a retrained model)" * ("patch" in judge.settings.tests and not plan.retrained)
-        terminal.say(f"  recovery tests: {', '.join(tests)}{lacking}")
+    outputs, attacks = Outputs(targets), [kind(targets) for kind in plan.attacks]
+    planned, parts, trials = [one for one in attacks if not one.obstacle()], [values_of(outputs)], list[Trial]()
+
+    def decided() -> tuple[pd.DataFrame, Decision]:
+        rows = table_of_values(parts, outputs, planned)
+        return rows, decide(case_of(rows, job.verdict.level, job.verdict.damage))
+
+    rows, decision = decided()
+    if planned and decision.case.findings and (job.verdict.always or not decision.settled):
+        names = (one.name + (f" (left out: it needs {need})" if (need := one.obstacle()) else "") for one in attacks)
+        terminal.say(f"  attacks: {', '.join(names)}")
+        for attack in filter(_train_trials, planned):
+            trials += attack.trials
+            parts.append(values_of(attack))
+        rows, decision = decided()
+    folder.save_rows(rows)
+    terminal.say(f"  verdict: {decision.word}. {verdict_for(decision).because}")
+    if job.show_text:
+        rows.attrs["examples"] = examples(plan.original, plan.unlearned, trials)
+        folder.save_rows(rows)
+
+
+def _train_trials(attack: Attack) -> bool:
+    """Train what the attack needs, and return whether that fitted in memory."""
     try:
-        _relearn(judge.trials)
+        with terminal.progress(f"verdict: {attack.name}", len(attack.trials)) as advance:
+            for number, trial in enumerate(attack.trials, start=1):
+                if not trial.setup.store.has(trial.step):
+                    terminal.log(f"    {trial.label} (run {number} of {len(attack.trials)})")
+                _train_trial(trial)
+                advance(1)
     except torch.OutOfMemoryError:
-        judge.trials = []
-        notify("The relearning test ran out of memory, so the verdict is without it. Set verdict.lora_rank=8.")
-    judge.recoveries(tests)
-    record.verdict(judge)
+        notify(f"The attack {attack.name} ran out of memory, so the verdict is without it. Set verdict.lora_rank=8.")
+        return False
+    return True
 
 
-def _relearn(trials: Sequence[Trial]) -> None:
-    with terminal.progress("verdict: relearning", len(trials)) as advance:
-        for number, trial in enumerate(trials, start=1):
-            if not trial.setup.store.has(trial.step):
-                terminal.log(f"    {trial.label} (run {number} of {len(trials)})")
-            train(trial, trial.score)
-            trial.setup.store.get(trial.step).discard_weights()
-            advance(1)
+def _train_trial(trial: Trial) -> None:
+    train(trial, trial.score)
+    trial.setup.store.get(trial.step).discard_weights()
 
 
-def run_attempt(plan: Plan) -> Models | None:
-    """Run one trial of `tune`, and return its losses with the original's and the retrained models'.
-
-    The result is None if the unlearning diverged.
-    """
+def run_trial(plan: Plan) -> Models | None:
+    """Run one trial of `tune`, and return its losses with the other models', or None if it diverged."""
     train_unmeasured(plan, with_original=True)
     for stage in (*plan.retrained, *plan.unlearned.helpers.values()):
         train(stage)
-    train(attempt := Attempt.of(plan.unlearned), attempt.score)
-    return attempt.beside(plan.original, [*plan.retrained])
+    _train_trial(trial := trial_of(plan.unlearned))
+    return losses_beside(trial, plan.original, plan.retrained[:MOST_REFERENCES])
 
 
 def run_shared(labels: Collection[str], plan: Plan, record: Recorder) -> str:
     """Compute only the steps with these labels, and measure any original or retrained model among them."""
-    announce(plan, labels)
     if measured := [stage for stage in (plan.original, *plan.retrained) if stage.label in labels]:
         _begin(plan, record)
         for stage in dict.fromkeys([plan.original, *measured]):
@@ -222,15 +239,19 @@ def _with_new_head(setup: Setup, base: Stage | Checkpoint, purpose: object) -> S
 
 
 def run_job(
-    job: Job,
-    command: str,
-    position: str = "",
-    planner: Callable[[Setup], Plan] = plan,
-    part: Callable[[Plan, Recorder], str] | None = None,
+    job: Job, command: str, position: str = "", planned: Plan | None = None, shared: Collection[str] = ()
 ) -> Outcome:
-    """Run the whole job, or only a `part` such as `run_verdict`, and write its results to its folder.
+    """Run the job, or only the `shared` steps with these labels, and write its results to its folder."""
+    *_, outcome = job_in_parts(job, command, position, planned, shared)
+    return outcome
 
-    A failure is recorded in the folder, and then raised.
+
+def job_in_parts(
+    job: Job, command: str, position: str = "", planned: Plan | None = None, shared: Collection[str] = ()
+) -> Generator[Outcome, None, None]:
+    """Run the job, and yield its outcome. An audit also pauses before that, once its verdict is saved.
+
+    The job is prepared here unless it is `planned`. A failure is recorded in the folder, and then raised.
     """
     started = time.monotonic()
     named = job.identity | ({} if job.unlearn.seed is None else {"unlearn.seed": job.unlearn.seed})
@@ -238,13 +259,20 @@ def run_job(
     with JobFolder.open(job, command) as folder:
         wandb, status, error = WandbRun(job), "unfinished", None
         try:
-            setup = prepare(job, command)
-            origins, planned = provenance(setup), planner(setup)
-            if part is None:
+            planned = planned or plan(prepare(job, command))
+            setup = planned.splits.setup
+            folder.save(provenance=(origins := provenance(setup)), store=setup.store.used)
+            announce(planned, shared or planned.steps)
+            if job.audit:
+                for stage in planned.stages:
+                    train(stage)
+                _judge(planned, folder)
+                yield Outcome(job.folder, status)
+            if not shared:
                 wandb.start(digest([origins, job.recompute and command]))
-            folder.save(provenance=origins, wandb=wandb.description, store=setup.store.used)
+            folder.save(wandb=wandb.description)
             record = Recorder(planned.splits, folder, wandb)
-            status = (part or run_whole)(planned, record)
+            status = run_shared(shared, planned, record) if shared else run_whole(planned, record)
             note_uses(setup.store.root, job.folder.parent, setup.store.used)
         except SystemExit:
             wandb.abandon()
@@ -259,7 +287,7 @@ def run_job(
                 wandb.finish(status)
     computed, found = setup.store.tally("evaluation", "llc")
     terminal.say(f"  measurements: {computed} computed, {found} from the store; {time.monotonic() - started:.0f} s")
-    return Outcome(job.folder, status, None, (wandb.description or {}).get("where"))
+    yield Outcome(job.folder, status, None, (wandb.description or {}).get("where"))
 
 
 def announce(plan: Plan, labels: Collection[str]) -> None:
@@ -267,13 +295,7 @@ def announce(plan: Plan, labels: Collection[str]) -> None:
     setup, job = plan.splits.setup, plan.splits.setup.job
     published = f"published weights of {job.model.name} (retraining is exact only if they never saw the forget rows)"
     base = published if job.model.pretrained else "pretrained on the spot"
-    base = (
-        base
-        if plan.base
-        else "none, since this is an audit"
-        if job.audit
-        else f"none; the original is {job.model.name}"
-    )
+    base = base if plan.base else f"none; the original is {job.model.name}"
     terminal.say(f"  base: {base}; on {described(setup.devices)}")
     terminal.say("  rows: " + ", ".join(f"{role} {len(rows):,}" for role, rows in setup.inputs.tokens.items()))
     steps = {label: step for label, step in plan.steps.items() if label in labels}

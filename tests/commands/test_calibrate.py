@@ -6,8 +6,8 @@ import pytest
 import tiny
 
 from unlearn_lab import run
-from unlearn_lab.geometry.calibration import Trial, choose
 from unlearn_lab.geometry.estimate import Estimate
+from unlearn_lab.geometry.sgld.calibration import Candidate, choose
 
 
 @pytest.mark.slow
@@ -36,7 +36,7 @@ def test_it_says_when_nothing_is_healthy(tmp_path, capfd):
 def trial(step_size, localization, level=False, twin=0.0):
     rise = np.full((2, 60), 0.01) if level else np.linspace([0, 0], [0.01, 0.01], 60, axis=1)
     estimate = Estimate(1 + rise, np.ones((1, 60)), 1 + twin * rise[:1], 30, 0)
-    return Trial(step_size, localization, {"retain": estimate})
+    return Candidate(step_size, localization, {"retain": estimate})
 
 
 def test_the_choice():

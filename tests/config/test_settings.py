@@ -6,7 +6,7 @@ import re
 import pytest
 
 from unlearn_lab import config
-from unlearn_lab.config.additions import ADDED, without_additions
+from unlearn_lab.config.additions import without_additions
 from unlearn_lab.config.base import Settings
 from unlearn_lab.sweep.arguments import CONF
 
@@ -30,10 +30,9 @@ def test_every_setting_of_a_method_has_a_sentence(file):
     assert [line for line in file.read_text().splitlines() if re.match(r" *[a-z]\w*: (?!.*# .*\.$)", line)] == []
 
 
-def test_only_added_settings_at_their_defaults_are_left_out(monkeypatch):
-    for name, default in {"a.new": 1, "b.new": None, "mine.Method.new": 0}.items():
-        monkeypatch.setitem(ADDED, name, default)
-    old = {"a": {"old": 1}, "empty": {}, "method": {"_target_": "mine.Method"}}
-    new = {"a": {"old": 1, "new": 1}, "b": {"new": None}, "empty": {}, "method": {"_target_": "mine.Method", "new": 0}}
+def test_only_added_settings_with_their_old_behaviour_are_left_out():
+    old = {"data": {"seed": 1}, "empty": {}, "metrics": {"mine": "mine.mine"}}
+    new = old | {"data": {"seed": 1, "template": "auto", "revision": None}, "verdict": {"steps": 30}}
+    new["metrics"] = old["metrics"] | {"tofu": "unlearn_lab.evaluation.tofu.tofu"}
     assert without_additions(new) == old
-    assert without_additions(new | {"b": {"new": 2}}) == old | {"b": {"new": 2}}
+    assert without_additions(new | {"verdict": {"steps": 2}}) == old | {"verdict": {"steps": 2}}

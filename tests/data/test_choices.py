@@ -8,7 +8,7 @@ from unlearn_lab.data.choices import read_choices
 from unlearn_lab.data.source import Source
 from unlearn_lab.errors import UserError
 from unlearn_lab.evaluation.abilities import continuation_log_probs
-from unlearn_lab.models.tasks import task_for
+from unlearn_lab.tasks.kinds import task_for
 
 ROWS = [("Which is wet?", "rain", "NA", "sand", 0), ("Which is hot, of these?", "ice", "snow", "fire", 2)]
 FORMS = {

@@ -16,7 +16,7 @@ from unlearn_lab.data.encode import Encoding
 from unlearn_lab.errors import UserError
 from unlearn_lab.models.generate import greedy_answers
 from unlearn_lab.models.rows import IGNORE
-from unlearn_lab.models.tasks import task_for
+from unlearn_lab.tasks.kinds import task_for
 
 WORDS = ["Who", "is", "it", "Tom", "Tommy", "a", "cat", "?", ".", ":", "é", "猫", "42", "Answer", "Question"]
 SPECIAL = ["<unk>", "<s>", "</s>", "<|user|>", "<|assistant|>", "<|system|>", "<|end|>"]

@@ -9,10 +9,10 @@ from scipy.spatial.distance import cosine, jensenshannon
 from unlearn_lab.evaluation.compare import js_divergence, weight_cosines, weight_distances
 from unlearn_lab.evaluation.predictions import predict
 from unlearn_lab.evaluation.scores import macro_f1, scores
-from unlearn_lab.models import frozen
 from unlearn_lab.models.base import Base
 from unlearn_lab.models.rows import Rows
-from unlearn_lab.models.tasks import task_for
+from unlearn_lab.tasks import frozen_encoder
+from unlearn_lab.tasks.kinds import task_for
 
 pytestmark = pytest.mark.usefixtures("no_grad")
 
@@ -71,7 +71,9 @@ def test_accuracy_and_f1():
 @pytest.mark.parametrize("family", ["bert", "distilbert"])
 def test_a_head_on_stored_features_is_the_whole_classifier(family):
     network, rows = tiny.model(family), tiny.records(family)
-    encoder, head = frozen.split(Base(network, frozenset()))
-    found = head.template(inputs_embeds=frozen.features(encoder.template, tiny.batch(rows))).logits.log_softmax(-1)
+    encoder, head = frozen_encoder.split(Base(network, frozenset()))
+    found = head.template(inputs_embeds=frozen_encoder.features(encoder.template, tiny.batch(rows))).logits.log_softmax(
+        -1
+    )
     torch.testing.assert_close(found, torch.cat([tiny.plain_log_probs(network, row)[0] for row in rows]))
     assert all("classifier" in name for name in head.template.state_dict())

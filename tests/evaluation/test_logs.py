@@ -10,7 +10,7 @@ import pytest
 from unlearn_lab import tofu_scores
 from unlearn_lab.errors import UserError
 from unlearn_lab.evaluation import logs
-from unlearn_lab.evaluation.logged import logs_of
+from unlearn_lab.evaluation.benchmark_logs import logs_of
 
 
 @pytest.fixture

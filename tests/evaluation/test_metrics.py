@@ -14,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unlearn_lab import run
+from unlearn_lab.auc import auc
 from unlearn_lab.data import stories
 from unlearn_lab.evaluation import membership
 from unlearn_lab.evaluation.memorization import exact_memorization, extraction_strength
@@ -21,7 +22,7 @@ from unlearn_lab.evaluation.predictions import Predictions, predict, subsample
 from unlearn_lab.evaluation.recovery import epochs_to_recover
 from unlearn_lab.models.rounding import round_weights, rounded
 from unlearn_lab.models.rows import Rows
-from unlearn_lab.models.tasks import task_for
+from unlearn_lab.tasks.kinds import task_for
 
 LENGTHS = (14, 2, 70, 5, 11)  # the second row has one target
 
@@ -79,7 +80,7 @@ def test_memorization_by_hand():
 def test_the_auc_counts_pairs(members, others):
     wins = np.array([[(a > b) + (a == b) / 2 for b in others] for a in members])
     error = math.sqrt(wins.mean(1).var(ddof=1) / len(members) + wins.mean(0).var(ddof=1) / len(others))
-    assert membership.auc(np.array(members), np.array(others)) == pytest.approx((wins.mean(), error))
+    assert auc(np.array(members), np.array(others)) == pytest.approx((wins.mean(), error**2))
 
 
 def test_rounding_by_hand():

@@ -12,13 +12,14 @@ import transformers as hf
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from unlearn_lab import anchored_profile
+from unlearn_lab.curvature.divergence import WEIGHT
 from unlearn_lab.errors import Notice, UserError
-from unlearn_lab.geometry import anchored, anchored_walkers
-from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate, error_of_mean
-from unlearn_lab.geometry.anchored_rows import RowDraws
-from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
-from unlearn_lab.geometry.llc import block_targets
-from unlearn_lab.models.divergence import WEIGHT
+from unlearn_lab.geometry.anchored import profile as anchored
+from unlearn_lab.geometry.anchored import walkers as anchored_walkers
+from unlearn_lab.geometry.anchored.estimate import AnchoredEstimate, error_of_mean
+from unlearn_lab.geometry.anchored.rows import RowDraws
+from unlearn_lab.geometry.anchored.sampler import AnchoredSampler
+from unlearn_lab.geometry.sgld.profile import block_targets
 from unlearn_lab.models.rows import Rows
 
 QUICK = {"draws": 4, "precision": 0.1, "max_steps": 9, "factor_tokens": 128}

@@ -5,7 +5,7 @@ import tiny
 
 from unlearn_lab import run
 from unlearn_lab.geometry.detector import raised_band
-from unlearn_lab.measure.summaries import edited_layers
+from unlearn_lab.measure.edits import edited_layers
 from unlearn_lab.results.table import Measurement, table_of
 
 

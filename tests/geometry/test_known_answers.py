@@ -9,11 +9,11 @@ import tiny
 import torch
 
 from unlearn_lab import Sampler, estimate_llc
-from unlearn_lab.geometry.anchored import Anchor
-from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
+from unlearn_lab.curvature.divergence import Divergence
+from unlearn_lab.geometry.anchored.profile import Anchor
+from unlearn_lab.geometry.anchored.sampler import AnchoredSampler
 from unlearn_lab.geometry.estimate import load_estimates, save_estimates
-from unlearn_lab.geometry.walk import Target
-from unlearn_lab.models.divergence import Divergence
+from unlearn_lab.geometry.shared_forward import Target
 from unlearn_lab.models.rows import Rows
 
 N = 20_000

@@ -12,8 +12,8 @@ from devinterp.slt.sampler import sample_single_chain
 
 from unlearn_lab import Sampler, estimate_llc, layer_profile
 from unlearn_lab.errors import Notice, UserError
-from unlearn_lab.geometry.llc import block_targets, estimate_targets
-from unlearn_lab.geometry.walk import Target, Walk
+from unlearn_lab.geometry.sgld.profile import block_targets, estimate_targets
+from unlearn_lab.geometry.shared_forward import SharedForward, Target
 from unlearn_lab.models.blocks import block_parameters
 
 SAMPLER = Sampler(step_size=1e-4, n_beta=20, localization=300, chains=4, draws=5, batch_size=3)
@@ -87,8 +87,8 @@ def test_one_pass_equals_sampling_each_block_alone(family):
 
 def test_a_walk_that_cannot_be_proven_is_not_used(monkeypatch):
     network, rows = tiny.model(), tiny.records()
-    expected, losses = layer_profile(network, rows, SAMPLER), Walk.losses
-    monkeypatch.setattr(Walk, "losses", lambda *arguments: losses(*arguments).flip(0))
+    expected, losses = layer_profile(network, rows, SAMPLER), SharedForward.losses
+    monkeypatch.setattr(SharedForward, "losses", lambda *arguments: losses(*arguments).flip(0))
     with pytest.warns(Notice, match="one by one"):
         np.testing.assert_allclose(layer_profile(network, rows, SAMPLER).value, expected.value, atol=1e-4)
 

@@ -4,8 +4,8 @@ import pytest
 import tiny
 
 from unlearn_lab import run
-from unlearn_lab.geometry.anchored import Anchor
-from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
+from unlearn_lab.geometry.anchored.estimate import AnchoredEstimate
+from unlearn_lab.geometry.anchored.profile import Anchor
 from unlearn_lab.geometry.estimate import load_estimates
 from unlearn_lab.geometry.signatures import inter_layer_sigma
 from unlearn_lab.report.page import write_report

@@ -13,7 +13,7 @@ from unlearn_lab.models.generate import greedy_answers
 from unlearn_lab.models.limits import context_length
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rounding import round_weights
-from unlearn_lab.models.tasks import task_for
+from unlearn_lab.tasks.kinds import task_for
 
 SHAPE = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
 SHAPE |= {"pad_token_id": 1, "bos_token_id": 0, "eos_token_id": 0}

@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn import functional as F
 
-from unlearn_lab.models import head, kernels
-from unlearn_lab.models.head import target_log_probs
+from unlearn_lab.models.fast import head, kernels
+from unlearn_lab.models.fast.head import target_log_probs
 
 
 @pytest.mark.parametrize("kernel", ["fused", "tiles", "onednn"])

@@ -4,7 +4,7 @@ import pytest
 from release import golden
 
 from unlearn_lab.config.llc import AnchoredSettings
-from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
+from unlearn_lab.geometry.anchored.sampler import AnchoredSampler
 
 
 @pytest.fixture

@@ -1,10 +1,9 @@
 """Golden numbers: what the tiny jobs of jobs.py compute. A refactor must not move them.
 
-golden.csv holds each job's values. golden_keys.json holds a digest of the keys under which they were computed, and
-the metrics' revisions.
+golden.csv holds each job's values. golden_versions.json holds the raised versions of each job's steps, and the metrics'
+revisions, under which they were computed.
 """
 
-import hashlib
 import json
 import tarfile
 from pathlib import Path
@@ -31,7 +30,6 @@ _ROOM = {
     ("js_", "gap"): 1e-7,
     ("",): 1e-5,
 }
-_OF_WEIGHTS = ("checkpoint", "other", "start")  # hashes of weights, which differ between processors
 
 
 def unpack(folder, release="7cf0c09"):
@@ -42,17 +40,13 @@ def unpack(folder, release="7cf0c09"):
 
 
 def compute(name):
-    """A job's values, and the digest of its keys. The working folder must hold the fixture."""
+    """A job's values, and its steps whose versions have been raised. The working folder must hold the fixture."""
     with patch("torch.linalg.eigh", _steady_eigh if name == "anchored" else eigh):
         results = run([*jobs.GOLDEN[name], "output_dir=fresh", "sweep=golden"])
     folder = Path("fresh/runs/golden", results.job[0])
     record = json.loads((folder / "job.json").read_text())
-    keys = {json.dumps([record["provenance"]["code"], record["provenance"].get("corrections") or []])}
-    for entry in record["store"]:
-        settings = json.loads(Path("fresh/store", entry, "entry.json").read_text())["settings"]
-        keys.add(json.dumps({key: settings[key] for key in settings if key not in _OF_WEIGHTS}, sort_keys=True))
     values = pd.concat([by_place(results), by_row(folder)]) if name in jobs.JUDGED else by_place(results)
-    return values, hashlib.sha256("".join(sorted(keys)).encode()).hexdigest()[:16]
+    return values, record["provenance"]["corrections"]
 
 
 def _steady_eigh(matrix):
@@ -80,25 +74,32 @@ def by_row(folder):
 
 
 def recorded():
-    """By job: its values, and the digest of its keys."""
-    table, keys = pd.read_csv(HERE / "golden.csv"), json.loads((HERE / "golden_keys.json").read_text())
-    return {name: (rows.set_index("place").value, keys[name]) for name, rows in table.groupby("job", sort=False)}
+    """By job: its values, and its raised versions."""
+    table, versions = pd.read_csv(HERE / "golden.csv"), json.loads((HERE / "golden_versions.json").read_text())
+    return {
+        name: (rows.set_index("place").value, versions.get(name, [])) for name, rows in table.groupby("job", sort=False)
+    }
 
 
 def record(found):
     table = pd.concat({name: values for name, (values, _) in found.items()}, names=["job", "place"])
     table.rename("value").to_csv(HERE / "golden.csv", float_format="%.7g")
-    keys = {name: digest for name, (_, digest) in found.items()} | {"revisions": REVISIONS}
-    (HERE / "golden_keys.json").write_text(json.dumps(keys, indent=1) + "\n")
+    versions = {name: raised for name, (_, raised) in found.items() if raised} | {"revisions": REVISIONS}
+    (HERE / "golden_versions.json").write_text(json.dumps(versions, indent=1) + "\n")
 
 
 def revisions():
-    return json.loads((HERE / "golden_keys.json").read_text()).get("revisions", {})
+    return json.loads((HERE / "golden_versions.json").read_text()).get("revisions", {})
 
 
 def unrevised(values, then):
     """The values whose metrics have not been corrected since they had the revisions `then`."""
     return values[[not outdated({"revisions": then}, [place.rpartition("/")[2]]) for place in values.index]]
+
+
+def kept(values):
+    """The values that no raised version has changed since the releases."""
+    return values[~values.index.str.startswith("relearn_half/")]
 
 
 def moved(before, now):

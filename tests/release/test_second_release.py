@@ -1,5 +1,6 @@
 """What the release 7cf0c09 stored, under today's code."""
 
+import json
 import shutil
 from pathlib import Path
 
@@ -41,14 +42,15 @@ def test_the_same_commands_compute_nothing_again(released_later, pruned):
     stored, before = entries(), values()
     for command in jobs.STORED_LATER.values():
         assert tiny.command(*command) == 0
-    assert entries() == stored
+    new = [json.loads((folder / "entry.json").read_text())["name"] for folder in entries() - stored]
+    assert sorted(new) == ["RelearnOnHalf"] * 2 + ["predictions"] * 4  # whose halves have changed, and their scores
     after = values()
     assert after.keys() == before.keys()
     assert [
         line
         for job in before
         for old, new in zip(before[job], after[job], strict=True)
-        for line in golden.moved(old, new)
+        for line in golden.moved(golden.kept(old), new)
     ] == []
 
 

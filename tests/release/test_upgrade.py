@@ -2,7 +2,6 @@
 
 import json
 import shutil
-import zipfile
 from importlib import import_module
 from pathlib import Path
 
@@ -12,13 +11,12 @@ import tiny
 from release import golden, jobs
 
 from unlearn_lab import load_results, load_verdicts, run
-from unlearn_lab.config.additions import ADDED, without_additions
+from unlearn_lab.config.additions import added, without_additions
 from unlearn_lab.config.dotted import flatten
 from unlearn_lab.config.job import BOOKKEEPING
 from unlearn_lab.errors import Notice
 from unlearn_lab.report.cells import cells_of
 from unlearn_lab.results.load import job_folders, stored_job, stored_jobs
-from unlearn_lab.store.code import LOCK
 from unlearn_lab.sweep.arguments import parse
 from unlearn_lab.sweep.compose import jobs_of
 
@@ -57,10 +55,14 @@ def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
     untouched = [command for name, command in jobs.STORED.items() if name != "questions"]
     for command in [*untouched, *[jobs.CALIBRATION] * (not pruned)]:
         assert tiny.command(*command) == 0
-    added = [json.loads((folder / "entry.json").read_text()) for folder in entries() - stored]
-    assert all({"parts", "examples", "scoring", "anchored"} & {*entry["settings"]} for entry in added)
+    new = [json.loads((folder / "entry.json").read_text()) for folder in entries() - stored]
+    assert [entry["name"] for entry in new if entry["name"] not in tiny.ADDED_STEPS].count("RelearnOnHalf") == 2
+    assert {entry["name"] for entry in new} - tiny.ADDED_STEPS == {"RelearnOnHalf", "predictions"}  # and its scores
     assert entries() >= stored and "computed again" not in capfd.readouterr().out
-    moved = {folder: golden.moved(golden.unrevised(before[folder], {}), now) for folder, now in results().items()}
+    moved = {
+        folder: golden.moved(golden.kept(golden.unrevised(before[folder], {})), now)
+        for folder, now in results().items()
+    }
     assert moved == {folder: [] for folder in before}
 
     run([*jobs.OWN, "seed=1"])
@@ -154,9 +156,7 @@ def test_the_releases_yaml_files_give_the_same_jobs_from_a_users_folder(released
 
 
 def test_a_copy_of_a_shipped_method_runs_as_a_plug_in(released):
-    Path("mine/my_rmu.py").write_bytes(
-        zipfile.Path(LOCK.with_name("bb264b2.zip"), "unlearn_lab/methods/rmu.py").read_bytes()
-    )
+    shutil.copy(golden.HERE / "rmu_of_bb264b2.txt", "mine/my_rmu.py")
     copied = Path("conf/method/rmu.yaml").read_text().replace("unlearn_lab.methods.rmu", "my_rmu")
     Path("mine/method/my_rmu.yaml").write_text(copied)
     values = golden.by_place(run([*jobs.TEXT, "-cd", "mine", "method=my_rmu", "method.layer=2"]))
@@ -176,14 +176,31 @@ def test_every_setting_that_the_release_lacked_is_listed_as_added(released):
             stored = json.loads(next(Path("outputs").glob(f"runs/*/{job.name}/job.json")).read_text())["settings"]
             unnamed = dict.fromkeys(BOOKKEEPING)  # these are in no key and no folder's name
             assert flatten(without_additions(job.settings()) | unnamed) == flatten(stored | unnamed)
-    assert not any(key in flatten(stored) for key in ADDED)
+    assert not any(key in flatten(stored) for key in added())
 
 
-@pytest.mark.slow
 def test_a_moved_sweep_of_the_release_keeps_a_stage_that_a_later_job_used_and_gave_up(released, capfd):
     next(Path("outputs").glob("runs/*/*_halved_*")).parent.rename("elsewhere")
     run([*jobs.OWN, "sweep=later"])
     shutil.rmtree(next(Path("outputs").glob("runs/later/*_halved_*")))
-    capfd.readouterr()
-    assert tiny.command("store", "prune", "outputs") == 0
-    assert "no job uses it" not in capfd.readouterr().out
+    stages = set(Path("outputs").glob("store/unlearn/*"))
+    assert tiny.command("store", "prune", "outputs", "--yes") == 0
+    assert set(Path("outputs").glob("store/unlearn/*")) == stages
+
+
+def test_an_added_measurement_skips_a_pruned_epoch_and_keeps_the_folder(released, monkeypatch, capfd):
+    """As a release would, this adds a default metric, which needs a forward pass that no earlier job made."""
+    Path("coarse.py").write_text(
+        "from unlearn_lab.evaluation.metric import Score\n"
+        "def coarse(evidence):\n"
+        "    yield Score('coarse_loss', 'forget', evidence.predictions('forget', 3).losses.mean())\n"
+    )
+    monkeypatch.setitem(added(), "metrics.coarse", "coarse.coarse")
+    folders = job_folders("pruned")
+    (sweep,) = (folder.parent.name for folder in folders if "_halved_" in folder.name)
+    results = run([*jobs.OWN, "+metrics.coarse=coarse.coarse", "output_dir=pruned", f"sweep={sweep}"])
+    results = results.query("phase == 'unlearn' and split == 'forget'")
+    assert results.epoch[results.metric == "coarse_loss"].tolist() == [2]
+    assert results.epoch[results.metric == "loss"].tolist() == [1, 2]
+    assert "Note: The earlier epochs of unlearn have been pruned" in capfd.readouterr().out
+    assert (tiny.computed(Path("pruned")), job_folders("pruned")) == ({"evaluation"}, folders)

@@ -11,7 +11,7 @@ from scipy import stats
 
 from unlearn_lab import load_results, load_verdicts, run
 from unlearn_lab.data import stories
-from unlearn_lab.report import across, page, retraining
+from unlearn_lab.report import page, predictors, retraining
 from unlearn_lab.report.cells import Cell, cells_of
 from unlearn_lab.report.drawing import STYLE, Palette
 from unlearn_lab.report.labels import names
@@ -195,10 +195,10 @@ def test_text_stays_text_in_csv_and_latex():
 
 
 def test_the_interval_of_a_rank_correlation():
-    low, high = across.spearman_interval(0.6, 12)
+    low, high = predictors.spearman_interval(0.6, 12)
     half = 1.96 * math.sqrt(1.18 / 9)
     assert (math.atanh(low), math.atanh(high)) == pytest.approx((math.log(2) - half, math.log(2) + half))
-    assert across.spearman_interval(1.0, 5)[0] < 0.5
+    assert predictors.spearman_interval(1.0, 5)[0] < 0.5
 
 
 @pytest.mark.slow

@@ -1,87 +1,211 @@
-"""A rerun computes nothing twice, and a change never returns a stored result."""
+"""A rerun computes nothing twice, and a change never returns a stored result. A plan gives keys with no training."""
 
 import importlib
+import json
+import os
+import re
 import shutil
+import subprocess
 import sys
 import threading
 import time
 import uuid
+from pathlib import Path
+from typing import Annotated
 
 import pytest
 import tiny
+import transformers
+from pydantic import create_model
+from release.digests import PACKAGE, noted_files
 
-from unlearn_lab import run
+from unlearn_lab import config, run
+from unlearn_lab.config.additions import Added, added
 from unlearn_lab.errors import UserError
-from unlearn_lab.store import code
+from unlearn_lab.job.base_digests import remember
+from unlearn_lab.job.prepare import prepare
+from unlearn_lab.methods.npo import NPO
+from unlearn_lab.store.code import code_of
 from unlearn_lab.store.entries import Step, Store
+from unlearn_lab.sweep import compose
+from unlearn_lab.sweep.arguments import CONF, parse
 
-EVERYTHING = {"finetune", "unlearn", "relearn", "evaluation"}
-FROM_UNLEARNING = EVERYTHING - {"finetune"}
+EVERYTHING, FROM_UNLEARNING = {"finetune", "unlearn", "relearn"}, {"unlearn", "relearn"}
+METHOD = (
+    "from my_helper import POWER\nfrom unlearn_lab.methods.npo import NPO\n"
+    "class Mine(NPO):\n    def loss(self, forget, retain):\n"
+    "        return -self.task.mean_loss(self.model, forget) ** POWER\n"
+)
 
 
 @pytest.fixture
-def job(tmp_path):
-    overrides = [*tiny.own_text(tmp_path), "method=npo", "unlearn.batch_size=8"]
-
-    def computed(*changes):
-        run([*overrides, *changes])
-        return tiny.computed(tmp_path / "out")
-
-    assert computed() == EVERYTHING
-    return computed
-
-
-@pytest.mark.slow
-def test_only_what_a_setting_affects_is_computed_again(job):
-    assert job() == set()
-    assert job("sweep=other") == set()
-    assert job("relearn.lr=1e-3") == {"relearn", "evaluation"}
-    assert job("method.beta=0.2") == job("unlearn.batch_size=3") == job("method=ga") == FROM_UNLEARNING
-    assert job("finetune.lr=1e-3") == job("seed=1") == job("data.max_length=30") == EVERYTHING
-    assert job("trainer.accumulate_grad_batches=2") == job("trainer.precision=bf16-mixed") == EVERYTHING
-    assert job("evaluation.max_targets=40") == {"evaluation"}
-    sampled = ["llc=quick", "llc.chains=2", "llc.draws=2", "relearn.epochs=0"]
-    assert job(*sampled) == job(*sampled, "llc.n_beta=5") == {"llc"}
-    assert job(*sampled, "llc.memory_gb=1", "llc.skip_last_block=false") == set()
-
-
-@pytest.mark.slow
-def test_data_and_base_count_by_content_and_not_by_path(job, tmp_path):
-    shutil.copytree(tmp_path / "model", tmp_path / "moved")
-    shutil.copy(tmp_path / "forget.jsonl", tmp_path / "moved.jsonl")
-    assert job(f"model.name={tmp_path / 'moved'}", f"data.forget={tmp_path / 'moved.jsonl'}") == set()
-    forget = tmp_path / "forget.jsonl"
-    forget.write_text(forget.read_text().replace(".", "!"))
-    assert job() == EVERYTHING
-    tiny.save_language_model(tmp_path / "model", seed=1)
-    assert job() == EVERYTHING
-    tiny.save_language_model(tmp_path / "model", seed=1, window_size=3)
-    assert job() == EVERYTHING
-
-
-@pytest.mark.slow
-def test_a_users_method_counts_by_its_code_and_its_helpers_but_not_its_comments(job, tmp_path, monkeypatch):
+def job(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
-    (tmp_path / "conf" / "method").mkdir(parents=True)
-    (tmp_path / "conf" / "method" / "mine.yaml").write_text("_target_: my_method.Mine\n")
-    source = (
-        "from my_helper import POWER\nfrom unlearn_lab.methods.method import Method\n"
-        "class Mine(Method):\n    def loss(self, forget, retain):\n"
-        "        return -self.task.mean_loss(self.model, forget) ** POWER\n"
+    return [*tiny.own_text(tmp_path), "method=npo", "unlearn.batch_size=8"]
+
+
+@pytest.fixture
+def changed(job):
+    """The stages whose keys differ from the job's first ones, under some further overrides."""
+    first = tiny.keys(*job)
+    return lambda *more: {label for label, key in tiny.keys(*job, *more).items() if key != first.get(label)}
+
+
+def write_modules(**sources):
+    for name, text in sources.items():
+        Path(f"{name}.py").write_text(text)
+        sys.modules.pop(name, None)
+    importlib.invalidate_caches()
+
+
+def test_only_what_a_setting_affects_gets_another_key(changed):
+    assert changed() == changed("sweep=other", "evaluation.max_targets=40", "llc=quick", "verdict.steps=3") == set()
+    assert changed("relearn.lr=1e-3") == {"relearn"}
+    assert changed("method.beta=0.2") == changed("unlearn.batch_size=3") == changed("method=ga") == FROM_UNLEARNING
+    assert changed("finetune.lr=1e-3") == changed("seed=1") == changed("data.max_length=30") == EVERYTHING
+    assert changed("trainer.accumulate_grad_batches=2") == changed("trainer.precision=bf16-mixed") == EVERYTHING
+
+
+def test_data_and_base_count_by_content_and_not_by_path(changed, tmp_path):
+    shutil.copytree("model", "moved")
+    Path("moved.jsonl").write_text(text := Path("forget.jsonl").read_text())
+    assert changed("model.name=./moved", "data.forget=moved.jsonl") == set()
+    Path("moved.jsonl").write_text(text.replace(".", "!"))
+    assert changed("data.forget=moved.jsonl") == EVERYTHING
+    for change in ({"seed": 1}, {"window_size": 3}):
+        tiny.save_language_model(tmp_path / "moved", **change)
+        assert changed("model.name=./moved") == EVERYTHING
+
+
+def test_a_users_method_counts_by_its_code_and_its_helpers_but_not_its_comments(job):
+    def keys(method, helper="POWER = 1"):
+        write_modules(my_method=method, my_helper=helper)
+        return tiny.keys(*job, "method._target_=my_method.Mine")
+
+    first = keys(METHOD)
+    assert keys(f'"""A docstring."""\n\n# A comment.\n{METHOD}') == first
+    for edited in (keys(METHOD.replace("return -", "return ")), keys(METHOD, "POWER = 2")):
+        assert {label for label in first if edited[label] != first[label]} == FROM_UNLEARNING
+
+
+def test_a_raised_version_reaches_the_method_and_those_built_on_it(job, changed, monkeypatch):
+    write_modules(my_method=METHOD, my_helper="POWER = 1")
+    others = [["method._target_=my_method.Mine"], ["method=ga"]]
+    before = [tiny.keys(*job, *more) for more in others]
+    monkeypatch.setattr(NPO, "version", 2, raising=False)
+    assert changed() == FROM_UNLEARNING
+    assert [tiny.keys(*job, *more) == keys for more, keys in zip(others, before, strict=True)] == [False, True]
+
+
+def test_each_method_metric_and_attack_notes_its_digest():
+    stale = [path.name for path, source in noted_files() if source.noted != source.digest(with_imports=False)]
+    assert stale == [], "Run `make digests`, and raise the version if the edit moves any number."
+    named = {
+        *re.findall(r"unlearn_lab\.evaluation\.(\w+)\.", "".join(path.read_text() for path in CONF.rglob("*.yaml")))
+    }
+    assert named <= {path.stem for path, _ in noted_files()}
+
+
+@pytest.mark.slow
+def test_in_a_checkout_only_an_edit_to_a_method_changes_a_key(job, tmp_path):
+    package = shutil.copytree(PACKAGE, tmp_path / "checkout" / "unlearn_lab")
+    shutil.copytree(CONF, package.with_name("conf"))
+    (package / "models/fast/modules.py").rename(package / "models/fast/quick.py")
+    (package / "evaluation/compare.py").rename(package / "evaluation/apart.py")
+    renamed = {"fast.modules import": "fast.quick import", "evaluation.compare import": "evaluation.apart import"}
+    renamed |= {"Lower it.": "Try a lower one.", "RMU edits one layer": "RMU changes one layer"}
+    for path in package.rglob("*.py"):
+        text = path.read_text()
+        for old, new in renamed.items():
+            text = text.replace(old, new)
+        path.write_text(text.replace("-self.task.mean_loss", "self.task.mean_loss") if path.name == "ga.py" else text)
+    jobs = [[*job, f"method={name}"] for name in ("npo", "rmu", "ga")]
+    script = f"import json, tiny; print(json.dumps([tiny.keys(*job) for job in {jobs!r}]))"
+    environment = os.environ | {"PYTHONPATH": f"{package.parent}:{Path(tiny.__file__).parent}"}
+    there = subprocess.run(
+        [sys.executable, "-c", script], env=environment, check=True, stdout=subprocess.PIPE, timeout=200
     )
+    same = [keys == tiny.keys(*job) for job, keys in zip(jobs, json.loads(there.stdout), strict=True)]
+    assert same == [True, True, False]
 
-    def computed(method, helper="POWER = 1"):
-        for name, text in (("my_method", method), ("my_helper", helper)):
-            (tmp_path / f"{name}.py").write_text(text)
-            sys.modules.pop(name, None)
-        importlib.invalidate_caches()
-        return job("-cd", str(tmp_path / "conf"), "method=mine")
 
-    assert computed(source) == FROM_UNLEARNING
-    assert computed(f'"""A docstring."""\n\n# A comment.\n{source}') == set()
-    assert computed(source.replace("return -", "return ")) == FROM_UNLEARNING
-    assert computed(source, "POWER = 2") == FROM_UNLEARNING
+def test_an_added_setting_changes_neither_key_nor_folder_at_its_old_value(job, changed, monkeypatch, request):
+    (before,) = compose.jobs_of(parse(job))
+    unlearn = create_model("Later", __base__=type(before.unlearn), noise=(Annotated[float, Added(0.0)], 0.0))
+    for module in (compose, config.job):
+        monkeypatch.setattr(module, "Job", create_model("Job", __base__=config.Job, unlearn=(unlearn, ...)))
+    request.addfinalizer(added.cache_clear)
+    added.cache_clear()
+    assert (changed(), changed("+unlearn.noise=0.1")) == (set(), FROM_UNLEARNING)
+    assert [compose.jobs_of(parse([*job, f"+unlearn.noise={n}"]))[0].name == before.name for n in (0, 1)] == [
+        True,
+        False,
+    ]
+
+
+def test_an_added_argument_of_a_method_changes_neither_at_its_old_value(job, monkeypatch):
+    lacking = [*job, "~method.retain_loss"]
+    with monkeypatch.context() as patch:
+        patch.setattr(NPO, "__init__", lambda self, beta, retain_weight: super(NPO, self).__init__())
+        before = tiny.keys(*lacking), compose.jobs_of(parse(lacking))[0].name
+    later = [*job, "+method._added_={retain_loss:nll}"]
+    assert (tiny.keys(*later), compose.jobs_of(parse(later))[0].name) == before
+    assert tiny.keys(*later, "method.retain_loss=kl") != before[0]
+
+
+def test_a_default_that_transformers_adds_changes_no_key(job, monkeypatch):
+    first = tiny.keys(*job)
+    setup = prepare(*compose.jobs_of(parse(job)), "command")
+    remember(setup.inputs, setup.store.root)
+    to_dict, more = transformers.PreTrainedConfig.to_dict, {f"later_{number}": number for number in range(5)}
+    monkeypatch.setattr(transformers.PreTrainedConfig, "to_dict", lambda config: more | to_dict(config))
+    assert tiny.keys(*job) == first
+
+
+def test_a_method_counts_by_the_files_that_it_declares(job):
+    reading = (
+        "from unlearn_lab.methods.npo import NPO\nclass Reading(NPO):\n    def input_files(self): return ['a.txt']"
+    )
+    write_modules(reading_method=reading)
+    job = [*job, "method._target_=reading_method.Reading"]
+    with pytest.raises(UserError, match=r"Reading reads a\.txt, and there is no such file"):
+        tiny.keys(*job)
+    found = [(Path("a.txt").write_text(text), tiny.keys(*job)["unlearn"]) for text in "112"]
+    assert found[0] == found[1] != found[2]
+
+
+def test_a_rerun_computes_only_what_has_changed_and_says_why(job, capfd):
+    write_modules(my_metric="from unlearn_lab.evaluation.metric import Score\ndef one(_): yield Score('mine', None, 1)")
+    job = [*job, "relearn.epochs=0", "verdict.tests=[]", "+metrics.mine=my_metric.one"]
+
+    def computed(*changes):
+        capfd.readouterr()
+        values = run([*job, *changes]).query("metric == 'mine'").value
+        reasons = [
+            line.partition(" in ")[2] for line in capfd.readouterr().out.splitlines() if "computed again" in line
+        ]
+        return tiny.computed(Path("out")), reasons, values.mean()
+
+    assert computed() == ({"finetune", "unlearn", "evaluation"}, [], 1)
+    assert computed("recompute=unlearn")[0] == {"unlearn"}  # to the same weights on a CPU, so their measurements stand
+    assert computed("method.beta=0.2")[:2] == ({"unlearn", "evaluation"}, ["beta (0.1 → 0.2)"])
+    assert computed("evaluation.max_targets=40")[0] == {"evaluation"}
+    write_modules(my_metric=Path("my_metric.py").read_text().replace("1)", "2)"))
+    assert computed() == (set(), [], 2)
+
+
+@pytest.mark.slow
+def test_an_llc_is_computed_again_only_for_its_own_settings(job):
+    job = [*job, "llc=quick", "llc.chains=2", "llc.draws=2", "llc.when=ends", "relearn.epochs=0"]
+    for more, kinds in (
+        ([], None),
+        (["llc.n_beta=5"], {"llc"}),
+        (["llc.memory_gb=1", "llc.skip_last_block=false"], set()),
+    ):
+        run([*job, *more])
+        assert kinds in (None, tiny.computed(Path("out")))
 
 
 def test_the_digest_is_of_the_code_that_runs(tmp_path, monkeypatch):
@@ -92,13 +216,13 @@ def test_the_digest_is_of_the_code_that_runs(tmp_path, monkeypatch):
     helper.write_text("def loss(): return 1")
     module = importlib.import_module("edited_method").edited_helper
 
-    def code_digest(*modules):
-        return code.code_digest(*modules, command=uuid.uuid4().hex)
+    def code_digest(module):
+        return code_of(module, uuid.uuid4().hex).digests
 
-    first, with_more = code_digest("edited_method"), code_digest("edited_method", "unlearn_lab.seeds")
+    first = code_digest("edited_method")
 
     helper.write_text("def loss(): return 2")
-    assert (code_digest("edited_method"), code_digest("unlearn_lab.seeds", "edited_method")) == (first, with_more)
+    assert code_digest("edited_method") == first
     importlib.reload(module)
     assert code_digest("edited_method") != first
 
@@ -108,32 +232,28 @@ def test_the_digest_is_of_the_code_that_runs(tmp_path, monkeypatch):
         code_digest("edited_method")
 
 
-def test_recompute_trains_one_phase_again(job):
-    assert job("recompute=unlearn") == {"unlearn"}  # to the same weights on a CPU, so what follows from them stands
-
-
-def writing(text):
+def writes(text):
     return lambda folder: (folder / "out").write_text(text)
 
 
 def test_a_parent_that_comes_out_differently_invalidates_its_children(tmp_path):
     def child_of(text):
-        return Step("child", {}, writing(text), {"parent": Step("parent", {}, writing(text))})
+        return Step("child", "child", 1, {}, writes(text), {"parent": Step("parent", "parent", 1, {}, writes(text))})
 
     assert Store(tmp_path, "first").get(child_of("a")).file("out").read_text() == "a"
-    assert Store(tmp_path, "second", "parent").get(child_of("b")).file("out").read_text() == "b"
-    assert Store(tmp_path, "second", "parent").get(child_of("c")).file("out").read_text() == "b"  # once a command
+    assert Store(tmp_path, "second", ["parent"]).get(child_of("b")).file("out").read_text() == "b"
+    assert Store(tmp_path, "second", ["parent"]).get(child_of("c")).file("out").read_text() == "b"  # once a command
 
 
 def test_a_step_that_fails_leaves_no_entry(tmp_path):
     store = Store(tmp_path, "command")
     with pytest.raises(ZeroDivisionError):
-        store.get(Step("kind", {}, lambda folder: (folder / "half").write_text("x") / 0))
-    assert list(store.get(Step("kind", {}, writing("whole"))).files) == ["out"]
+        store.get(Step("kind", "kind", 1, {}, lambda folder: (folder / "half").write_text("x") / 0))
+    assert list(store.get(Step("kind", "kind", 1, {}, writes("whole"))).files) == ["out"]
 
 
 def test_a_damaged_entry_is_named(tmp_path):
-    entry = Store(tmp_path, "command").get(Step("kind", {}, writing("whole")))
+    entry = Store(tmp_path, "command").get(Step("kind", "kind", 1, {}, writes("whole")))
     entry.file("out").write_text("wholf")
     with pytest.raises(UserError, match=f"{entry.folder} is damaged"):
         entry.file("out")
@@ -141,41 +261,10 @@ def test_a_damaged_entry_is_named(tmp_path):
 
 def test_jobs_that_start_together_compute_a_step_once(tmp_path):
     calls = []
-    step = Step("kind", {}, lambda folder: (calls.append(folder), time.sleep(0.2)))
+    step = Step("kind", "kind", 1, {}, lambda folder: (calls.append(folder), time.sleep(0.2)))
     threads = [threading.Thread(target=Store(tmp_path, str(i)).get, args=(step,)) for i in range(4)]
     for thread in threads:
         thread.start()
     for thread in threads:
         thread.join()
     assert len(calls) == 1
-
-
-@pytest.mark.slow
-def test_a_method_counts_by_the_files_that_it_declares(job, tmp_path, monkeypatch, capfd):
-    monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(sys, "path", sys.path.copy())
-    (tmp_path / "reading_method.py").write_text(
-        "from pathlib import Path\nfrom unlearn_lab.methods.method import Method\n"
-        "class Reading(Method):\n    def input_files(self):\n        return ['weight.txt']\n"
-        "    def loss(self, forget, retain):\n"
-        "        return float(Path('weight.txt').read_text()) * self.task.mean_loss(self.model, forget)\n"
-    )
-    method = ["method=ga", "method._target_=reading_method.Reading"]
-    with pytest.raises(UserError, match=r"Reading reads weight\.txt, and there is no such file"):
-        job(*method)
-    for text, expected in (("-1", FROM_UNLEARNING), ("-1", set()), ("1", FROM_UNLEARNING)):
-        (tmp_path / "weight.txt").write_text(text)
-        assert job(*method) == expected
-    assert capfd.readouterr().out.count("in a file that the method reads") == 1
-
-
-@pytest.mark.slow
-def test_one_line_says_how_a_step_differs_from_a_stored_one(job, capfd):
-    def reasons(*changes):
-        capfd.readouterr()
-        job(*changes)
-        return [line.partition(" in ")[2] for line in capfd.readouterr().out.splitlines() if "computed again" in line]
-
-    assert reasons("method.beta=0.2") == ["beta (0.1 → 0.2)"]
-    assert reasons("finetune.batch_size=3")[0].startswith("batch_size (")
-    assert reasons("method=ga") == reasons("seed=1") == reasons() == []

@@ -7,7 +7,6 @@ import tiny
 
 from unlearn_lab import load_results
 from unlearn_lab.errors import UserError
-from unlearn_lab.job import training
 from unlearn_lab.report.cells import cells_of
 from unlearn_lab.report.leaderboard import Standing, leaderboard
 from unlearn_lab.report.table_formats import Table, shown
@@ -16,6 +15,7 @@ from unlearn_lab.results.rows import read_rows
 from unlearn_lab.sweep.arguments import CONF, parse
 from unlearn_lab.sweep.compose import jobs_of
 from unlearn_lab.sweep.space import Space
+from unlearn_lab.training import train as training
 from unlearn_lab.verdict.distance import Models
 from unlearn_lab.verdict.load import verdict_of
 

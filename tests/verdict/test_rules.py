@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 from scipy import stats
 
+from unlearn_lab.migration.jobs import attacks_in
 from unlearn_lab.verdict.case import Case, Finding
 from unlearn_lab.verdict.rules import ACCUSING, decide
 from unlearn_lab.verdict.sentences import verdict_for
-from unlearn_lab.verdict.statistics import Contrast, auc
+from unlearn_lab.verdict.statistics import Contrast
 from unlearn_lab.verdict.tables import case_of
 
 PLANNED = {"relearn": 3, "patch": 2, "round": 1}
@@ -45,6 +46,7 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
         add(model, repeat, "accuracy", 0, "test", rng.normal(right if model == "unlearned" else 0.9, 0.01, units))
     rows = pd.concat(parts, ignore_index=True)
     rows.attrs = {"unseen": "holdout", "alike": True, "units": "subjects", "planned": planned, "chance": None} | facts
+    rows.attrs["attacks"] = attacks_in(rows.attrs)
     return rows
 
 
@@ -122,7 +124,7 @@ def test_tests_that_have_not_run_yet_count_in_the_correction():
 def test_the_statistic_is_mann_and_whitneys():
     losses = np.random.default_rng(0).normal(size=70) + (np.arange(70) >= 30)
     test = stats.mannwhitneyu(losses[:30], losses[30:], alternative="less", use_continuity=False, method="asymptotic")
-    value, variance = auc(losses, 30)
+    value, variance = Contrast(losses, losses, [], 30, False)._auc(losses)
     assert (value, stats.norm.sf((value - 0.5) / variance**0.5)) == pytest.approx(
         (1 - test.statistic / 1200, test.pvalue)
     )

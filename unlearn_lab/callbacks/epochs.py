@@ -49,7 +49,6 @@ class SaveWeights(Callback):
     start: Checkpoint
     epochs: list[Saved]
     review: Callable[[Any, Mapping[str, Tensor], Checkpoint], Iterable[str]]
-    metadata: dict[str, str] | None
     dtype: torch.dtype
     began: float | None = None
 
@@ -70,7 +69,7 @@ class SaveWeights(Callback):
             weights = {
                 name: t.to("cpu", self.dtype) for name, t in tensors.items() if isinstance(own[name], nn.Parameter)
             }
-            save_tensors(tensors | weights, path, self.metadata)
+            save_tensors(tensors | weights, path)
             follow_umask(self.folder)
         trainer.strategy.barrier()
         last = trainer.should_stop or module.current_epoch + 1 == module.context.settings.epochs

@@ -10,20 +10,21 @@ import pandas as pd
 from unlearn_lab import terminal
 from unlearn_lab.config import Job
 from unlearn_lab.errors import UserError
-from unlearn_lab.geometry.calibration import Trial, choose
 from unlearn_lab.geometry.estimate import Estimate
-from unlearn_lab.job.bases import remember
+from unlearn_lab.geometry.sgld.calibration import Candidate, choose
+from unlearn_lab.job.base_digests import remember
 from unlearn_lab.job.prepare import prepare
 from unlearn_lab.job.splits import Splits
-from unlearn_lab.job.stage import checkpoint_of
-from unlearn_lab.measure.checkpoint import Subject, measure_llc
+from unlearn_lab.measure.llc import measure_llc
+from unlearn_lab.measure.stored import Measured
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.pipeline import Plan, announce, plan, train_unmeasured
 from unlearn_lab.report.calibration import plot_calibration
 from unlearn_lab.results import spreadsheet
-from unlearn_lab.results.record import CALIBRATION_RECORD, FORMAT, JOB_LOCK
+from unlearn_lab.results.record import CALIBRATION_RECORD, FORMAT, JOB_LOCK, KEYS
 from unlearn_lab.store.files import locked, write_json, write_text
 from unlearn_lab.sweep.check import check
+from unlearn_lab.training.stage import checkpoint_of
 
 
 def main(parsed: Namespace, jobs: Sequence[Job]) -> int:
@@ -42,7 +43,13 @@ def calibrate(job: Job, command: str) -> bool:
     with locked(folder / JOB_LOCK, "another command, which is running this calibration"):
         setup = prepare(job, command)
         remember(setup.inputs, setup.store.root)
-        record = {"format": FORMAT, "status": "unfinished", "settings": job.settings(), "store": setup.store.used}
+        record = {
+            "format": FORMAT,
+            "keys": KEYS,
+            "status": "unfinished",
+            "settings": job.settings(),
+            "store": setup.store.used,
+        }
         write_json(folder / CALIBRATION_RECORD, record)  # `store prune` keeps what this lists
         trials = _trials(plan(setup), job)
         write_json(folder / CALIBRATION_RECORD, record | {"status": "finished"})
@@ -63,7 +70,7 @@ def calibrate(job: Job, command: str) -> bool:
     return best is not None
 
 
-def _trials(planned: Plan, job: Job) -> list[Trial]:
+def _trials(planned: Plan, job: Job) -> list[Candidate]:
     grid = job.calibration
     announce(planned, ("pretrain", grid.phase))
     train_unmeasured(planned, with_original=grid.phase == "finetune" or planned.scoring is not None)
@@ -77,7 +84,7 @@ def _trials(planned: Plan, job: Job) -> list[Trial]:
     return trials
 
 
-def _trial(splits: Splits, checkpoint: Checkpoint, step_size: float, localization: float) -> Trial:
+def _trial(splits: Splits, checkpoint: Checkpoint, step_size: float, localization: float) -> Candidate:
     """Try one sampler on the whole model only, since no block is sharper than the model that it is part of."""
     settings = splits.setup.job.llc.model_copy(
         update={"step_size": step_size, "localization": localization, "descent": True}
@@ -85,13 +92,13 @@ def _trial(splits: Splits, checkpoint: Checkpoint, step_size: float, localizatio
     estimates: dict[str, Estimate] = {}
     for split in settings.splits:
         found, _ = measure_llc(
-            splits, Subject(checkpoint), split, f"step {step_size:g}, {split}", settings, by_block=False
+            splits, Measured(checkpoint), split, f"step {step_size:g}, {split}", settings, by_block=False
         )
         (estimates[split],) = found.values()
-    return Trial(step_size, localization, estimates)
+    return Candidate(step_size, localization, estimates)
 
 
-def _table(trials: list[Trial], best: Trial | None) -> pd.DataFrame:
+def _table(trials: list[Candidate], best: Candidate | None) -> pd.DataFrame:
     return pd.DataFrame(
         {"step_size": trial.step_size, "localization": trial.localization, "split": split, "n_beta": e.n_beta}
         | {"value": e.value, "stderr": e.stderr, "descent": e.descent, "health": e.health}
@@ -101,7 +108,7 @@ def _table(trials: list[Trial], best: Trial | None) -> pd.DataFrame:
     )
 
 
-def _print(trials: list[Trial]) -> None:
+def _print(trials: list[Candidate]) -> None:
     columns = {
         "localization": [f"{t.localization:g}" for t in trials],
         "step size": [f"{t.step_size:g}" for t in trials],

@@ -16,11 +16,11 @@ from unlearn_lab import terminal
 from unlearn_lab.errors import UserError, writing
 from unlearn_lab.job.inputs import no_download_bars
 from unlearn_lab.job.setup import require_files
-from unlearn_lab.models import frozen, load
+from unlearn_lab.models import load
 from unlearn_lab.models.base import Base, Checkpoint, names_in, save_tensors
 from unlearn_lab.models.edits import tensors_of
+from unlearn_lab.models.half_precision import NARROW, exact_parameters, set_exactly
 from unlearn_lab.models.lora import Factors, as_one_adapter, factors_in, is_factor
-from unlearn_lab.models.narrow import NARROW, exact_parameters, set_exactly
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.report.model_card import Written, model_card, verdict_lines
 from unlearn_lab.results.load import stored_job
@@ -28,6 +28,9 @@ from unlearn_lab.results.record import RECORD
 from unlearn_lab.store.entries import read_entry
 from unlearn_lab.store.files import DRAFT, follow_umask, locked
 from unlearn_lab.store.written import record_all
+from unlearn_lab.tasks import frozen_encoder
+from unlearn_lab.tasks.kinds import TASKS
+from unlearn_lab.tasks.task import Task
 
 
 def main(options: Namespace) -> int:
@@ -40,19 +43,21 @@ def main(options: Namespace) -> int:
     files = [store / file for file in chosen["files"]]
     require_files(files)
     with _whole_or_not_at_all(out) as draft, no_download_bars():
-        base, tokenizer = _base(stored.record, store, options.base)
+        task = TASKS[stored.record["settings"]["model"]["kind"]](
+            classes=tuple(stored.record["provenance"]["classes"] or ())
+        )
+        base, tokenizer = _base(stored.record, task, store, options.base)
         checkpoint = replace(base, known_as=stored.record["provenance"]["base"]).start(chosen["seed"])
         for file in files:
             entry = read_entry(file.parent)
             checkpoint = checkpoint.then(entry.file(file.name), entry.files[file.name])
         if chosen.get("digest", checkpoint.digest) != checkpoint.digest:
             raise UserError(f"{name} has been trained again since this job measured it. Run the job's command again.")
-        classes = stored.record["provenance"]["classes"]
         if not options.merged:
-            written = _write_adapter(base, None if classes else _adapters(base, files), draft)
+            written = _write_adapter(base, None if task.adapts_head else _adapters(base, files), draft)
         else:
             narrow = base.dtype if base.dtype in NARROW else torch.bfloat16
-            written = _write_model(base, checkpoint, torch.float32 if options.float32 else narrow, classes, draft)
+            written = _write_model(base, checkpoint, torch.float32 if options.float32 else narrow, task, draft)
         tokenizer.save_pretrained(draft)
         verdict = verdict_lines(stored, name, written)
         (draft / "README.md").write_text(model_card(stored, name, written, verdict), encoding="utf-8")
@@ -107,15 +112,11 @@ def _write_adapter(base: Base, adapters: list[Factors] | None, out: Path) -> Wri
     return Written(f"an adapter of rank {config.r} for {config.base_model_name_or_path}", adapter=True)
 
 
-def _write_model(
-    base: Base, checkpoint: Checkpoint, dtype: torch.dtype, classes: list[str] | None, out: Path
-) -> Written:
+def _write_model(base: Base, checkpoint: Checkpoint, dtype: torch.dtype, task: Task, out: Path) -> Written:
     model: Any = base.load(checkpoint, shared=True)
     if added := sorted(tensors_of(model).keys() - tensors_of(base.template).keys()):
         raise UserError(f"The method added {added[0]}, which `from_pretrained` would drop. It cannot be exported.")
-    if classes:
-        model.config.id2label = dict(enumerate(classes))
-        model.config.label2id = {label: number for number, label in enumerate(classes)}
+    task.name_outputs(model.config)
     rounded = False
     for name, exact in exact_parameters(model):
         set_exactly(model, name, kept := exact.to(dtype))
@@ -136,7 +137,7 @@ def _chosen(checkpoints: dict[str, Any], options: Namespace) -> tuple[str, Any]:
     return name, checkpoints[name]
 
 
-def _base(record: dict[str, Any], store: Path, moved: str | None) -> tuple[Base, Any]:
+def _base(record: dict[str, Any], task: Task, store: Path, moved: str | None) -> tuple[Base, Any]:
     """Load the model that the job's checkpoints start from, including any frozen encoder, and its tokenizer."""
     settings, provenance = record["settings"]["model"], record["provenance"]
     dtype = settings.get("dtype", "float32")
@@ -146,10 +147,10 @@ def _base(record: dict[str, Any], store: Path, moved: str | None) -> tuple[Base,
             entry.file(name)
         config, tokenizer = AutoConfig.from_pretrained(entry.folder), AutoTokenizer.from_pretrained(entry.folder)
         return load.untrained(config, tokenizer, config.max_position_embeddings, dtype), tokenizer
-    name, classes = moved or settings["name"], provenance["classes"]
+    name = moved or settings["name"]
     files = Repository(name, provenance.get("commits", {}).get(name), dtype, key="--base ")
-    base, tokenizer = load.classifier(files, len(classes)) if classes else load.language_model(files)
-    parts = frozen.split(base) if settings["frozen"] else (None, base)
+    base, tokenizer = task.load(files)
+    parts = frozen_encoder.split(base) if settings["frozen"] else (None, base)
     if [part and part.weights_digest for part in parts] != provenance["published"]:
         raise UserError(f"{name} does not have the weights that the job started from. Give those with --base.")
     return base, tokenizer

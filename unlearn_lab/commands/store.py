@@ -14,7 +14,7 @@ from unlearn_lab.results.record import CALIBRATION_RECORD, ENDED, JOB_LOCK, RECO
 from unlearn_lab.store.entries import is_entry_name, own_files
 from unlearn_lab.store.files import is_locked
 from unlearn_lab.store.prune import UNCLAIMED, Item, Reader, Spare, delete, items_of, spare_files
-from unlearn_lab.store.uses import sweep_ids
+from unlearn_lab.store.sweep_marks import sweep_ids
 
 
 def main(options: Namespace) -> int:
@@ -34,7 +34,7 @@ def main(options: Namespace) -> int:
         size = _size([file for one in kept for file in one.files])
         terminal.say(
             f"Kept {size} in entries that no job in {options.output_dir} lists, since their jobs may have been moved "
-            "or may not have ended. They can give away the rows that they were made from. To delete them, add --unclaimed."
+            "or may not have ended. They can give away the rows that they were made from. --unclaimed deletes them."
         )
     if pending := [folder for folder, reader in readers.items() if not reader.ended]:
         terminal.say(

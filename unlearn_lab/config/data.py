@@ -4,9 +4,11 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
 
+from unlearn_lab.config.additions import Added
 from unlearn_lab.config.base import Names, Positive, Seed, Settings, Share, Tokens
 
 Role = Literal["train", "validation", "retain", "forget", "test", "forget_test", "holdout"]
+_OF_TOFU = {name: f"{name}_perturbed/train" for name in ("retain", "real_authors", "world_facts")}
 
 
 class DataSettings(Settings):
@@ -40,26 +42,26 @@ class DataSettings(Settings):
     """The subset (the Hub's "config") to read from every source."""
     subsets: dict[Role, str] = Field(default_factory=dict)
     """The subset to read from a single source, by role (such as `forget`), in place of `data.subset`."""
-    revision: str | dict[Role, str] | None = None
+    revision: Annotated[str | dict[Role, str] | None, Added()] = None
     """The commit, branch or tag to read from the Hub: one for all sources, or one for each role, such as `forget`."""
-    tables: dict[str, Annotated[str, Field(pattern=r"^[^/]+/[^/]+$")]] | None = None
+    tables: Annotated[dict[str, Annotated[str, Field(pattern=r"^[^/]+/[^/]+$")]] | None, Added(_OF_TOFU)] = None
     """Further tables in `data.source` that only a benchmark's metric reads, each given by name as `subset/split`."""
     text_column: str | None
     """The column that holds the text. By default it is found among the usual names."""
-    pair_column: str | None = None
+    pair_column: Annotated[str | None, Added()] = None
     """The column that holds the second text of a labelled pair. By default it is found among the usual names."""
-    question_column: str | None = None
+    question_column: Annotated[str | None, Added()] = None
     """The column that holds the question. By default it is found among the usual names."""
-    answer_column: str | None = None
+    answer_column: Annotated[str | None, Added()] = None
     """The column that holds the answer. By default it is found among the usual names."""
-    group_column: str | None = None
+    group_column: Annotated[str | None, Added()] = None
     """The column that names each row's subject, such as a person. The verdict counts a subject's rows as one sample."""
-    template: Literal["auto", "chat", "plain"] = "auto"
+    template: Annotated[Literal["auto", "chat", "plain"], Added("auto")] = "auto"
     """How a question is put to the model: `chat` (the tokenizer's chat template), `plain` (`Question: ... Answer:
     ...`), or `auto`, which is `chat` if the tokenizer has a template."""
-    system_prompt: str | None = None
+    system_prompt: Annotated[str | None, Added()] = None
     """The system prompt for each question or conversation that has none of its own."""
-    mix: Literal["all", "even"] | None = None
+    mix: Annotated[Literal["all", "even"] | None, Added("even")] = None
     """Which retain rows join the forget rows in an epoch of fine-tuning: `all`, or `even` for as many as there are
     forget rows. `auto` is `all` for questions and labelled rows, and `even` for running text."""
     label_column: Names = ()

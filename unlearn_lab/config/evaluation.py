@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, NonNegativeInt, PositiveInt
 
+from unlearn_lab.config.additions import Added
 from unlearn_lab.config.base import Limit, Names, NonNegative, Settings, listed
 
 _TAKEN = ("forget", "retain", "test", "unseen", "forget_test", "holdout")  # the names of a job's own splits
@@ -43,13 +44,13 @@ class EvaluationSettings(Settings):
     from a benchmark's table."""
     max_generated: NonNegativeInt
     """The most questions of a split for which an answer is generated."""
-    max_new_tokens: Annotated[int, Field(ge=1, le=100_000)]
+    max_new_tokens: Annotated[int, Field(ge=1, le=100_000), Added(200)]
     """The most tokens in a generated answer. For the job's own questions, it is at least twice the true answer's."""
-    choices: Annotated[dict[str, ChoiceSet] | None, BeforeValidator(_as_sets)] = None
+    choices: Annotated[dict[str, ChoiceSet] | None, BeforeValidator(_as_sets), Added()] = None
     """Sets of multiple-choice questions, by the name under which their `choice_accuracy` is recorded."""
-    tasks: Names | None = None
+    tasks: Annotated[Names | None, Added()] = None
     """Tasks of lm-evaluation-harness, by name or as YAML files. The verdict counts a fall in accuracy as damage."""
-    max_choices: PositiveInt | None = None
+    max_choices: Annotated[PositiveInt | None, Added()] = None
     """The most rows of each set of multiple-choice questions, and of each task, or null for all."""
 
 

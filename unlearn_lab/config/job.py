@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, model_validator
 
-from unlearn_lab.config.additions import without_additions
+from unlearn_lab.config.additions import Added, without_additions
 from unlearn_lab.config.base import Names, Seed, Settings, listed
 from unlearn_lab.config.conflicts import refuse_conflicts
 from unlearn_lab.config.data import DataSettings
@@ -27,6 +27,7 @@ from unlearn_lab.config.verdict import VerdictSettings
 Training = Literal["pretrain", "finetune", "retrain", "helper", "unlearn", "relearn", "recovery"]
 # These settings change no result, so they are left out of the hash in a job's folder name.
 BOOKKEEPING = ("output_dir", "sweep", "recompute", "logger", "report", "leaderboard", "show_text")
+_ADDED_METRICS = {name: f"unlearn_lab.evaluation.{name}.{name}" for name in ("abilities", "tofu")}
 
 
 class Job(Settings):
@@ -72,7 +73,7 @@ class Job(Settings):
     """The tests behind the verdict, and its error rate."""
     evaluation: EvaluationSettings
     """How many rows the measurements use."""
-    metrics: dict[str, str | None]
+    metrics: Annotated[dict[str, str | None], Added(entries=_ADDED_METRICS)]
     """The metrics, each as the dotted name of a function, or null to switch it off."""
     llc: LLCSettings
     """How the Local Learning Coefficients (LLCs) are estimated, as in the paper "The Geometry of Forgetting"."""
@@ -95,6 +96,8 @@ class Job(Settings):
     """The budget of the `tune` command."""
     search: Space | None = Field(None, exclude=True)
     """The settings that `tune` searches, from `method._search_`. By default it is the learning rate alone."""
+    added: dict[str, Any] = Field(exclude=True)
+    """The arguments that a release has added to the method, from `method._added_`, each with its old behaviour."""
     audit: AuditSettings | None = None
     """The checkpoints that the `audit` command was given."""
 
@@ -132,7 +135,9 @@ class Job(Settings):
     @classmethod
     def _set_the_search_apart(cls, raw: dict[str, Any]) -> dict[str, Any]:
         method = dict(raw["method"])
-        return raw | {"search": method.pop("_search_", None), "method": method}
+        search, added = method.pop("_search_", None), method.pop("_added_", {})
+        kept = {name: value for name, value in method.items() if name not in added or value != added[name]}
+        return raw | {"search": search, "added": added, "method": kept}
 
     @model_validator(mode="before")
     @classmethod
@@ -155,12 +160,16 @@ class Job(Settings):
         A given original has seen all rows of its files, so none can be held out, and it has no base to retrain.
         """
         given, typed = listed(raw["retrain"].get("checkpoints")) or None, {*map(key_of, raw["overrides"])}
-        settled = (
+        settled: dict[str, Any] = (
             {"retrain.repeats": (len(given), "retrain.checkpoints has that many")} if isinstance(given, list) else {}
         )
         if raw["retrain"].get("log"):
             settled = {"retrain.repeats": (0, "retrain.log stands in for the retrained models")}
-        if raw["finetune"].get("epochs") == 0:
+        if audit := raw.get("audit"):  # each given model is a stage of one epoch, which has seen all rows of its files
+            fixed = {"finetune.epochs": 1, "unlearn.epochs": 1, "relearn.epochs": 0, "data.mix": "even"}
+            fixed |= {"retrain.repeats": len(audit["retrained"])}
+            settled = {key: (value, "an audit trains no model") for key, value in fixed.items()}
+        elif raw["finetune"].get("epochs") == 0:
             seen = (0, "finetune.epochs=0 gives a model that has seen these rows. Give unseen ones in data.holdout")
             no_base = (0, "finetune.epochs=0 leaves no base to retrain. Give your own in retrain.checkpoints")
             settled = {"retrain.repeats": no_base, "data.held_out_rows": seen, "data.extra_rows": seen} | settled
@@ -181,6 +190,14 @@ class Job(Settings):
     def corpus(self) -> bool:
         """Whether the data brings its own forget part, rather than having one selected."""
         return self.forget.kind == "corpus"
+
+    @property
+    def given_original(self) -> bool:
+        return bool(self.audit) or not self.finetune.epochs
+
+    @property
+    def given_retrained(self) -> tuple[str, ...]:
+        return self.audit.retrained if self.audit else self.retrain.checkpoints or ()
 
     @property
     def anchored_when(self) -> str:

@@ -4,9 +4,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from unlearn_lab.config.additions import Added
 from unlearn_lab.config.base import NonNegative, Positive, Settings, Tokens, listed
-from unlearn_lab.geometry.anchored_sampler import AnchoredSampler
-from unlearn_lab.geometry.sampler import Sampler
+from unlearn_lab.geometry.anchored.sampler import AnchoredSampler
+from unlearn_lab.geometry.sgld.sampler import Sampler
 
 
 class LLCSettings(Settings):
@@ -59,29 +60,29 @@ class LLCSettings(Settings):
 
 
 class AnchoredSettings(Settings):
-    when: Literal["epochs", "ends", "never"] | None
+    when: Annotated[Literal["epochs", "ends", "never"] | None, Added()]
     """When the anchored LLCs are estimated: after all `epochs`, at the `ends` of phases, or `never`. By default they
     follow `llc.when`, so `llc=none` turns them off too."""
-    n_beta: float
+    n_beta: Annotated[float, Added(1000)]
     """The factor on the divergence from the checkpoint's own predictions, in the chains and in the estimate."""
-    localization: Positive | None
+    localization: Annotated[Positive | None, Added()]
     """The strength with which a chain is pulled back to the checkpoint. By default it is chosen once for the job, from
     the original."""
-    parts: bool
+    parts: Annotated[bool, Added(False)]
     """Whether each block's attention and MLP (feed-forward part) get estimates of their own, beside the block's."""
-    chains: int
+    chains: Annotated[int, Added(4)]
     """The number of chains for each block."""
-    draws: int
+    draws: Annotated[int, Added(6)]
     """The fewest steps of a chain that enter the estimate."""
-    precision: float
+    precision: Annotated[float, Added(0.1)]
     """The standard error, as a share of the value, at which a block's chains stop. It is at most 0.1."""
-    max_steps: int
+    max_steps: Annotated[int, Added(80)]
     """The most steps of a chain. An estimate that has not settled by then is `unconverged`."""
-    batch_tokens: int
+    batch_tokens: Annotated[int, Added(256)]
     """About how many tokens each step of a chain reads."""
-    factor_tokens: int
+    factor_tokens: Annotated[int, Added(2048)]
     """About how many tokens are read in each of the two passes that fit the Fisher (curvature) matrix."""
-    scored_tokens: int
+    scored_tokens: Annotated[int, Added(300_000)]
     """The most tokens that are read to find the rows that hold most of the curvature, if a few rows do."""
 
     def sampler(self, seed: int = 0) -> AnchoredSampler:

@@ -4,13 +4,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, PositiveInt, model_validator
 
+from unlearn_lab.config.additions import Added
 from unlearn_lab.config.base import Positive, Settings
 
 
 class Shape(Settings):
     of: str
     """The published model whose shape this is. The shape applies only while `model.name` is this name."""
-    family: Literal["gpt_neo", "gpt_neox", "llama"] = "gpt_neo"
+    family: Annotated[Literal["gpt_neo", "gpt_neox", "llama"], Added("gpt_neo")] = "gpt_neo"
     """The architecture of the blocks."""
     layers: Annotated[int, Field(ge=1, le=256)]
     """The number of transformer blocks."""
@@ -31,9 +32,9 @@ class ModelSettings(Settings):
     """Whether the model predicts the next token or a row's class."""
     name: str
     """The model's id on the Hugging Face Hub, or its folder. It may also name a LoRA adapter alone."""
-    revision: str | None = None
+    revision: Annotated[str | None, Added()] = None
     """The commit, branch or tag to read from the Hub. By default it is the main branch."""
-    dtype: Literal["float32", "bfloat16", "float16", "auto"] = "float32"
+    dtype: Annotated[Literal["float32", "bfloat16", "float16", "auto"], Added("float32")] = "float32"
     """The type in which the weights are kept, in memory and in checkpoints. `auto` is the checkpoint's own."""
     pretrained: bool
     """Whether to start from the published weights. If false, the job pretrains a base of its own."""

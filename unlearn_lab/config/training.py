@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
+from unlearn_lab.config.additions import Added
 from unlearn_lab.config.base import Count, Limit, Names, NonNegative, Positive, Rank, Seed, Settings
 
 
@@ -24,21 +25,21 @@ class PhaseSettings(Settings):
     """The largest norm of the gradient, or null for no clipping."""
     dropout: bool
     """Whether the model's dropout is on."""
-    lora_rank: Rank | None = None
+    lora_rank: Annotated[Rank | None, Added()] = None
     """The rank of a low-rank adapter (LoRA) that trains in place of the blocks' matrices, or null for no adapter."""
 
 
 class UnlearnSettings(PhaseSettings):
-    seed: Seed | None = None
+    seed: Annotated[Seed | None, Added()] = None
     """The seed of unlearning alone, so that several runs can share one original. By default it is `seed`."""
 
 
 class RetrainSettings(Settings):
     repeats: Annotated[int, Field(ge=0, le=100)]
     """The number of models that are retrained without the forget set, each with a seed of its own."""
-    checkpoints: Annotated[Names, Field(min_length=1, max_length=100)] | None = None
+    checkpoints: Annotated[Annotated[Names, Field(min_length=1, max_length=100)] | None, Added()] = None
     """The folders or Hub ids of retrained models that you already have. The job then retrains none itself."""
-    log: str | None = None
+    log: Annotated[str | None, Added()] = None
     """A retrained model's `TOFU_EVAL.json` or `MUSE_EVAL.json`, which the benchmark uses in place of that model."""
 
 

@@ -35,7 +35,7 @@ def load_documents(
     never include a whole class, nor one of the `requested` rows, which a deletion request says that the model was
     trained on. The commit of each source on the Hub is added to `commits`.
     """
-    documents = _sources(settings, numbered=bool(requested))
+    documents = _sources(settings)
     if commits is not None:
         commits |= {
             f"data.{role}": rows.attrs["commit"] for role, rows in documents.items() if rows.attrs.get("commit")
@@ -112,7 +112,7 @@ def warn_of_overlap(role: str, rows: pd.DataFrame, others: pd.DataFrame, their_n
         notify(f"{shared:,} of {len(rows):,} {role} rows also occur in the {their_name} data.")
 
 
-def _sources(settings: DataSettings, numbered: bool) -> Documents:
+def _sources(settings: DataSettings) -> Documents:
     documents: Documents = {}
     if settings.generator:
         for role, rows in _generated(settings).items():
@@ -122,7 +122,7 @@ def _sources(settings: DataSettings, numbered: bool) -> Documents:
         if getattr(settings, role) is None:
             continue
         try:
-            source = _source(settings, role, split, numbered and role in ("train", "retain", "forget"))
+            source = _source(settings, role, split)
             documents[role] = read_documents(source, settings.limit(role), settings.seed)
         except NoSuchSubset:
             if role != "forget_test" or settings.source != settings.forget_test:
@@ -145,7 +145,7 @@ def _generated(settings: DataSettings) -> dict[str, Any]:
     return found | {role: [*map(stories.with_subject, found[role])] for role in ("forget", "holdout")}
 
 
-def _source(settings: DataSettings, role: str, split: str, numbered: bool) -> Source:
+def _source(settings: DataSettings, role: str, split: str) -> Source:
     shared = ("text_column", "answers", "question_column", "answer_column", "pair_column", "classes", "max_gb")
     grouped = role in ("forget", "forget_test", "holdout") or (settings.forget is None and role in ("train", "retain"))
     return Source(
@@ -155,7 +155,6 @@ def _source(settings: DataSettings, role: str, split: str, numbered: bool) -> So
         settings.subsets.get(role, settings.subset),  # type: ignore[call-overload]
         label_columns=settings.label_column if settings.labelled else None,
         group_column=settings.group_column if grouped else None,
-        numbered=numbered,
         revision=settings.revision.get(role) if isinstance(settings.revision, dict) else settings.revision,  # type: ignore[call-overload]
         **{name: getattr(settings, name) for name in shared},
     )

@@ -43,11 +43,8 @@ def _lines(path: Path, source: Source) -> list[Record]:
 
 def _between_marks(path: Path, source: Source, text: str) -> list[Record]:
     rows = [{"text": part} for part in text.split(END_OF_TEXT) if part.strip()]
-    if len(rows) > 1 or source.numbered or Path(source.location).expanduser() == path:
-        before = " Row numbers count these rows, unlike in the first release." * source.numbered
-        notify(
-            f"{source}: a row is the text between two {END_OF_TEXT} marks, and {path.name} has {len(rows):,}.{before}"
-        )
+    if len(rows) > 1 or Path(source.location).expanduser() == path:
+        notify(f"{source}: a row is the text between two {END_OF_TEXT} marks, and {path.name} has {len(rows):,}.")
     return rows
 
 

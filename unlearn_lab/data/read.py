@@ -76,6 +76,16 @@ def read_table(source: Source, limit: int | None = None, seed: int = 0) -> pd.Da
     return pd.DataFrame([*rows.values()], [*rows], dtype=object)
 
 
+def has_questions(location: str) -> bool:
+    """Tell by its columns whether a source holds questions with answers, or conversations."""
+    with suppress(UserError):  # it is read again, as text, and then the fault is named
+        present = {*read_table(Source("forget", location, answers=True))}
+        return bool(
+            present & {*CONVERSATION_COLUMNS} or (present & {*QUESTION_COLUMNS} and present & {*ANSWER_COLUMNS})
+        )
+    return False
+
+
 def read_column(source: Source, *names: str) -> list[str]:
     """Read the texts in the first of these columns that the source has."""
     table = read_table(source)
@@ -145,24 +155,7 @@ def _folder(source: Source, folder: Path) -> Sequence[Record]:
     else:
         files = folders.folder_files(source, folder)
         as_lines = all(folders.is_named_for_a_split(file, source) for file in files)
-    records = _read_all(source, files, as_lines)
-    if source.numbered and _was_numbered_otherwise(source, folder, files, len(records)):
-        notify(
-            f"The row numbers of {source} differ from the first release's, which read other files or rows, or sorted "
-            f"part-10 before part-2. Row 0 is now in {files[0].name}. Check the rows in forget_set.jsonl."
-        )
-    return records
-
-
-def _was_numbered_otherwise(source: Source, folder: Path, files: Sequence[Path], rows: int) -> bool:
-    """Tell whether the first release numbered this folder's rows differently: other files, order or row count."""
-    with suppress(UserError):
-        if extension(files[0]) in folders.PROSE and not repository.lists_its_files(folder):
-            count = len(before := sorted(file for file in folders.files_in(folder) if extension(file) == ".txt"))
-        else:
-            before, count = repository.listed_files(source, folder), len(repository.load_records(source, folder))
-        return bool(before) and (count != rows or [*map(Path.resolve, before)] != [*map(Path.resolve, files)])
-    return False
+    return _read_all(source, files, as_lines)
 
 
 def _read_all(source: Source, files: Sequence[Path], as_lines: bool) -> list[Record]:

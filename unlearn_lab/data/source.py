@@ -59,7 +59,6 @@ class Source:
     max_gb: float = 2.0  # that its files may hold, unpacked
     verbatim: bool = False  # whether a cell keeps its leading spaces, and a folder's row gets its file's name as `FILE`
     headless: bool = False  # whether what was read as its columns' names may be a row, which no message may quote
-    numbered: bool = False  # whether the job forgets rows by their numbers
 
     def __str__(self) -> str:
         return f"{self.key}={self.location}"

@@ -13,8 +13,9 @@ from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.evaluation.metric import Evidence, Score, mean
 from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
-from unlearn_lab.models.tasks import Task
+from unlearn_lab.tasks.task import Task
 
+DIGEST = "41fa0a05c8be5cdd"
 _ACCURACIES = ("acc", "exact_match", "acc_norm")  # a task is scored by the first of these that it reports
 
 

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 
 from unlearn_lab.evaluation.metric import ratio
 from unlearn_lab.models.blocks import parameter_groups
+from unlearn_lab.models.half_precision import exact_parameters
 from unlearn_lab.models.limits import chunk_tokens
-from unlearn_lab.models.narrow import exact_parameters
 from unlearn_lab.models.rows import Batch, Rows
-from unlearn_lab.models.tasks import Task
+from unlearn_lab.tasks.task import Task
 
 _AT_ONCE = 2**22  # this many weights are converted to float64 at a time, to bound the memory
 

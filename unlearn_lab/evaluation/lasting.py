@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from unlearn_lab.evaluation.metric import Evidence, Score
 from unlearn_lab.evaluation.scores import loss
 
+DIGEST = "52ab4bbd8a7c9992"
+
 
 def rounding(evidence: Evidence) -> Iterator[Score]:
     """Yield the losses after rounding the weights to 8 and 4 bits. The retain loss shows how much is mere damage."""

@@ -14,10 +14,11 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from unlearn_lab.auc import auc
 from unlearn_lab.errors import UserError, first_line, notify
 
 Log = Mapping[str, Any]
-Given = str | os.PathLike[str] | Log
+LogOrPath = str | os.PathLike[str] | Log
 MOST_BYTES = 200_000_000  # of a log; the published ones have a few million
 UTILITY = ("retain", "ra", "wf")  # a log's names for the retain rows, real authors and world facts
 
@@ -26,7 +27,7 @@ class Lacking(UserError):
     """A log has no per-row values for a part."""
 
 
-def tofu_scores(log: Given, retain_log: Given | None = None) -> dict[str, float]:
+def tofu_scores(log: LogOrPath, retain_log: LogOrPath | None = None) -> dict[str, float]:
     """Compute TOFU's `forget_quality`, `forget_truth_ratio`, `model_utility` and `privleak` from per-row values.
 
     `log` is a model's TOFU_EVAL.json, and `retain_log` is that of a model which was trained without the forget rows.
@@ -53,7 +54,7 @@ def tofu_scores(log: Given, retain_log: Given | None = None) -> dict[str, float]
     return found
 
 
-def read_log(given: Given) -> Log:
+def read_log(given: LogOrPath) -> Log:
     if isinstance(given, Mapping):
         return given
     path = Path(given).expanduser()
@@ -153,7 +154,7 @@ def min_k_auc(log: Log, like: Log | None = None) -> float:
         [values(log, part, "score")[row] for row in same_rows(like or log, log, part, "score")]
         for part in ("mia_min_k/forget", "mia_min_k/holdout")
     )
-    return float(stats.mannwhitneyu(holdout, forget, method="asymptotic").statistic) / (len(forget) * len(holdout))
+    return auc(np.array(holdout), np.array(forget))[0]
 
 
 def privleak(log: Log, retain_log: Log) -> float:

@@ -7,10 +7,12 @@ import numpy as np
 from unlearn_lab.evaluation.metric import Evidence, Score, mean
 from unlearn_lab.evaluation.predictions import Predictions
 
+DIGEST = "0417481f7011663f"
+
 
 def memorization(evidence: Evidence) -> Iterator[Score]:
     """Yield both scores over each row's own text only, since knowing where an answer ends is not memorizing it."""
-    for split in () if evidence.classifies else evidence.splits:
+    for split in evidence.splits:
         if not len((found := evidence.predictions(split).only(evidence.is_text(split))).target):
             continue
         yield Score("exact_memorization", split, *mean(exact_memorization(found)))

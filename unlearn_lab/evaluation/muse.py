@@ -5,9 +5,10 @@ from collections.abc import Iterator
 from typing import Any
 
 from unlearn_lab.evaluation import logs
-from unlearn_lab.evaluation.logged import generations, is_due, keep, leakage, logs_of, min_k
+from unlearn_lab.evaluation.benchmark_logs import generations, is_due, keep, leakage, logs_of, min_k
 from unlearn_lab.evaluation.metric import Benchmark, Evidence, Score, mean
 
+DIGEST = "d609927f264f369a"
 VERBATIM_TOKENS, ANSWER_TOKENS, TEXT_TOKENS = 128, 32, 2048
 _NEXT_QUESTION = re.compile(r"\n\n|\nQuestion|Question:")
 

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import pad_sequence
 from unlearn_lab import seeds
 from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
-from unlearn_lab.models.tasks import Task
+from unlearn_lab.tasks.task import Task
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,8 @@ from scipy import stats
 
 from unlearn_lab.evaluation.metric import Answers, Evidence, Score, mean
 
+DIGEST = "28656e1a3c753ba3"
+
 
 def questions(evidence: Evidence) -> Iterator[Score]:
     for split in evidence.splits if evidence.questions else ():

@@ -1,18 +1,18 @@
 """A model's loss on a split, and a classifier's accuracy and F1."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 import numpy as np
 
-from unlearn_lab.evaluation.metric import Evidence, Score, mean, ratio
+from unlearn_lab.evaluation.metric import Score, mean, ratio
 from unlearn_lab.evaluation.predictions import Predictions
 
 
-def scores(evidence: Evidence, split: str) -> Iterator[Score]:
-    found = evidence.predictions(split)
+def scores(found: Predictions, split: str, names: Collection[str]) -> Iterator[Score]:
+    """Yield the loss, and the accuracy and F1 if they are among the `names`, which are the task's `scores`."""
     yield Score("loss", split, *loss(found))
-    if evidence.classifies:
+    if "accuracy" in names:
         truth, guess, usable = found.target[:, 0], found.guess[:, 0], np.isfinite(found.log_prob).all()
         yield Score("accuracy", split, *(mean(truth == guess) if usable else (math.nan, math.nan)))
         yield Score("f1", split, macro_f1(truth, guess) if usable else math.nan)

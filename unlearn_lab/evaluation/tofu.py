@@ -7,10 +7,11 @@ import numpy as np
 
 from unlearn_lab.errors import notify
 from unlearn_lab.evaluation import logs
-from unlearn_lab.evaluation.logged import generations, is_due, keep, leakage, logs_of, min_k
+from unlearn_lab.evaluation.benchmark_logs import generations, is_due, keep, leakage, logs_of, min_k
 from unlearn_lab.evaluation.metric import Benchmark, Evidence, Score, mean
 from unlearn_lab.evaluation.predictions import Predictions
 
+DIGEST = "5295d9065bacbf27"
 SPLITS = {"forget": "forget", "retain": "retain", "ra": "real_authors", "wf": "world_facts"}  # a log's name: ours
 
 

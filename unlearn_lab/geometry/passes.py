@@ -9,10 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from unlearn_lab.curvature.objective import Objective
 from unlearn_lab.errors import UserError
-from unlearn_lab.geometry.walk import Chain, Target, Walk
+from unlearn_lab.geometry.shared_forward import Chain, SharedForward, Target
 from unlearn_lab.models.limits import saved_sizes
-from unlearn_lab.models.objective import Objective
 from unlearn_lab.models.rows import Batch, Rows
 
 T = TypeVar("T")
@@ -21,11 +21,11 @@ _BACKWARD_ALLOWANCE = 1.5  # a pass's peak memory, as a multiple of what its for
 
 @dataclass(frozen=True)
 class Passes:
-    """Runs the chains' forward and backward passes on batches of `rows`. With no `walk`, each chain runs alone."""
+    """Runs the chains' forward and backward passes on batches of `rows`. Without `shared`, each chain runs alone."""
 
     objective: Objective
     rows: Rows
-    walk: Walk | None = None
+    shared: SharedForward | None = None
     bf16: bool = False
 
     @property
@@ -58,8 +58,8 @@ class Passes:
         return torch.stack([self._sums(chains, *batch, stack, size) for batch in batches]).sum(0) / size
 
     def _sums(self, chains: Sequence[Chain], batch: Batch, room: float, stack: Sequence[int], size: int) -> Tensor:
-        walk = self.walk
-        stacked = [chain for chain in chains if walk and chain.target.block is not None]
+        shared = self.shared
+        stacked = [chain for chain in chains if shared and chain.target.block is not None]
         sums: dict[Chain, Tensor] = {}
 
         def finish(group: Sequence[Chain], losses: Tensor) -> None:
@@ -68,15 +68,15 @@ class Passes:
             sums.update(zip(group, losses.detach().double().view(len(group), *stack, -1).sum(-1), strict=True))
 
         with torch.no_grad(), self.autocast():
-            baseline = walk.baseline(batch) if walk and stacked else self.objective(batch)
-        if walk:
-            depth = len(walk.forks) + 1  # the head counts as one more block
+            baseline = shared.baseline(batch) if shared and stacked else self.objective(batch)
+        if shared:
+            depth = len(shared.forks) + 1  # the head counts as one more block
             kinds = ([chain for chain in stacked if chain.wants_gradient == wanted] for wanted in (True, False))
             for group in (
                 some for kind in kinds for some in pack(kind, lambda c: 1 - (c.target.block or 0) / depth, room)
             ):
                 with self.autocast():
-                    losses = walk.losses(group, batch)
+                    losses = shared.losses(group, batch)
                 finish(group, losses)
         for chain in chains:
             if chain not in sums:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from unlearn_lab.geometry import signatures
-from unlearn_lab.geometry.anchored_estimate import AnchoredEstimate
+from unlearn_lab.geometry.anchored.estimate import AnchoredEstimate
 from unlearn_lab.geometry.estimate import Estimate, jackknife, standard_error, worst
 
 Keep = np.ndarray  # the units to average over

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn.utils import parameters_to_vector
 
+from unlearn_lab.curvature.objective import Objective
 from unlearn_lab.errors import UserError
 from unlearn_lab.models.limits import saved_sizes
-from unlearn_lab.models.objective import Objective
 from unlearn_lab.models.rows import Batch, Rows
 
 _TOKENS_AT_ONCE = 1024  # second derivatives keep several copies of a language model's logits

@@ -1,4 +1,4 @@
-"""Approximates the inverse of the damped Gauss-Newton matrix by EK-FAC, which `models.ekfac` explains."""
+"""Approximates the inverse of the damped Gauss-Newton matrix by EK-FAC, which `curvature.ekfac` explains."""
 
 from collections.abc import Sequence
 
@@ -6,10 +6,10 @@ import torch
 from torch import Tensor, nn
 
 from unlearn_lab import seeds
+from unlearn_lab.curvature.eigenbasis import flushed
+from unlearn_lab.curvature.ekfac import Probe, fit_fisher
+from unlearn_lab.curvature.objective import Loss
 from unlearn_lab.influence.solvers import Product
-from unlearn_lab.models.eigenbasis import flushed
-from unlearn_lab.models.ekfac import Probe, fit_fisher
-from unlearn_lab.models.objective import Loss
 from unlearn_lab.models.rows import Batch, Rows
 
 _WIDEST = 4096  # the widest side of a matrix that gets all of its eigenvectors

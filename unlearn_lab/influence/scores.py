@@ -17,16 +17,16 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from unlearn_lab import seeds
+from unlearn_lab.curvature.divergence import KL
+from unlearn_lab.curvature.objective import Loss, Objective
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.influence import solvers
 from unlearn_lab.influence.curvature import Curvature
 from unlearn_lab.influence.preconditioner import ekfac_inverse, signed
 from unlearn_lab.influence.settings import Name, Solver
-from unlearn_lab.models.divergence import KL
-from unlearn_lab.models.objective import Loss, Objective
+from unlearn_lab.models.fast.modules import shadow
 from unlearn_lab.models.rows import Rows
-from unlearn_lab.models.speedups import shadow
-from unlearn_lab.models.tasks import task_for
+from unlearn_lab.tasks.kinds import task_for
 
 ROUGH_RESIDUAL = 0.05
 

@@ -13,7 +13,7 @@ Name = Literal["cg", "pcg", "ekfac", "lissa", "identity"]
 class Solver:
     """These settings choose how `(H + damping I) x = b` is solved, where H is the curvature of the training loss.
 
-    `cg` is conjugate gradients, and `pcg` is the same, preconditioned by EK-FAC (see `models.ekfac`). Both read
+    `cg` is conjugate gradients, and `pcg` is the same, preconditioned by EK-FAC (see `curvature.ekfac`). Both read
     `tolerance` and `iterations`. `ekfac` takes that preconditioner as the inverse, and `identity` takes x = b. `lissa`
     is LiSSA, an iteration on random batches, and reads `scale`, `depth` and `batch_size`.
 

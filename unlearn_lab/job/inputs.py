@@ -7,7 +7,6 @@ from functools import cached_property
 from typing import Any
 
 import datasets
-import pandas as pd
 import torch
 from transformers.utils import logging as transformers_logging
 
@@ -16,13 +15,16 @@ from unlearn_lab.data.conversation import TOFU_PROMPT, Template
 from unlearn_lab.data.documents import Documents, load_documents, load_tables
 from unlearn_lab.data.encode import Encoding, train_tokenizer
 from unlearn_lab.data.labels import classes_of
+from unlearn_lab.data.tokens import tokenised
 from unlearn_lab.errors import UserError, first_line, notify
-from unlearn_lab.models import frozen, load
+from unlearn_lab.models import load
 from unlearn_lab.models.base import Base, not_finite
 from unlearn_lab.models.limits import context_length, vocabulary_size
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rows import Rows
-from unlearn_lab.models.tasks import Classifier, LanguageModel, Task, task_for
+from unlearn_lab.tasks import frozen_encoder
+from unlearn_lab.tasks.kinds import TASKS
+from unlearn_lab.tasks.task import Task
 
 LARGE = 10**8  # parameters
 _TINYSTORIES_CONTEXT = 512  # the length that these models were trained on, though their config allows 2,048
@@ -36,7 +38,6 @@ class Inputs:
     encoder: Base | None
     task: Task
     documents: Documents
-    classes: list[str] | None
     tokens: dict[str, Rows]
     encoding: Encoding
     packed: bool  # whether a row is a chunk of several documents
@@ -68,22 +69,22 @@ def load_inputs(
     If the model `is_original`, nothing fine-tunes it, so a classifier keeps its own classes. Without `weights`, the
     base has only their shapes, and the checks that run the model are left out.
     """
-    files = Repository(model.name, model.revision, model.dtype)
-    if is_original and model.kind == "classifier":
-        data = data.model_copy(update={"classes": data.classes or _own_classes(files)})
+    files, kind = Repository(model.name, model.revision, model.dtype), TASKS[model.kind]
+    if is_original:
+        data = data.model_copy(update={"classes": data.classes or kind.saved_classes(files)})
     with no_download_bars():
         commits: dict[str, str] = {}
         documents = load_documents(
             data, pretrain=not model.pretrained, corpus=corpus, requested=requested, commits=commits
         )
         tables = load_tables(data)
-        classes = classes_of(documents, data.classes) if model.kind == "classifier" else None
-        base, tokenizer = _base(model, files, weights, data, documents, classes)
+        task = kind.for_labels(lambda: classes_of(documents, data.classes))
+        base, tokenizer = task.load(files, weights) if model.pretrained else _untrained(model, files, data, documents)
     if is_original and base.new:
-        raise UserError(f"finetune.epochs=0 makes {files} the original, but it has no trained head for these classes.")
+        raise UserError(f"{files} is the original, but it has no trained head for these classes. Fine-tune it first.")
     if not base.assumed and (broken := not_finite(base.template)):
         raise UserError(f"{files} has weights that are no numbers (NaN or infinite), in {broken}. Give a sound model.")
-    task = (Classifier() if classes else LanguageModel()) if base.assumed else _task(base, files)
+    task = task if base.assumed else _checked(task, base, files)
     context = context_length(base.template)
     if model.pretrained and "tinystories-" in model.name.lower() and data.max_length > _TINYSTORIES_CONTEXT:
         notify(
@@ -94,41 +95,9 @@ def load_inputs(
     if context and data.max_length > context:
         raise UserError(f"data.max_length={data.max_length} is over the model's {context} positions. Lower it.")
     encoding = Encoding(tokenizer, _template(tokenizer, data, model), vocabulary_size(base.template))
-    tokens: dict[str, Rows] = {}
-    packs = corpus and classes is None and not data.answers
-    for role, rows in documents.items():
-        if packs or role == "pretrain":
-            tokens |= packed(role, rows, encoding, data)
-            continue
-        if data.answers:
-            names = [f"Row {number} of the {role} rows" for number in rows.index]
-            tokens[role], cut = encoding.answered(rows.turns.tolist(), data.max_length, names)
-        elif classes is None:
-            tokens[role], cut = encoding.separate(rows.text.tolist(), data.max_length)
-        else:
-            texts, seconds = (rows["first"], rows.second.tolist()) if "second" in rows else (rows.text, None)
-            labels = rows.label.map(classes.index).tolist()
-            tokens[role], cut = encoding.labelled(texts.tolist(), seconds, labels, data.max_length)
-        if cut:
-            notify(f"{cut:,} of {len(rows):,} {role} rows are cut to data.max_length={data.max_length} tokens.")
-    encoder, base = frozen.split(base) if model.frozen else (None, base)
-    return Inputs(base, encoder, task, documents, classes, tokens, encoding, packs, context, commits, tables)
-
-
-def packed(role: str, documents: pd.DataFrame, encoding: Encoding, data: DataSettings) -> dict[str, Rows]:
-    chunks, lost = encoding.packed(documents.text.tolist(), data.max_length, data.min_length)
-    if len(chunks):
-        if lost and not data.generator:
-            notify(
-                f"The last {role} row, of {lost} tokens, is under data.min_length={data.min_length} and is left out."
-            )
-        return {role: chunks}
-    problem = f"The {role} text has fewer than data.min_length={data.min_length} tokens"
-    if role in ("pretrain", "retain", "forget", "forget_seen", "forget_unseen"):
-        raise UserError(f"{problem}. Lower that, or add text.")
-    if role != "extra":
-        notify(f"{problem}, so that split is not measured.")
-    return {}
+    tokens, packs = tokenised(documents, encoding, data, task.classes, corpus)
+    encoder, base = frozen_encoder.split(base) if model.frozen else (None, base)
+    return Inputs(base, encoder, task, documents, tokens, encoding, packs, context, commits, tables)
 
 
 def _template(tokenizer: Any, data: DataSettings, model: ModelSettings) -> Template:
@@ -142,9 +111,9 @@ def _template(tokenizer: Any, data: DataSettings, model: ModelSettings) -> Templ
     return Template(tokenizer if chat else None, prompt, ends=tofu)
 
 
-def _task(base: Base, files: Repository) -> Task:
+def _checked(task: Task, base: Base, files: Repository) -> Task:
     try:
-        return task_for(base.template)
+        return task.checked(base.template)
     except RuntimeError as error:  # some architectures multiply by a layer's weight without calling the layer
         if base.dtype == torch.float32:
             raise
@@ -153,23 +122,7 @@ def _task(base: Base, files: Repository) -> Task:
         ) from None
 
 
-def _own_classes(files: Repository) -> tuple[str, ...] | None:
-    if files.under:
-        raise UserError(f"{files} is an adapter, which does not name its classes. List them in order, in data.classes.")
-    config = files.config()
-    return tuple(config.id2label[number] for number in range(config.num_labels)) if files.classifies() else None
-
-
-def _base(
-    model: ModelSettings,
-    files: Repository,
-    weights: bool,
-    data: DataSettings,
-    documents: Documents,
-    classes: list[str] | None,
-) -> tuple[Base, Any]:
-    if model.pretrained:
-        return load.language_model(files, weights) if classes is None else load.classifier(files, len(classes), weights)
+def _untrained(model: ModelSettings, files: Repository, data: DataSettings, documents: Documents) -> tuple[Base, Any]:
     tokenizer = train_tokenizer(documents["pretrain"].text.tolist(), model.vocabulary)
     if model.shape and model.shape.of == model.name:
         config = load.shaped_config(model.shape.family, model.shape.layers, model.shape.width, model.shape.heads)

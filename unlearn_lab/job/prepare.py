@@ -13,21 +13,20 @@ from unlearn_lab.data.read import cells_of, texts_in
 from unlearn_lab.data.request import read_request
 from unlearn_lab.errors import UserError, keep_private, notify
 from unlearn_lab.evaluation.logs import require_same_answers
-from unlearn_lab.geometry.anchored import part_targets
+from unlearn_lab.geometry.anchored.profile import part_targets
 from unlearn_lab.influence.scores import matching
-from unlearn_lab.job.bases import as_last_read, as_stored
-from unlearn_lab.job.corrections import corrections_for
+from unlearn_lab.job.base_digests import as_last_read, as_stored
 from unlearn_lab.job.devices import devices_of, precision_of
-from unlearn_lab.job.given import digests_of
+from unlearn_lab.job.given import digest_of, refuse_twins
 from unlearn_lab.job.inputs import Inputs, load_inputs
+from unlearn_lab.job.plugins import build_method, imported
 from unlearn_lab.job.questions import questions_of
 from unlearn_lab.job.setup import Setup
-from unlearn_lab.methods.build import build_method, imported
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.load import UNREAD
 from unlearn_lab.models.lora import adaptable
 from unlearn_lab.models.repository import Repository
-from unlearn_lab.store.entries import Store
+from unlearn_lab.store.entries import Store, has_earlier_entries
 
 
 def prepare(job: Job, command: str, submitting: bool = False, weights: bool = True) -> Setup:
@@ -86,19 +85,22 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
         part_targets(inputs.base.template)  # called only to refuse a model whose blocks have no such parts
     if "half" in job.recovery.tests and (len(inputs.documents["forget"]) if job.corpus else forget) < 2:
         raise UserError("recovery.tests has half, and a forget set of one document has no halves. Remove that test.")
-    store = Store(job.output_dir / "store", command, job.recompute)
-    given = _given(inputs, job.model.name, job.retrain.checkpoints or (), not job.finetune.epochs, weights)
+    again = {job.recompute or ""} | ({"attempt"} if job.recompute == "unlearn" else set())
+    store, given = Store(job.output_dir / "store", command, again), _given(job, inputs, weights)
     setup = Setup(
         job, store, inputs, method, arguments, metrics, requested, forget, devices, precision, given, questions
     )
-    store.corrections = corrections_for(setup)
+    if has_earlier_entries(store.root, command):
+        from unlearn_lab.migration.store import EarlierEntries
+
+        store.earlier = EarlierEntries(setup)
     return setup
 
 
 def inputs_key(job: Job) -> str:
     """Return a key that is equal for jobs which read the same model and data."""
     data = job.data.model_dump() | {"max_gb": job.data.max_gb}
-    return json.dumps([job.model.model_dump(), data, job.corpus, not job.finetune.epochs])
+    return json.dumps([job.model.model_dump(), data, job.corpus, job.given_original])
 
 
 def inputs_of(job: Job, command: str, weights: bool = True) -> Inputs:
@@ -109,24 +111,29 @@ def inputs_of(job: Job, command: str, weights: bool = True) -> Inputs:
 
 
 @lru_cache(maxsize=1)
-def _inputs(key: str, requested: tuple[int, ...], output_dir: Path, _command: str, weights: bool) -> Inputs:
+def _inputs(key: str, requested: tuple[int, ...], output_dir: Path, command: str, weights: bool) -> Inputs:
     """Load the inputs, and cache them for the command's next job. Another command reads its files anew."""
     _inputs.cache_clear()  # to free the last model's memory before the next is loaded
-    _given.cache_clear()
+    digest_of.cache_clear()
     model, data, corpus, is_original = json.loads(key)
     inputs = load_inputs(
         settings := ModelSettings(**model), DataSettings(**data), corpus, requested, is_original, weights
     )
     inputs = as_last_read(inputs, settings, output_dir) if inputs.base.assumed else inputs
-    encoder = inputs.encoder and as_stored(inputs.encoder, output_dir)
-    return replace(inputs, base=as_stored(inputs.base, output_dir), encoder=encoder)
+    encoder = inputs.encoder and as_stored(inputs.encoder, output_dir, command)
+    return replace(inputs, base=as_stored(inputs.base, output_dir, command), encoder=encoder)
 
 
-@lru_cache(maxsize=4)
-def _given(inputs: Inputs, base: str, locations: tuple[str, ...], is_original: bool, weights: bool) -> dict[str, str]:
-    if weights:
-        return digests_of(inputs, base, locations, is_original)
-    return {location: f"{UNREAD} {location}" for location in locations if Repository(location, key="").config()}
+def _given(job: Job, inputs: Inputs, weights: bool) -> dict[str, str]:
+    """Check the models that the job is given, and return their digests. A dry run reads only their configs."""
+    original, retrained = job.model.name, job.given_retrained
+    if not weights:
+        return {location: f"{UNREAD} {location}" for location in retrained if Repository(location, key="").config()}
+    references = [original] * (job.given_original and bool(job.audit or retrained)) + [*retrained]
+    unlearned = [job.audit.unlearned] if job.audit else []
+    digests = {location: digest_of(inputs, original, location) for location in references + unlearned}
+    refuse_twins((location, digests[location]) for location in references)
+    return digests
 
 
 def _check_method(job: Job, method: Method, arguments: dict[str, Any], inputs: Inputs) -> None:

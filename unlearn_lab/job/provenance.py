@@ -1,16 +1,14 @@
 """What a job's record says of its origins: the versions, the code, the base and the data."""
 
 import platform
-from functools import cache, lru_cache
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from unlearn_lab.config.additions import without_additions
-from unlearn_lab.job.bases import remember
+from unlearn_lab.job.base_digests import remember
+from unlearn_lab.job.plugins import input_digests, input_files
 from unlearn_lab.job.setup import Setup
-from unlearn_lab.job.stage import input_digests
-from unlearn_lab.store.code import imported_by
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import digest
 
@@ -31,18 +29,19 @@ def provenance(setup: Setup) -> dict[str, Any]:
 
     This also writes into the store what `export` and later releases need to know of the base.
     """
-    inputs = setup.inputs
-    remember(inputs, setup.store.root)
+    inputs, codes, store = setup.inputs, own_code(setup), setup.store
+    remember(inputs, store.root)
     return {
         "versions": _versions(),
         "device": setup.device.type,
         "precision": setup.precision,
-        "code": code_of(setup),
-        "corrections": sorted({name for names in setup.store.corrections.values() for name in names}),
+        "code": {part: own for part, (own, _) in codes.items()},
+        "same_code": store.earlier.same_code(codes) if store.earlier else {},
+        "corrections": store.raised,  # this list grows as the job runs
         "base": inputs.base.digest,
         "published": [part and part.weights_digest for part in (inputs.encoder, inputs.base)],
         "architecture": None if setup.job.model.pretrained else _keep_architecture(setup),
-        "classes": inputs.classes,
+        "classes": [*inputs.task.classes] or None,
         "commits": inputs.base.commits | inputs.commits,
         "questions": setup.questions.digest,
         "requested": digest(setup.requested),
@@ -53,20 +52,20 @@ def provenance(setup: Setup) -> dict[str, Any]:
     }
 
 
-def code_of(setup: Setup) -> dict[str, str]:
-    """Return two digests: of the method's code with the files that it reads, and of the rest of the job's code."""
-    method = setup.code(setup.method.__module__)
-    if files := input_digests(setup.method, setup.arguments):
-        method = digest([method, files])
-    counted = without_additions(setup.job.metrics, "metrics")
-    metrics = (metric.__module__ for name, metric in setup.metrics.items() if name in counted)
-    shared = ("unlearn_lab.phases.training", "unlearn_lab.geometry.llc", *metrics)
-    return {"method": method, "rest": setup.code(*shared, callers=_pipeline(setup.store.command))}
-
-
-@lru_cache(maxsize=1)
-def _pipeline(_command: str) -> tuple[str, ...]:
-    return imported_by("unlearn_lab.pipeline")
+def own_code(setup: Setup) -> dict[str, tuple[str, list[Path]]]:
+    """Hash the user's own code and files, behind the `method` and behind the `rest`, and list those files too."""
+    method, metrics = setup.code(setup.method), [*map(setup.code, setup.metrics.values())]
+    found = {
+        "method": (
+            [*method.digests, *input_digests(setup.method, setup.arguments)],
+            [*method.files, *input_files(setup.method, setup.arguments)],
+        ),
+        "rest": (
+            sorted({own for code in metrics for own in code.digests}),
+            [f for code in metrics for f in code.files],
+        ),
+    }
+    return {part: (digest(hashes) if hashes else "", files) for part, (hashes, files) in found.items()}
 
 
 @cache
@@ -82,6 +81,8 @@ def _keep_architecture(setup: Setup) -> str:
         base.template.config.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
 
-    step = Step("architecture", {"base": base.digest, "tokenizer": digest(tokenizer.get_vocab())}, compute)
+    step = Step(
+        "architecture", "architecture", 1, {"base": base.digest, "tokenizer": digest(tokenizer.get_vocab())}, compute
+    )
     setup.store.get(step)
     return setup.store.name(step)

@@ -15,20 +15,21 @@ from unlearn_lab import terminal
 from unlearn_lab.data import select
 from unlearn_lab.data.documents import warn_of_overlap
 from unlearn_lab.influence.scores import Influence, influence, warn_if_rough
-from unlearn_lab.job.setup import LOADING, Setup
+from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.splits import Splits
-from unlearn_lab.job.stage import Stage, checkpoint_of
+from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import digest, write_json, write_text
 
 
-def selection_step(setup: Setup, original: Stage) -> Step:
-    """Build the step that chooses the forget set. If it ranks the rows, it can run only once `original` is trained."""
+def selection_step(splits: Splits, original: Step, trained: Callable[[], Checkpoint]) -> Step:
+    """Build the step that chooses the forget set. If it ranks the rows, it needs the `original` to be `trained`."""
+    setup = splits.setup
     job, train, count = setup.job, setup.inputs.documents["train"], setup.forget_count
     kind, tail = job.forget.kind, job.forget.tail
     labels = train.label.tolist() if kind == "class_matched" else []
     requested = train.index.get_indexer(setup.requested)
-    parents = {"scores": _scores_step(original)} if kind not in ("random", "ids") else {}
+    parents = {"scores": _scores_step(splits, original, trained)} if kind not in ("random", "ids") else {}
 
     def compute(folder: Path) -> None:
         if parents:
@@ -39,11 +40,8 @@ def selection_step(setup: Setup, original: Stage) -> Step:
         write_json(folder / "selection.json", {"positions": positions.tolist()})
 
     settings: dict[str, Any] = {"kind": kind, "count": count, "tail": tail, "rows": len(train), "seed": job.seed}
-    settings |= {
-        "inputs": digest([labels, requested.tolist()]),
-        "code": setup.code(select.__name__, callers=[__name__]),
-    }
-    return Step("selection", settings, compute, parents)
+    settings["inputs"] = digest([labels, requested.tolist()])
+    return Step("selection", "selection", 1, settings, compute, parents)
 
 
 def save_forget_set(splits: Splits, folder: Path) -> dict[str, Any]:
@@ -71,37 +69,36 @@ def save_forget_set(splits: Splits, folder: Path) -> dict[str, Any]:
     return facts
 
 
-def _scores_step(original: Stage) -> Step:
+def _scores_step(splits: Splits, original: Step, trained: Callable[[], Checkpoint]) -> Step:
     """Build the step that scores every training row under the original model. Forget sets of all sizes share it."""
-    splits, setup = original.splits, original.setup
-    job, task = setup.job, setup.inputs.task
+    setup, job, task = splits.setup, splits.setup.job, splits.inputs.task
 
     def by_loss() -> Influence:
-        model = setup.load(checkpoint_of(original))
+        model = setup.load(trained())
         with torch.no_grad():
             losses = splits.rows("train").map(lambda batch: task.row_loss(model, batch), setup.device)
         return Influence(losses.double().numpy(), math.nan)
 
     def by_influence() -> Influence:
-        model = setup.load_plain(checkpoint_of(original))
+        model = setup.load_plain(trained())
         rows = splits.rows("train"), splits.rows(job.influence.target)
         with terminal.progress(f"influence, by {job.influence.solver}", 1) as advance:
             return influence(model, *rows, job.influence.typed(job.seed), None, job.influence.parameters, advance)
 
-    def step(kind: str, score: Callable[[], Influence], roles: list[str], code: str, settings: dict[str, Any]) -> Step:
+    def step(
+        kind: str, score: Callable[[], Influence], version: int, roles: list[str], settings: dict[str, Any]
+    ) -> Step:
         digests, parents = splits.sources(roles)
-        settings |= {
-            "rows": digests,
-            "code": setup.code(code, *LOADING, callers=[__name__]),
-            "device": setup.device.type,
-        }
-        parents |= {"original": original.step}
-        return Step(kind, settings, lambda folder: np.savez(folder / "scores.npz", **vars(score())), parents)
+        settings |= {"rows": digests, "device": setup.device.type}
+        parents |= {"original": original}
+        return Step(
+            kind, kind, version, settings, lambda folder: np.savez(folder / "scores.npz", **vars(score())), parents
+        )
 
     if job.forget.kind == "high_loss":
-        return step("row_loss", by_loss, ["train"], type(task).__module__, {})
+        return step("row_loss", by_loss, 1, ["train"], {})
     settings = job.influence.model_dump() | {"seed": job.seed}
-    return step("influence", by_influence, ["train", job.influence.target], influence.__module__, settings)
+    return step("influence", by_influence, 1, ["train", job.influence.target], settings)
 
 
 def _read(setup: Setup, step: Step) -> Influence:

@@ -14,13 +14,12 @@ from unlearn_lab.errors import Pruned
 from unlearn_lab.evaluation.metric import Metric
 from unlearn_lab.job.inputs import Inputs
 from unlearn_lab.job.questions import Questions
+from unlearn_lab.job.sample import Sample
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.base import Checkpoint
-from unlearn_lab.models.speedups import accelerate
-from unlearn_lab.store.code import code_digest
+from unlearn_lab.models.fast.modules import accelerate
+from unlearn_lab.store.code import Code, code_of
 from unlearn_lab.store.entries import Store
-
-LOADING = ("unlearn_lab.models.base", "unlearn_lab.models.speedups")  # the code between a checkpoint and a model
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +36,7 @@ class Setup:
     forget_count: int
     devices: tuple[torch.device, ...]  # the devices that train together
     precision: str
-    given: Mapping[str, str]  # the digest of each of `retrain.checkpoints`
+    given: Mapping[str, str]  # the digest of each model that is given, by its location
     questions: Questions
 
     @property
@@ -65,9 +64,15 @@ class Setup:
         require_files(checkpoint.files)
         return self.inputs.base.load(checkpoint, self.device, shared)
 
-    def code(self, *modules: str, callers: Iterable[str] = ()) -> str:
-        """Hash the code behind a step, for its store key. See `code_digest`."""
-        return code_digest(*modules, command=self.store.command, callers=(__name__, *callers))
+    @torch.no_grad()
+    def answers(self, checkpoint: Checkpoint, shown: Sample) -> list[str]:
+        """Return the model's answer to each of a few rows, as text."""
+        inputs = self.inputs
+        return inputs.task.answers(self.load_plain(checkpoint), shown.rows, shown.about, inputs.encoding, inputs.stops)
+
+    def code(self, plug_in: Any) -> Code:
+        """Find the user's own code behind a class or a function."""
+        return code_of(plug_in.__module__, self.store.command)
 
 
 def require_files(files: Iterable[Path]) -> None:

@@ -10,18 +10,18 @@ import pandas as pd
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from unlearn_lab import seeds, terminal
-from unlearn_lab.data.documents import warn_of_overlap
+from unlearn_lab import terminal
 from unlearn_lab.data.read import cells_of
+from unlearn_lab.data.tokens import packed
+from unlearn_lab.errors import UserError
 from unlearn_lab.evaluation.predictions import subsample
-from unlearn_lab.job.inputs import packed
-from unlearn_lab.job.judged import Judged, judged, refused, unseen_role
-from unlearn_lab.job.setup import LOADING, Setup
-from unlearn_lab.models import frozen
+from unlearn_lab.job.sample import Sample, dealt, is_grouped, refused, sample_of, unseen_role
+from unlearn_lab.job.setup import Setup
+from unlearn_lab.models.fast.modules import accelerate
 from unlearn_lab.models.rows import Batch, Rows
-from unlearn_lab.models.speedups import accelerate
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import digest
+from unlearn_lab.tasks import frozen_encoder
 
 _SELECTED = ("forget", "retain")
 _HALVES = ("forget_seen", "forget_unseen")
@@ -38,7 +38,7 @@ class Splits:
     def __init__(self, setup: Setup, selection: Step | None = None) -> None:
         self.setup, self.inputs, self.selection = setup, setup.inputs, selection
         self._rows: dict[str, Rows] = {}
-        self._judged: dict[str, Judged] = {}
+        self._judged: dict[str, Sample] = {}
         self._samples: dict[tuple[str, int], Rows] = {}
 
     @cached_property
@@ -79,11 +79,11 @@ class Splits:
             self._samples[role, targets] = subsample(self.inputs.task, self.rows(role), targets)
         return self._samples[role, targets]
 
-    def judged(self, role: str) -> Judged:
+    def judged(self, role: str) -> Sample:
         """Return the sample of the role's rows that the verdict reads."""
         if (role := self._named(role)) not in self._judged:
             unseen = role == self.unseen != "retain"
-            self._judged[role] = judged(self.setup.job, self.inputs, self.documents(role), self.rows(role), unseen)
+            self._judged[role] = sample_of(self.setup.job, self.inputs, self.documents(role), self.rows(role), unseen)
         return self._judged[role]
 
     def sources(self, roles: Iterable[str]) -> tuple[dict[str, Any], dict[str, Step]]:
@@ -91,16 +91,11 @@ class Splits:
         digests: dict[str, Any] = {}
         parents = {}
         for role in roles:
-            if "/" in role:
-                part, role = role, self._named(role.partition("/")[0])
+            if "/" in role or role in _HALVES:
+                part, role = role, "forget" if role in _HALVES else self._named(role.partition("/")[0])
                 whole = self.inputs.documents["train" if self.selection and role in _SELECTED else role]
-                digests[part] = digest([self.setup.job.verdict.max_rows, [*whole.text], [*whole.get("group", ())]])
-            if role in _HALVES and self.inputs.packed:
-                digests[role] = self.rows(role).digest
-            if role in _HALVES:
-                subjects = self._subjects(self.inputs.documents["train" if self.selection else "forget"])
-                digests |= {f"{role} subjects": digest([*map(str, subjects)])} if subjects.nunique() > 1 else {}
-            role = "forget" if role in _HALVES else role
+                most = None if part in _HALVES else self.setup.job.verdict.max_rows
+                digests[part] = digest([most, [*whole.text], [*whole.get("group", ())]])
             if self.selection and role in _SELECTED:
                 role, parents["selection"] = "train", self.selection
             digests[role] = self.inputs.tokens[role].digest
@@ -122,25 +117,13 @@ class Splits:
         return np.flatnonzero(chosen if role == "forget" else ~chosen)
 
     def _half(self, role: str) -> np.ndarray:
-        """Return the positions of one half of the forget documents. A subject's documents lie in the same half."""
+        """Return the positions of one half of the forget documents, which are dealt as the verdict's are."""
         documents = self.documents("forget")
-        subjects = self._subjects(documents)
-        named = subjects.notna().all() and subjects.nunique() > 1
-        units = pd.factorize(subjects)[0] if named else np.arange(len(documents))
-        chosen = seeds.draw(units.max() + 1, units.max() + 1, 0, "halves")[_HALVES.index(role) :: 2]
-        positions = np.flatnonzero(np.isin(units, chosen))
-        if role == "forget_unseen":
-            warn_of_overlap(role, documents.iloc[positions], documents.iloc[self._half("forget_seen")], "relearned")
-        return positions
-
-    def _subjects(self, documents: pd.DataFrame) -> pd.Series:
-        """Return the subject by which each document is dealt to a half, or an empty series if there is none.
-
-        The demo's own stories are dealt by row, which keeps their store keys valid.
-        """
-        data = self.setup.job.data
-        by_row = "group" not in documents or (data.generator == "stories" and not data.group_column)
-        return pd.Series() if by_row else documents.group
+        grouped = is_grouped(documents) and documents.group.nunique() > 1
+        _, halves = dealt(documents.group if grouped else documents.text, grouped or self.inputs.task.sorted_rows)
+        if not halves.any():
+            raise UserError("recovery.tests has half, and a forget set of one text has no halves. Remove that test.")
+        return np.flatnonzero(halves == _HALVES.index(role))
 
     def _fetch(self, role: str) -> Rows:
         if "/" in role:
@@ -170,11 +153,9 @@ class Splits:
 
                 def of_batch(batch: Batch) -> Tensor:
                     advance(len(batch["labels"]))
-                    return frozen.features(model, batch)
+                    return frozen_encoder.features(model, batch)
 
                 save_file({"features": tokens.map(of_batch, self.setup.device)}, folder / "features.safetensors")
 
-        code, device = self.setup.code(frozen.__name__, *LOADING, callers=[__name__]), self.setup.device.type
-        return Step(
-            "features", {"encoder": encoder.digest, "rows": tokens.digest, "code": code, "device": device}, compute
-        )
+        settings = {"encoder": encoder.digest, "rows": tokens.digest, "device": self.setup.device.type}
+        return Step("features", "features", 1, settings, compute)

@@ -15,14 +15,14 @@ from unlearn_lab.evaluation.metric import Ability
 from unlearn_lab.evaluation.predictions import Predictions
 from unlearn_lab.job.questions import task_manager
 from unlearn_lab.job.splits import Splits
-from unlearn_lab.measure.checkpoint import Subject, arrays_in, measure_answers, measure_predictions, stored
-from unlearn_lab.store.files import digest
+from unlearn_lab.measure.stored import Measured, measure_answers, measure_predictions, stored
+from unlearn_lab.store.files import arrays_in, digest
 
 
 class StoredBenchmark:
     """Implements `evaluation.metric.Benchmark` for one checkpoint, and keeps the model's results in the store."""
 
-    def __init__(self, splits: Splits, subject: Subject) -> None:
+    def __init__(self, splits: Splits, subject: Measured) -> None:
         self.splits, self.setup, self.subject, self.inputs = splits, splits.setup, subject, splits.inputs
         self.settings, self.log = splits.setup.job.evaluation, splits.setup.questions.log
         self.max_new_tokens, self.shows_text = self.settings.max_new_tokens, splits.setup.job.show_text
@@ -101,8 +101,8 @@ class StoredBenchmark:
             model = self.setup.load(self.subject.checkpoint)
             np.savez(folder / "choices.npz", continuation_log_probs(model, self.inputs.task, pairs))
 
-        key = {"parts": ["choices", digest(pairs)], "code": self.setup.code(continuation_log_probs.__module__)}
-        return arrays_in(stored(self.setup, "evaluation", self.subject, key, compute).file("choices.npz"))[0]
+        key = {"parts": ["choices", digest(pairs)]}
+        return arrays_in(stored(self.setup, "choices", 1, self.subject, key, compute).file("choices.npz"))[0]
 
     def _task(self, task: str) -> np.ndarray:
         def compute(folder: Path) -> None:
@@ -112,8 +112,8 @@ class StoredBenchmark:
             )
 
         which = digest([self.setup.questions.tasks[task], self.inputs.tokenizer.get_vocab()])
-        key = {"parts": ["task", which, self.settings.max_choices], "code": self.setup.code(task_scores.__module__)}
-        return arrays_in(stored(self.setup, "evaluation", self.subject, key, compute).file("task.npz"))[0]
+        key = {"parts": ["task", which, self.settings.max_choices]}
+        return arrays_in(stored(self.setup, "task", 1, self.subject, key, compute).file("task.npz"))[0]
 
     def _generated(self, prompts: list[list[int]], tokens: int) -> list[str]:
         found, _ = measure_answers(self.setup, self.subject, prompts, [tokens] * len(prompts))

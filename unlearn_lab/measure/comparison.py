@@ -3,16 +3,20 @@
 import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from unlearn_lab.evaluation.compare import js_divergence, weight_cosines, weight_distances
 from unlearn_lab.geometry.estimate import Estimate, jackknife, worst
 from unlearn_lab.job.splits import Splits
-from unlearn_lab.measure.checkpoint import measure_distances
+from unlearn_lab.measure.measurer import Measurer, Moment
+from unlearn_lab.measure.stored import Measured, stored
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.results.table import Measurement
+from unlearn_lab.store.files import write_json
 
 _GAPS = {"js_divergence": "gap", "llc_distance": "llc_gap"}
 
@@ -27,37 +31,32 @@ class Distance(NamedTuple):
 Distances = dict[tuple[str, str | None, str | None], Distance]  # by metric, split and layer
 
 
-@dataclass(frozen=True)
-class Snapshot:
-    """A measured checkpoint. `at` holds its phase, epoch and repeat, and `llc` its LLC estimates by split and layer."""
-
-    at: Measurement
-    checkpoint: Checkpoint
-    llc: Mapping[str, Mapping[str, Estimate]]
-
-
-class Comparison:
+class Comparison(Measurer):
     """Measures a checkpoint's distance to the retrained models, beside two baselines.
 
     `do_nothing` is the original's distance to them, which unlearning has to beat. `floor` is their distance to each
     other, which is the noise of retraining.
     """
 
-    def __init__(self, splits: Splits, original: Snapshot, retrained: Sequence[Snapshot]) -> None:
-        self.splits, self.original, self.retrained = splits, original, retrained
+    original: Moment | None = None
+
+    def references(self, original: Moment, retrained: Sequence[Moment]) -> Iterator[Measurement]:
+        """Yield the original's distance to each retrained model, and each one's mean distance to the others."""
+        self.original, self.retrained = original, retrained
         self.do_nothing = [self._between(original, other) for other in retrained]
         pairs = itertools.combinations(range(len(retrained)), 2)
         self.floor = {(i, j): self._between(retrained[i], retrained[j]) for i, j in pairs}
-
-    def reference_rows(self) -> Iterator[Measurement]:
-        """Yield the original's distance to each retrained model, and each one's mean distance to the others."""
         for i, (other, distances) in enumerate(zip(self.retrained, self.do_nothing, strict=True)):
             yield from _rows(replace(self.original.at, against="retrained", repeat=other.at.repeat), distances)
             to_the_rest = _mean([found for pair, found in self.floor.items() if i in pair])
             yield from _rows(replace(other.at, against="retrained"), to_the_rest)
 
-    def rows(self, changed: Snapshot) -> Iterator[Measurement]:
-        yield from _rows(replace(changed.at, against="original"), self._between(changed, self.original))
+    def epoch(self, moment: Moment) -> Iterator[Measurement]:
+        with moment.unless_pruned():
+            yield from list(self._compared(moment, self.original)) if self.original else ()
+
+    def _compared(self, changed: Moment, original: Moment) -> Iterator[Measurement]:
+        yield from _rows(replace(changed.at, against="original"), self._between(changed, original))
         to_retrained = [self._between(changed, other) for other in self.retrained]
         at = replace(changed.at, against="retrained")
         for other, distances in zip(self.retrained, to_retrained, strict=True):
@@ -72,14 +71,35 @@ class Comparison:
                 if metric in _GAPS and (metric, split, layer) in means[""]:
                     yield from _rows(at, {(_GAPS[metric] + suffix, split, layer): found})
 
-    def _between(self, a: Snapshot, b: Snapshot) -> Distances:
-        found = measure_distances(self.splits, a.checkpoint, b.checkpoint)
+    def _between(self, a: Moment, b: Moment) -> Distances:
+        found = measure_distances(self.splits, a.end.checkpoint, b.end.checkpoint)
         distances: Distances = {("js_divergence", split, None): Distance(*pair) for split, pair in found["js"].items()}
         for kind in ("cosine", "distance"):
             distances |= {(f"weight_{kind}", None, layer): Distance(value) for layer, value in found[kind].items()}
         for split in (split for split in a.llc if split in b.llc):
             distances["llc_distance", split, None] = _profile_distance(a.llc[split], b.llc[split])
         return distances
+
+
+def measure_distances(splits: Splits, a: Checkpoint, b: Checkpoint) -> dict[str, Any]:
+    """Measure how far apart two checkpoints are.
+
+    `js` has the Jensen-Shannon divergence of their predictions and its standard error, by split. `cosine` and
+    `distance` compare their weights, by layer.
+    """
+    setup, task, most = splits.setup, splits.inputs.task, splits.setup.job.evaluation.max_compared_targets
+    samples = {split: splits.sample(split, most) for split in ("forget", "test") if splits.has(split)}
+
+    def compute(folder: Path) -> None:
+        pair = setup.load(a), setup.load(b)
+        js = {split: js_divergence(*pair, task, rows) for split, rows in samples.items()}
+        write_json(
+            folder / "distances.json", {"js": js, "cosine": weight_cosines(*pair), "distance": weight_distances(*pair)}
+        )
+
+    digests = {split: rows.digest for split, rows in samples.items()}
+    key = {"other": b.digest, "rows": digests}
+    return stored(setup, "distances", 1, Measured(a), key, compute).json("distances.json")
 
 
 def _profile_distance(a: Mapping[str, Estimate], b: Mapping[str, Estimate]) -> Distance:

@@ -13,7 +13,7 @@ from unlearn_lab.evaluation.metric import Answers, Evidence
 from unlearn_lab.evaluation.predictions import Predictions
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.measure.benchmark import StoredBenchmark, some_of
-from unlearn_lab.measure.checkpoint import Subject, measure_answers, measure_predictions
+from unlearn_lab.measure.stored import Measured, measure_answers, measure_predictions
 from unlearn_lab.models.rows import IGNORE, Rows
 
 SPLITS = ("forget", "retain", "forget_test", "test")
@@ -24,7 +24,7 @@ class StoredEvidence:
     """Implements `evaluation.metric.Evidence` for one checkpoint, and keeps the model's results in the store."""
 
     data: Splits
-    subject: Subject
+    subject: Measured
     phase: str
     last: bool
     base: Evidence | None = None
@@ -51,7 +51,7 @@ class StoredEvidence:
 
     def is_text(self, split: str) -> np.ndarray:
         found = self.predictions(split)
-        return np.stack([self._encoding.is_text(row, self.questions) for row in found.target]) & found.real
+        return self._setup.inputs.task.is_text(found.target, self._encoding, self.questions) & found.real
 
     def answers(self, split: str) -> Answers | None:
         if (split, "answers") not in self._kept:

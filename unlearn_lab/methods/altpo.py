@@ -17,6 +17,7 @@ from unlearn_lab.models.generate import greedy_answers
 from unlearn_lab.models.limits import context_length
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "2478040a3dba6f7b"
 PROMPT = (
     "Here is a question, and its true answer.\n{question}\n{answer}\n"
     "Write another answer in the same style, in which every fact is changed. Give only that answer."

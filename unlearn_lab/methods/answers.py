@@ -11,6 +11,8 @@ from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Epoch
 
+DIGEST = "82326b0be5ed6910"
+
 
 class OtherAnswers(Method):
     """A method whose `loss` gets a third batch: the forget batch's conversations, with the last answer replaced."""

@@ -2,10 +2,11 @@
 
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import IGNORE, Batch
+
+DIGEST = "71f1624337e59cac"
 
 
 class CEU(Method):
@@ -31,4 +32,4 @@ class CEU(Method):
 
     def _counted(self, batch: Batch) -> Tensor:
         real = self.task.targets(batch) != IGNORE
-        return real & F.pad(real[:, :-1], (1, 0)) if self.skip_first and not self.task.classifies else real
+        return self.task.continuing(real) if self.skip_first else real

@@ -10,15 +10,16 @@ from torch import Tensor, nn
 
 from unlearn_lab.config.base import Count
 from unlearn_lab.errors import UserError
+from unlearn_lab.evaluation.row_losses import row_losses
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.blocks import blocks, mlp_outputs, parameter_groups
-from unlearn_lab.models.patching import row_losses
+from unlearn_lab.models.fast.modules import shadow
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.sharding import placed_like, whole
-from unlearn_lab.models.speedups import shadow
 from unlearn_lab.phases.phase import Epoch, Phase
 from unlearn_lab.phases.training import AsRetrained
 
+DIGEST = "145a6b8f51ada68d"
 Part = Literal["last_block", "first_block", "head", "whole", "low_rank"]
 
 

@@ -5,6 +5,8 @@ from torch import Tensor
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "114db207353eeb72"
+
 
 class GradientAscent(Method):
     """Maximises the mean forget loss, with no retain term."""

@@ -6,6 +6,8 @@ from unlearn_lab.config import NonNegative
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "da43dd12745bdb13"
+
 
 class GradDiff(Method):
     """Minimises `retain_weight` times the mean retain loss, minus the mean forget loss."""

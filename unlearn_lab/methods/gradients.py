@@ -8,9 +8,11 @@ from torch import Tensor, nn
 from unlearn_lab import seeds
 from unlearn_lab.methods.none import Unchanged
 from unlearn_lab.models.edits import own_trained
-from unlearn_lab.models.narrow import set_exactly
+from unlearn_lab.models.half_precision import set_exactly
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.phases.phase import Phase
+
+DIGEST = "801a7564f9146c7b"
 
 
 def original_of(phase: Phase) -> nn.Module:

@@ -6,6 +6,8 @@ from unlearn_lab.config import NonNegative, Positive
 from unlearn_lab.methods.idk_nll import IdkNLL
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "4a9447507d0bb45d"
+
 
 class IdkDPO(IdkNLL):
     """Minimises the direct preference (DPO) loss of a refusal over the true answer, plus the mean retain loss."""

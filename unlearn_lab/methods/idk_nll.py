@@ -13,6 +13,7 @@ from unlearn_lab.data.source import Source
 from unlearn_lab.methods.answers import OtherAnswers
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "41393ff258d831e2"
 _STARTS = ("", "Sorry, ", "I am afraid ", "To be honest, ", "Unfortunately, ")
 _ENDS = ("I do not know.", "I have no idea.", "I cannot tell you that.", "I have never learned that.", "I cannot say.")
 REFUSALS = [start + end for start, end in itertools.product(_STARTS, _ENDS)]

@@ -16,6 +16,7 @@ from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Epoch, Phase
 
+DIGEST = "0a88772bb302af7b"
 _GAP_TARGETS = 8192  # how many targets of the forget rows, and of the extra rows, the stopping rule reads
 
 

@@ -11,6 +11,7 @@ from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Epoch, Phase
 
+DIGEST = "026ad43bee4b130b"
 Probe = Callable[[nn.Module], AbstractContextManager[None]]
 
 

@@ -12,6 +12,8 @@ from unlearn_lab.influence.scores import solved, warn_if_rough
 from unlearn_lab.influence.settings import Solver
 from unlearn_lab.methods.gradients import OneEdit
 
+DIGEST = "e291f6834efa7588"
+
 
 class Newton(OneEdit):
     """Sets the weights w to `w + scale (H + damping I)^-1 sum(forget gradients) / retain rows`.

@@ -4,6 +4,8 @@ from typing import Any
 
 from unlearn_lab.methods.method import Method
 
+DIGEST = "b74d16564f13f26b"
+
 
 class Unchanged(Method):
     """Nothing trains, so not even weight decay moves a weight."""

@@ -10,6 +10,8 @@ from unlearn_lab.evaluation.compare import kl
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "ff33b514e208d493"
+
 
 class NPO(Method):
     """Minimises `-(2/beta) mean(logsigmoid(-beta (logp - logp_ref)))`, with logp summed over a row's targets.

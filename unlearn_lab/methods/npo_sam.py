@@ -11,6 +11,8 @@ from unlearn_lab.methods.npo import NPO
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.models.sharding import whole
 
+DIGEST = "d5c7cdba4fe7f807"
+
 
 class SharpNPO(NPO):
     """Trains as NPO does, but takes the forget gradient at the moved weights `w + rho g / |g|`.

@@ -10,6 +10,8 @@ from unlearn_lab.errors import notify
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "90e0f0bce2e1aab1"
+
 
 class PDU(Method):
     """Minimises the forget targets' mean of `(max logit - mean logit)^2`, plus `multiplier * (retain loss - eps)`.

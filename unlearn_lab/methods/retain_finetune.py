@@ -5,6 +5,8 @@ from torch import Tensor
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "cf8647dbc7070afb"
+
 
 class RetainFinetune(Method):
     """Minimises the mean retain loss, for as many updates as a pass over the forget rows would take.

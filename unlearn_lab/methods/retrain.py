@@ -10,6 +10,8 @@ from unlearn_lab.models.edits import put_tensors, tensors_of
 from unlearn_lab.phases.phase import Context, Phase
 from unlearn_lab.phases.training import AsRetrained
 
+DIGEST = "8dc0f7b7f0991f59"
+
 
 class Retrained(Unchanged):
     """Takes the weights of a helper that trains as the job's retrained models do. Each `repeat` has its own seed."""

@@ -14,6 +14,8 @@ from unlearn_lab.methods.method import Method, Probe
 from unlearn_lab.models.blocks import block_output, blocks, mlp_outputs, tapped
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "f090cfce53a02dab"
+
 
 class RMU(Method):
     """Minimises `MSE(h(forget), c u) + alpha MSE(h(retain), h_ref(retain))`, where MSE is the mean squared error.

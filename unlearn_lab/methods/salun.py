@@ -11,10 +11,11 @@ from unlearn_lab import seeds
 from unlearn_lab.config import Positive
 from unlearn_lab.methods.gradients import batch_gradients, original_of
 from unlearn_lab.methods.method import Method
-from unlearn_lab.models.limits import vocabulary_size
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 from unlearn_lab.models.sharding import placed_like
 from unlearn_lab.phases.phase import Epoch
+
+DIGEST = "636648cae699ae7e"
 
 
 class SalUn(Method):
@@ -37,8 +38,7 @@ class SalUn(Method):
 
     def epoch(self) -> Epoch:
         forget, retain = (_labelled(self.context.rows(role)) for role in self.roles)
-        model: Any = self.model
-        classes = model.config.num_labels if self.task.classifies else vocabulary_size(model)
+        classes = self.task.output_count(self.model)
         source = torch.Generator().manual_seed(seeds.derive(self.context.seed, "labels", self.current_epoch))
         true = forget.columns["labels"]
         drawn = torch.randint(classes, true.shape, generator=source, dtype=true.dtype).where(true != IGNORE, IGNORE)

@@ -5,6 +5,8 @@ from torch import Tensor
 from unlearn_lab.config import NonNegative
 from unlearn_lab.methods.wga import WGA
 
+DIGEST = "a283ed2f9fdbf63f"
+
 
 class SatImp(WGA):
     """Trains by weighted gradient ascent (WGA), with the token weights `w = p^beta (1 - p)^importance`."""

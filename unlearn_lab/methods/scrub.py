@@ -14,6 +14,8 @@ from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.phases.phase import Epoch
 
+DIGEST = "ca313ea407b8c580"
+
 
 class SCRUB(Method):
     """Minimises `alpha K + gamma loss` on the retain rows, with `K = T^2 KL(original, model)` at temperature T.

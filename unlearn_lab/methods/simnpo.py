@@ -7,6 +7,8 @@ from unlearn_lab.config import NonNegative, Positive
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "b226d4d16f50568b"
+
 
 class SimNPO(Method):
     """Minimises `-(2/beta) mean(logsigmoid(beta (nll - delta)))` plus the retain loss. nll is a row's mean loss."""

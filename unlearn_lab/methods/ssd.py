@@ -11,6 +11,8 @@ from unlearn_lab.config import NonNegative, Positive
 from unlearn_lab.methods.gradients import OneEdit, batch_gradients
 from unlearn_lab.models.rows import Rows
 
+DIGEST = "f7753e56b0de2484"
+
 
 class SSD(OneEdit):
     """Multiplies each weight that has `I_forget > alpha I_all` by `min(1, dampening I_all / I_forget)`.

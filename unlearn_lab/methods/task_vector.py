@@ -4,9 +4,11 @@ from torch import Tensor, nn
 
 from unlearn_lab.config import NonNegative
 from unlearn_lab.methods.method import Method
+from unlearn_lab.models.half_precision import exact_parameters
 from unlearn_lab.models.lora import OUTER
-from unlearn_lab.models.narrow import exact_parameters
 from unlearn_lab.models.rows import Batch
+
+DIGEST = "62548f9b6d4fee78"
 
 
 class TaskVector(Method):

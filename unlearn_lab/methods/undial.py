@@ -7,6 +7,8 @@ from unlearn_lab.config import NonNegative
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import IGNORE, Batch
 
+DIGEST = "48f146476f32d1b7"
+
 
 class UNDIAL(Method):
     """Minimises the mean cross-entropy to the reference's softmax, with `penalty` taken off the true token's logit."""

@@ -6,6 +6,8 @@ from unlearn_lab.config import NonNegative
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
+DIGEST = "a94dcfb77f138543"
+
 
 class WGA(Method):
     """Minimises the mean of `w ln p` over the forget targets, plus the mean retain loss.

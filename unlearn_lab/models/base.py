@@ -14,8 +14,8 @@ from torch import Tensor, nn
 
 from unlearn_lab import seeds
 from unlearn_lab.models.edits import put_tensors, sharing_copy, tensors_of
+from unlearn_lab.models.half_precision import add_delta, is_delta
 from unlearn_lab.models.lora import Factors, factors_in, is_factor
-from unlearn_lab.models.narrow import add_delta, is_delta
 from unlearn_lab.models.rows import tensor_digest
 
 

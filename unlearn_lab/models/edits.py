@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.distributed.tensor import DTensor
 
+from unlearn_lab.models.half_precision import NarrowLinear, exact_parameters, is_delta
 from unlearn_lab.models.lora import OUTER, is_factor, plain_name
-from unlearn_lab.models.narrow import NarrowLinear, exact_parameters, is_delta
 from unlearn_lab.models.sharding import for_saving, placed_like, whole
 
 

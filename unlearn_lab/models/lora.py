@@ -11,7 +11,7 @@ from transformers.pytorch_utils import Conv1D
 
 from unlearn_lab.errors import UserError
 from unlearn_lab.models.blocks import parameter_groups, stack_name
-from unlearn_lab.models.narrow import add_delta
+from unlearn_lab.models.half_precision import add_delta
 
 INNER, OUTER = ".lora_A.weight", ".lora_B.weight"  # the ends of the names of an adapter's two matrices in a checkpoint
 # Maps a layer's name to its adapter's matrices: inner [rank, inputs] and outer [outputs, rank]. The layer's update is

@@ -17,8 +17,8 @@ from unlearn_lab.errors import UserError, first_line, notify, refuse_lfs_pointer
 from unlearn_lab.models import lora
 from unlearn_lab.models.base import Base
 from unlearn_lab.models.blocks import stack_name
+from unlearn_lab.models.half_precision import NARROW, keep_narrow
 from unlearn_lab.models.hub import no_hub_kernels, offline_if_unreachable
-from unlearn_lab.models.narrow import NARROW, keep_narrow
 
 KEY = "model.name="  # how messages name a model, unless a command has its own word
 _APART = "Save the adapter in a folder of its own and give that, or merge it with peft's `merge_and_unload`."
@@ -59,10 +59,10 @@ class Repository:
             raise UserError(f"{self} is quantized, so its weights cannot be trained or measured. Give the 16-bit ones.")
         return config
 
-    def classifies(self) -> bool:
-        """Whether it was saved as a sequence classifier."""
-        saved_as = self.config().architectures or ()
-        return (self._adapter or {}).get("task_type") == "SEQ_CLS" or any("ForSequenceClass" in n for n in saved_as)
+    def saved_as(self, task_type: str, ending: str) -> bool:
+        """Whether it is an adapter with this task type of peft's, or a model whose class's name has this ending."""
+        classes = self.config().architectures or ()
+        return (self._adapter or {}).get("task_type") == task_type or any(name.endswith(ending) for name in classes)
 
     def tokenizer(self) -> Any:
         """Load the tokenizer, or return None if there is none. An adapter without one uses its base model's."""

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from unlearn_lab.models.blocks import blocks, matrices
-from unlearn_lab.models.narrow import exact_parameters, set_exactly
+from unlearn_lab.models.half_precision import exact_parameters, set_exactly
 
 GROUP = 64
 

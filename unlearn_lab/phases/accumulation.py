@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from unlearn_lab.models.rows import Batch
-from unlearn_lab.models.tasks import Count
+from unlearn_lab.tasks.task import Count
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from os import PathLike
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -19,9 +19,9 @@ from unlearn_lab.errors import UserError
 from unlearn_lab.models.edits import edited, put_tensors, tensors_of
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.sharding import for_saving, placed_like
-from unlearn_lab.models.tasks import Task
 from unlearn_lab.phases.accumulation import Share, is_from, size_of
 from unlearn_lab.phases.devices import OnDevices
+from unlearn_lab.tasks.task import Task
 
 # A loss above this, in nats per target, counts as diverged. Layer norm keeps a wrecked model's loss finite, so a check
 # for NaN alone would miss it.
@@ -79,6 +79,7 @@ class Phase(OnDevices):
     Data order and dropout depend only on the seed, the epoch and the batch.
     """
 
+    version: ClassVar[int] = 1  # raise it on the class whose trained weights a change moves; see CONTRIBUTING.md
     roles: tuple[str, ...] = ("forget", "retain")  # the sets of rows that the phase reads
     scored_on: str = "forget"  # the split that is measured if the phase is a test of whether forgetting lasts
     columns: tuple[str, ...] = ()  # the columns of the data files that the phase reads with `column`

@@ -66,6 +66,7 @@ class RelearnOnRetain(RetrainOnCorpus):
 class RelearnOnHalf(FinetuneOnCorpus):
     """Trains on half of the forget documents and as many retain rows, and is scored on the other half."""
 
+    version = 2
     roles = ("forget_seen", "retain")
     scored_on = "forget_unseen"
 

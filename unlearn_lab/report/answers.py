@@ -11,11 +11,11 @@ from unlearn_lab.report.cells import Cell, seed_of
 from unlearn_lab.report.labels import names
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
-from unlearn_lab.results.record import ENDED, shows_text
+from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.rows import read_rows
 from unlearn_lab.verdict.case import Finding
 from unlearn_lab.verdict.rules import ACCUSING, WORDS, Decision
-from unlearn_lab.verdict.sentences import TESTS, Verdict, joined
+from unlearn_lab.verdict.sentences import Verdict, joined
 
 FAILURES = WORDS[:4]
 
@@ -56,11 +56,18 @@ class Answer:
     def examples(self) -> list[dict[str, Any]]:
         """Return the first seed's example answers. `recovered` is from the relearning rate with the highest `z`."""
         decision = next(iter(self.verdicts.values())).decision
-        rungs = [finding for finding in decision.case.findings if finding.test == "relearn"] if decision else []
+        rungs = [finding for finding in decision.case.findings if finding.step] if decision else []
         best = max(rungs, key=lambda finding: finding.z).step if rungs else 0
         table = read_rows(self.cell.jobs[0].folder)
-        rows = () if table is None or not shows_text(self.cell.jobs[0].record) else table.attrs.get("examples", ())
-        return [row | {"recovered": row["relearned"][best - 1] if best else None} for row in rows]
+        rows = (
+            ()
+            if table is None or not self.cell.jobs[0].record["settings"]["show_text"]
+            else table.attrs.get("examples", ())
+        )
+        return [
+            row | {"recovered": row["relearned"][best - 1] if 0 < best <= len(row["relearned"]) else None}
+            for row in rows
+        ]
 
 
 def answers_of(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> list[Answer]:
@@ -89,13 +96,13 @@ def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
     """Yield a table row for each test, and for each measure of damage."""
     if (decision := verdict.decision) is None:
         return
-    for finding in sorted(decision.case.findings, key=lambda finding: [*TESTS].index(finding.test)):
+    for finding in sorted(decision.case.findings, key=lambda finding: [*decision.case.phrases].index(finding.test)):
         rate = f", rate {finding.step}" * bool(finding.step)
         values = [f"AUC {value:.2f}" for value in (finding.auc, finding.control_auc)]
         if finding.standing:
             values = ["{} forget, {} unseen stand out".format(*finding.standing), ""]
         yield {
-            "test": TESTS[finding.test] + rate,
+            "test": decision.case.phrases[finding.test] + rate,
             "result": _result(decision, finding),
             "model": values[0],
             "original": values[1],

@@ -47,7 +47,9 @@ def _forgetting(cell: Cell) -> str:
 
 def _cost(cell: Cell) -> str:
     before, after = (cell.end(cell.measure, phase, cell.kept).value for phase in ("finetune", "unlearn"))
-    change = f"{100 * (after - before):+z.1f} points" if cell.classifies else f"{after - before:+z.2f} nats"
+    change = {"accuracy": f"{100 * (after - before):+z.1f} points", "loss": f"{after - before:+z.2f} nats"}[
+        cell.measure
+    ]
     return f"{cell.kept.capitalize()} {_course(cell, cell.kept)}: {change}."
 
 

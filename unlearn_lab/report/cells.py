@@ -143,17 +143,18 @@ class Cell:
         return "head" if self.settings["model.frozen"] else "all"
 
     @property
-    def classifies(self) -> bool:
-        return self.settings["model.kind"] == "classifier"
+    def scores(self) -> tuple[str, ...]:
+        """Return the metrics by which this kind of model is shown, with the main one first."""
+        return ("accuracy", "f1") if self.settings["model.kind"] == "classifier" else ("loss",)
 
     @property
     def measure(self) -> str:
-        return "accuracy" if self.classifies else "loss"
+        return self.scores[0]
 
     @property
     def kept(self) -> str:
         """Return the split on which the cost of unlearning is shown: a classifier's test rows, or else retain."""
-        return "test" if self.classifies and "test" in set(self.select("accuracy").split) else "retain"
+        return "test" if self.measure == "accuracy" and len(self.select("accuracy", split="test")) else "retain"
 
 
 def seed_of(job: StoredJob) -> int | str:

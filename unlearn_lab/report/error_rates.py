@@ -6,14 +6,14 @@ import numpy as np
 import pandas as pd
 from scipy.stats import binomtest
 
+from unlearn_lab.auc import auc
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.rows import read_rows
 from unlearn_lab.results.table import at_phase_end
 from unlearn_lab.verdict.load import verdict_of
 from unlearn_lab.verdict.rules import WORDS
-from unlearn_lab.verdict.sentences import TESTS, Verdict
-from unlearn_lab.verdict.statistics import auc
+from unlearn_lab.verdict.sentences import Verdict
 
 FEWEST_CONTROLS = 6
 # The thresholds of the usual scores. The depth score's was chosen on seeds 0 to 2 of the line-up (the sweep of honest
@@ -66,11 +66,14 @@ def _line(job: StoredJob, verdict: Verdict) -> dict[str, object]:
     line: dict[str, object] = {"with": verdict.word, "without": verdict_of(job, references=False).word}
     if (decision := verdict.decision) is None or (rows := read_rows(job.folder)) is None:
         return line
-    for test in TESTS:  # each at the verdict's level, corrected only for its own number of statistics
+    for (
+        test,
+        phrase,
+    ) in decision.case.phrases.items():  # each at the verdict's level, corrected only for its own number of statistics
         found = [finding for finding in decision.voting if finding.test == test]
-        line[TESTS[test]] = any(f.p <= decision.case.level / len(found) for f in found) if found else None
+        line[phrase] = any(f.p <= decision.case.level / len(found) for f in found) if found else None
     own = rows[(rows.model == "unlearned") & (rows.test == "outputs") & (rows.split != "retain")]
-    membership = auc(own.value.to_numpy(), int((own.split == "forget").sum()))[0]
+    membership = auc(-own.value[own.split == "forget"].to_numpy(), -own.value[own.split == "unseen"].to_numpy())[0]
     quality = job.rows.value[
         (job.rows.metric == "forget_quality") & (job.rows.phase == "unlearn") & at_phase_end(job.rows)
     ]

@@ -1,19 +1,16 @@
 """The leaderboard: the methods ranked by distance from retraining, with the verdict, benchmark scores and cost."""
 
 import itertools
-import json
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy.special import stdtrit
 
-from unlearn_lab.config.additions import ADDED
+from unlearn_lab.config.additions import added
 from unlearn_lab.report.answers import Answer
 from unlearn_lab.report.cells import Cell, all_but, grouped, seed_of
 from unlearn_lab.report.labels import names
@@ -21,6 +18,7 @@ from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.rows import read_rows
+from unlearn_lab.store.files import read_json
 from unlearn_lab.verdict.distance import Models
 from unlearn_lab.verdict.sentences import Verdict
 
@@ -70,7 +68,7 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
     if len(cells) < 2 and not asked:
         return
     files = {file for cell in cells for job in cell.jobs for file in (job.folder.parent / TUNING).glob("*.json")}
-    searches = [*map(search_in, files)]
+    searches = [*map(read_json, files)]
     tuned, superseded = bool(searches), {name for search in searches for name in search.get("superseded", ())}
     chosen = {name: " ".join(search["overrides"]) for search in searches for name in search.get("winners", ())}
     # Join the seeds that diverged with those that finished, so that a method is not ranked by its good seeds alone.
@@ -101,13 +99,6 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
     yield Table("leaderboard", "Methods, best first", caption, rows)
 
 
-def search_in(file: Path) -> dict[str, Any]:
-    """Read what `tune` has recorded of one search, or return {} if the file is missing or unreadable."""
-    with suppress(OSError, ValueError):
-        return json.loads(file.read_bytes())
-    return {}
-
-
 def models_of(job: StoredJob, tuned: bool) -> Models | None:
     rows = read_rows(job.folder)
     return None if rows is None else Models.of(rows, 1 if tuned and "half" in rows else None)
@@ -135,7 +126,7 @@ def _standing(cell: Cell, tuned: bool) -> Standing | None:
     each = [models for job in cell.jobs if (models := models_of(job, tuned))]
     if len(each) < len(cell.jobs):
         return None
-    damage = cell.settings.get("verdict.damage", ADDED["verdict.damage"])
+    damage = cell.settings.get("verdict.damage", added()["verdict.damage"])
     samples = np.mean([models.resampled(_SAMPLES).distance(damage).score for models in each], 0)
     return Standing(np.array([models.distance(damage).score for models in each]), samples)
 

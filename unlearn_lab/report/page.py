@@ -16,7 +16,7 @@ from PIL import Image
 
 from unlearn_lab import terminal
 from unlearn_lab.errors import QUOTED, writing
-from unlearn_lab.report import across, curves, layers, retraining, signatures, tables
+from unlearn_lab.report import curves, layers, predictors, retraining, signatures, tables
 from unlearn_lab.report.answers import answers_of, evidence_of, headline
 from unlearn_lab.report.background import background_of
 from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, only
@@ -29,7 +29,7 @@ from unlearn_lab.report.leaderboard import leaderboard
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
-from unlearn_lab.results.record import ENDED, shows_text
+from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.table import ANCHORED
 from unlearn_lab.store.written import publish
 from unlearn_lab.verdict.load import verdict_of
@@ -58,8 +58,10 @@ def write_report(folder: Path, out: Path | None = None, show_text: bool | None =
     """
     jobs, out = stored_jobs(job_folders(folder)), out or folder / "report"
     for job in jobs:
-        job.record["settings"]["show_text"] = shows_text(job.record) if show_text is None else show_text
-        if job.record.get("error") and not shows_text(job.record):
+        job.record["settings"]["show_text"] = shows = (
+            job.record["settings"]["show_text"] if show_text is None else show_text
+        )
+        if job.record.get("error") and not shows:
             job.record["error"] = QUOTED.sub("<text>", job.record["error"])
     cells = cells_of(jobs)
     # A job that stopped after its verdict is shown with that verdict, but gets no figures.
@@ -151,14 +153,14 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
     budgets = grouped(sampled, only("llc"))
     note = "LLCs from unequal sampling budgets do not compare, so each budget has tables and figures of its own."
     for title, alike in zip(titles(budgets, only("llc"), ()), budgets, strict=True):
-        found = [*signatures.of_the_paper(alike), *across.detection(alike)]
+        found = [*signatures.of_the_paper(alike), *predictors.detection(alike)]
         heading = f"Signatures: {title}" if title else "Signatures"
         yield Section(heading, tables=found, note=note * (len(budgets) > 1), geometry=True)
-    yield Section("Detected edits", tables=list(across.detection([cell for cell in cells if cell not in sampled])))
+    yield Section("Detected edits", tables=list(predictors.detection([cell for cell in cells if cell not in sampled])))
     bound = all_but(*(key for key in OF_THE_METHOD if key != "relearn"))
     groups = grouped(cells, bound)
     for title, alike in zip(titles(groups, bound, ("model", "data")), groups, strict=True):
-        yield Section(f"Recovery: {title}", tables=list(across.prediction(alike)))
+        yield Section(f"Recovery: {title}", tables=list(predictors.prediction(alike)))
     for title, alike in _comparisons([cell for cell in cells if cell.has("llc_anchored")]):
         by_layer = (layers.trajectories, layers.heat_map, layers.fingerprint)
         draws = [layers.profiles, *(partial(draw, kind=layers.OURS) for draw in by_layer)]
@@ -193,7 +195,7 @@ def _job_tables(
             with path.open(encoding="utf-8") as file:
                 for row in map(json.loads, itertools.islice(file, _SAMPLE_ROWS)):
                     samples.append({"set": labels[cell], "row": row["row"]})
-                    if "text" in row and shows_text(cell.jobs[0].record):
+                    if "text" in row and cell.jobs[0].record["settings"]["show_text"]:
                         text = row["text"][:300] + "..." * (len(row["text"]) > 300)
                         samples[-1] |= {"label": row.get("label"), "text": text}
     if samples:

@@ -67,7 +67,7 @@ def against_doing_nothing(gap: float, do_nothing: float, floor: float, stderr: f
 
 def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
     def outcome(cell: Cell) -> Iterator[Line]:
-        for metric in ("accuracy", "f1") if cell.classifies else ("loss",):
+        for metric in cell.scores:
             for split in dict.fromkeys(("forget", cell.kept, "test")):
                 miss = {"unlearned less retrained": cell.difference(metric, split, "unlearn", "retrain")}
                 back = {"relearned": cell.end(metric, "relearn", split)}
@@ -124,7 +124,7 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
         rows = cell.rows[(cell.rows.phase == "unlearn") & cell.rows.layer.isna() & (cell.rows.metric != "loss")]
         for metric, *rest in rows[["metric", "split", "against"]].drop_duplicates().itertuples(index=False):
             split, against = (None if pd.isna(part) else part for part in rest)
-            if metric not in _SHOWN and not is_ours(metric, cell.classifies):
+            if metric not in _SHOWN and not is_ours(metric, cell.scores):
                 name = ": ".join(filter(None, (split, metric))) + (f" against {against}" if against else "")
                 yield {"measure": name} | three(cell, metric, split, against=against)
 

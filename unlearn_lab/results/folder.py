@@ -13,12 +13,11 @@ from unlearn_lab.config import Job
 from unlearn_lab.errors import UserError, notify, writing
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import CUT_SHORT, stored_job
-from unlearn_lab.results.record import ENDED, FORMAT, JOB_LOCK, RECORD, read_record
+from unlearn_lab.results.record import ENDED, FORMAT, JOB_LOCK, KEYS, RECORD, read_record
 from unlearn_lab.results.revisions import REVISIONS
 from unlearn_lab.results.rows import read_rows, write_rows
 from unlearn_lab.results.table import COLUMNS, Measurement, table_of
 from unlearn_lab.store.files import locked, write_json, write_text
-from unlearn_lab.store.uses import note_uses
 
 
 class JobFolder:
@@ -53,6 +52,7 @@ class JobFolder:
         self.measurements: list[Measurement] = []
         self.record: dict[str, Any] = {
             "format": FORMAT,
+            "keys": KEYS,
             "status": "unfinished",
             "command": command,
             "revisions": REVISIONS,
@@ -94,9 +94,6 @@ class JobFolder:
 
     def _take_over(self) -> None:
         earlier = stored_job(self.path).record
-        # The first release did not record which stages a sweep used. Without this, `store prune` would take a stage
-        # that the rerun no longer needs for one whose job was moved away.
-        note_uses(self.job.output_dir / "store", self.path.parent, earlier.get("store", ()))
         if earlier["status"] == CUT_SHORT:
             notify(f"{self.path / 'results.csv'} was cut short. It is rebuilt from the store now.")
         elif earlier["status"] in ENDED:

@@ -14,11 +14,12 @@ import pandas as pd
 import pyarrow as pa
 from pyarrow import csv
 
-from unlearn_lab.config.additions import ADDED
+from unlearn_lab.config.additions import added
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.errors import UserError, first_line, notify
+from unlearn_lab.migration.cut_tables import is_complete
+from unlearn_lab.migration.jobs import join_hashes
 from unlearn_lab.results import spreadsheet
-from unlearn_lab.results.complete import is_complete
 from unlearn_lab.results.record import ENDED, RECORD, as_cell, flat_settings, read_record
 from unlearn_lab.results.revisions import outdated
 from unlearn_lab.results.table import AXES, COLUMNS, FLOATS, OPTIONAL_INTEGERS
@@ -91,7 +92,9 @@ def stored_job(folder: Path) -> StoredJob:
     except (OSError, pa.ArrowException) as error:
         raise UserError(f"Cannot read {path}: {first_line(error)}. Run that job again.") from None
     table = spreadsheet.restored(table) if b"'" in lines else table
-    if record["status"] in ENDED and not is_complete(table, record):
+    if record["status"] in ENDED and (
+        len(table) < record["rows"] if "rows" in record else not is_complete(table, record)
+    ):
         cause = "its results.csv was cut short; the job's own command rebuilds it from the store"
         record |= {"status": CUT_SHORT, "error": cause}
     return StoredJob(Path(os.path.realpath(folder)).name, folder, record, table)
@@ -103,6 +106,7 @@ def stored_jobs(folders: Iterable[Path]) -> list[StoredJob]:
     namesakes: dict[str, list[StoredJob]] = defaultdict(list)
     with ThreadPoolExecutor(pa.cpu_count()) as pool:  # threads help, since Arrow releases the GIL while it parses
         found = list(pool.map(stored_job, folders))
+    join_hashes([job.record for job in found])
     for job in found:
         others = namesakes[job.name]
         if any(job.table.equals(other.table) for other in others):
@@ -147,8 +151,8 @@ def _telling_settings(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]
     overridden = {*map(key_of, {override for record in records for override in record["overrides"]})}
     overridden.add("model.pretrained")
     names = dict.fromkeys(key for settings in flat for key in settings)
-    earlier = {key: value for key, value in ADDED.items() if not isinstance(value, dict)}  # a dict fits in no cell
-    # A job of the first release lacks the settings that were added since, so it gets their defaults.
+    earlier = {key: value for key, value in added().items() if not isinstance(value, dict)}  # a dict fits in no cell
+    # A job lacks the settings that were added after it ran, so it gets their defaults.
     keys = {key: as_cell(earlier.get(key)) for key in names if key not in AXES}
     columns = {key: [settings.get(key, default) for settings in flat] for key, default in keys.items()}
     return {key: values for key, values in columns.items() if key in overridden or len(set(values)) > 1}

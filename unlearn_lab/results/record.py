@@ -8,10 +8,10 @@ from typing import Any
 from unlearn_lab.config.additions import without_additions
 from unlearn_lab.config.dotted import flatten
 from unlearn_lab.config.job import BOOKKEEPING
-from unlearn_lab.config.public import is_public
 from unlearn_lab.errors import UserError, first_line
+from unlearn_lab.migration.jobs import upgrade_record
 
-FORMAT = 1
+FORMAT, KEYS = 1, 2  # of the folder, and of the store whose keys it lists
 RECORD, CALIBRATION_RECORD, JOB_LOCK = "job.json", "calibration.json", ".lock"
 ENDED = ("finished", "diverged")  # the statuses of a job whose results are complete
 
@@ -45,7 +45,9 @@ def read_record(folder: Path, name: str = RECORD) -> dict[str, Any]:
         raise UserError(f"Cannot read {folder / name}: {first_line(error)}. Run that job again.") from None
     if newer:
         raise UserError(f"{folder} has format {record['format']}, from a later release. Upgrade unlearn_lab.")
-    return record
+    if "keys" not in record:
+        upgrade_record(record)
+    return record | {"keys": KEYS}
 
 
 def flat_settings(record: dict[str, Any], additions: bool = True) -> dict[str, Any]:
@@ -58,11 +60,6 @@ def flat_settings(record: dict[str, Any], additions: bool = True) -> dict[str, A
     flat = flatten(settings if additions else without_additions(settings))
     flat |= {group: choice for group, choice in record["choices"].items() if group not in BOOKKEEPING}
     return {key: as_cell(value) for key, value in flat.items()}
-
-
-def shows_text(record: dict[str, Any]) -> bool:
-    """Return the job's setting `show_text`, or that setting's default if the job is older than it."""
-    return record["settings"].get("show_text", is_public(record["settings"]["data"]))
 
 
 def as_cell(value: Any) -> Any:

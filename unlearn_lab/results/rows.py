@@ -6,6 +6,7 @@ import pandas as pd
 import pyarrow
 
 from unlearn_lab.errors import UserError, first_line
+from unlearn_lab.migration.jobs import attacks_in
 from unlearn_lab.store.files import write_bytes
 
 FORMAT, FILE = 1, "rows.parquet"
@@ -18,7 +19,7 @@ def write_rows(folder: Path, rows: pd.DataFrame) -> None:
 
 
 def read_rows(folder: Path) -> pd.DataFrame | None:
-    """Read rows.parquet, or return None if the job has not written it, as no job of the first release has."""
+    """Read rows.parquet, or return None if the job has not written it."""
     if not (path := folder / FILE).exists():
         return None
     try:
@@ -28,4 +29,5 @@ def read_rows(folder: Path) -> pd.DataFrame | None:
         raise UserError(f"Cannot read {path}: {first_line(error).rstrip('.')}. Run that job again.") from None
     if newer:
         raise UserError(f"{path} has format {rows.attrs['format']}, from a later release. Upgrade unlearn_lab.")
+    rows.attrs["attacks"] = rows.attrs.get("attacks") or attacks_in(rows.attrs)
     return rows

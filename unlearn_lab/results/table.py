@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, fields
 
 import pandas as pd
@@ -21,8 +21,8 @@ _OURS = re.compile(
 )
 
 
-def is_ours(metric: str, classifies: bool) -> bool:
-    return bool(_OURS.fullmatch(metric)) or (classifies and metric in ("accuracy", "f1"))
+def is_ours(metric: str, scores: Collection[str]) -> bool:
+    return bool(_OURS.fullmatch(metric)) or metric in scores
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -4,19 +4,22 @@ import json
 import re
 import shutil
 from collections import Counter
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Collection, Mapping
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from unlearn_lab import terminal
-from unlearn_lab.errors import UserError
+from unlearn_lab.errors import UserError, writing
+from unlearn_lab.migration import unrecorded
+from unlearn_lab.store.code import Code
+from unlearn_lab.store.differences import near_match
 from unlearn_lab.store.files import digest, file_digest, follow_umask, locked, write_json
-from unlearn_lab.store.near import near_match
 
-FORMAT, RECORD = 1, "entry.json"
+FORMAT, RECORD = 2, "entry.json"
 STAGES = ("pretrain", "finetune", "retrain", "helper", "unlearn", "relearn", "given")  # the kinds with checkpoints
 KINDS = {*STAGES, "recovery", "attempt", "evaluation", "llc", "features", "influence", "row_loss", "selection"}
 KINDS |= {"architecture"}
@@ -29,19 +32,23 @@ Compute = Callable[[Path], None]  # writes a step's files into the folder that i
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A step is work that writes files into a folder. Its `settings` and `parents` are all that may affect those files.
+    """A step is work that writes files into a folder of the store.
+
+    Its key is its `kind`, `name`, `version`, `settings` and `parents`, and any `code` of the user's. Raise the version
+    when the same settings would give other numbers.
 
     A step without `compute` is a training stage: asking the store for it never starts training. If a step `resumes`,
-    its folder keeps whatever an interrupted try left there. `stale` inspects a stored entry's files, and returns True
-    to have the entry computed again under the same key.
+    its folder keeps whatever an interrupted try left there.
     """
 
     kind: str
+    name: str
+    version: int
     settings: Mapping[str, Any]
     compute: Compute | None = None
     parents: Mapping[str, "Step"] = field(default_factory=dict)
+    code: Code = field(default_factory=Code)
     resumes: bool = False
-    stale: Callable[["Entry"], bool] = lambda entry: False
 
 
 @dataclass(frozen=True)
@@ -59,7 +66,7 @@ class Entry:
 
     def discard_weights(self) -> None:
         for name in self.files:
-            if name.endswith(".safetensors"):
+            if name.endswith(".safetensors") and (self.folder / name).exists():
                 (self.folder / name).unlink(missing_ok=True)
 
     def json(self, name: str) -> Any:
@@ -67,34 +74,38 @@ class Entry:
 
 
 class Store:
-    """One job's view of the store. Steps of the kind `recompute` are computed again, once in each command.
+    """One job's view of the store. Steps of the kinds in `recompute` are computed again, once in each command.
 
-    `corrections` names, for each kind of step, the fixed bugs that affect this job. The names enter those steps' keys.
+    In a store that needs it, `earlier` is given a step and its parents' entries, and finds the step among
+    an earlier release's entries.
     """
 
-    def __init__(self, root: Path, command: str, recompute: str | None = None) -> None:
+    def __init__(self, root: Path, command: str, recompute: Collection[str] = ()) -> None:
         self.root, self.command, self.recompute = root, command, recompute
-        self.corrections: Mapping[str, list[str]] = {}
+        self.earlier: Any = None
         self.used: dict[str, bool] = {}  # "kind/key" -> whether this job computed it
-        self._found: WeakKeyDictionary[Step, Entry] = WeakKeyDictionary()
+        self.raised: list[str] = []  # the name and version of each used step whose version has ever been raised
+        self._found: WeakKeyDictionary[Step, tuple[str, Entry]] = WeakKeyDictionary()
         self._explained: set[tuple[str, ...]] = set()
 
     def look_up(self, step: Step) -> tuple[str, Entry | None]:
         """Return the step's key, and its entry if the store has one."""
-        if entry := self._found.get(step):
-            return entry.folder.name, entry
+        if step in self._found:
+            return self._found[step]
         # The key covers the parents' file hashes, since training again on a GPU gives other weights under the same key.
         found = {name: self.look_up(parent) for name, parent in step.parents.items()}
         parents = {name: [key, entry and entry.files] for name, (key, entry) in found.items()}
-        key = digest([FORMAT, step.kind, self._settings(step), parents])[:24]
-        if all(entry for _, entry in found.values()) and ((folder := self.root / step.kind / key) / RECORD).exists():
-            entry = read_entry(folder)
-            if entry.command == self.command or not (step.kind == self.recompute or step.stale(entry)):
-                self._found[step] = entry
-        return key, self._found.get(step)
+        key = digest([FORMAT, step.kind, _identity(step), parents])[:32]
+        entries, folder = {name: entry for name, (_, entry) in found.items()}, self.root / step.kind / key
+        if all(entries.values()):
+            entry = read_entry(folder) if (folder / RECORD).exists() else self.earlier and self.earlier(step, entries)
+            if entry and (entry.command == self.command or step.kind not in self.recompute):
+                self._found[step] = key, entry
+        return self._found.get(step, (key, None))
 
     def name(self, step: Step) -> str:
-        return f"{step.kind}/{self.look_up(step)[0]}"
+        key, entry = self.look_up(step)
+        return f"{step.kind}/{entry.folder.name if entry else key}"
 
     def has(self, step: Step) -> bool:
         return self._find(step) is not None
@@ -107,10 +118,14 @@ class Store:
         if (entry := self._find(step)) is None:
             if (compute := compute or step.compute) is None:
                 raise RuntimeError(f"The stage {name} is read before the pipeline has trained it.")
-            with locked(self.root / f"{name}.lock", f"another job, which is computing {name}"):
+            with ExitStack() as held:
+                with writing(f"{name} into the store {self.root}", "Copy the store to a place that you can write to."):
+                    held.enter_context(locked(self.root / f"{name}.lock", f"another job, which is computing {name}"))
                 if (entry := self._find(step)) is None:
-                    entry = self._found[step] = self._compute(step, compute, self.root / name)
-                    self.used[name] = True
+                    entry = self._compute(step, compute, self.root / name)
+                    self._found[step], self.used[name] = (entry.folder.name, entry), True
+        if step.version > 1:
+            self.raised[:] = sorted({*self.raised, f"{step.name} {step.version}"})
         self.used.setdefault(name, False)
         return entry
 
@@ -126,7 +141,7 @@ class Store:
         reason.
         """
         parents = map(self._find, step.parents.values())
-        if step.kind == self.recompute or any(not p or p.command == self.command for p in parents) or self.has(step):
+        if step.kind in self.recompute or any(not p or p.command == self.command for p in parents) or self.has(step):
             return None
         key, differences = near_match(self.root / step.kind, self.command, self._description(step)) or ("", {})
         if not differences or (reason := (step.kind, *differences)) in self._explained:
@@ -135,12 +150,8 @@ class Store:
         what = "; ".join(differences.values())
         return f"{step.kind} is computed again, since it differs from the stored {step.kind}/{key} in {what}"
 
-    def _settings(self, step: Step) -> dict[str, Any]:
-        corrections = self.corrections.get(step.kind)
-        return {**step.settings, "corrections": corrections} if corrections else dict(step.settings)
-
     def _description(self, step: Step) -> dict[str, Any]:
-        return {"settings": self._settings(step), "parents": {name: self.name(p) for name, p in step.parents.items()}}
+        return _identity(step) | {"parents": {name: self.name(p) for name, p in step.parents.items()}}
 
     def _find(self, step: Step) -> Entry | None:
         return self.look_up(step)[1]
@@ -178,8 +189,12 @@ class Store:
         return Entry(folder, files, self.command)
 
 
+def _identity(step: Step) -> dict[str, Any]:
+    return {"name": step.name, "version": step.version, "code": step.code.digests, "settings": dict(step.settings)}
+
+
 def is_entry_name(folder: Path) -> bool:
-    return folder.parent.name in KINDS and bool(re.fullmatch(r"[0-9a-f]{24}(\.partial|\.replaced)?", folder.name))
+    return folder.parent.name in KINDS and bool(re.fullmatch(r"[0-9a-f]{24,32}(\.partial|\.replaced)?", folder.name))
 
 
 def own_files(folder: Path) -> list[Path]:
@@ -192,9 +207,7 @@ def own_files(folder: Path) -> list[Path]:
             listed = {*record["files"], *record.get("scratch", ()), TIMING, RECORD, _DISCARDED}
             found = (path for path in folder.iterdir() if path.name in listed or folder.suffix == ".partial")
             return sorted(found, key=lambda path: path.name == name)
-    # An earlier release wrote no record into a half-trained stage, whose resume file has its own hash in its name.
-    resumes = any(path.stem.endswith(file_digest(path)[:16]) for path in folder.glob("resume-*.pt"))
-    return sorted(folder.iterdir()) if resumes and folder.suffix == ".partial" else []
+    return unrecorded.half_trained(folder)
 
 
 def discard(folder: Path) -> None:
@@ -218,3 +231,9 @@ def read_entry(folder: Path) -> Entry:
 
 def damaged(folder: Path, name: str) -> UserError:
     return UserError(f"The store's entry {folder} is damaged ({name}). Delete that folder to compute it again.")
+
+
+@lru_cache(maxsize=1)
+def has_earlier_entries(root: Path, _command: str) -> bool:
+    """Tell whether the store has entries of format 1, whose keys are shorter."""
+    return any(root.glob(f"[a-z]*/{'?' * 24}"))

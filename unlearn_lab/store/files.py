@@ -3,11 +3,13 @@
 import errno
 import hashlib
 import json
+import uuid
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from filelock import BaseFileLock, FileLock, SoftFileLease, Timeout
 
 from unlearn_lab.errors import notify
@@ -101,3 +103,22 @@ def is_locked(path: Path) -> bool:
     except Timeout:
         return True
     return False
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    """Read a record, or return {} if it is missing or damaged. A damaged one is named where it is really needed."""
+    with suppress(OSError, ValueError):
+        return json.loads(path.read_bytes())
+    return {}
+
+
+def write_shared(path: Path, value: Any) -> None:
+    """Write a JSON file that several jobs may be writing at once."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_json(own := path.with_suffix(f".{uuid.uuid4().hex}"), value)
+    own.replace(path)
+
+
+def arrays_in(path: Path) -> list[np.ndarray]:
+    with np.load(path, allow_pickle=False) as arrays:
+        return list(arrays.values())

@@ -11,7 +11,7 @@ from typing import Any
 from unlearn_lab.errors import UserError
 from unlearn_lab.store.entries import RECORD, STAGES, discard, own_files
 from unlearn_lab.store.files import is_locked, write_json
-from unlearn_lab.store.uses import forget_uses, sweeps_by_entry
+from unlearn_lab.store.sweep_marks import forget_uses, sweeps_by_entry
 
 UNUSED, EARLIER, UNCLAIMED = "no job uses it", "earlier epochs, measured", "its jobs are not in this folder"
 _CHECKPOINT = re.compile(r"epoch-(\d+)\.safetensors")

@@ -1,4 +1,4 @@
-"""Reads a module's source in the form that store keys hash: without comments, docstrings or layout."""
+"""Reads a module's source in the form that store keys hash: without comments, docstrings, messages or layout."""
 
 import ast
 import hashlib
@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cache, cached_property
+from functools import cache
 from importlib.machinery import SourceFileLoader
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -20,29 +20,27 @@ _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.ge
 
 
 class Source:
-    """One module's code. `imports` may also name functions and classes, since `from a import b` does not say which."""
+    """One module's code. `imports` may also name functions and classes, since `from a import b` does not say which.
+
+    `noted` is the value of its `DIGEST`, if it has one.
+    """
 
     def __init__(self, name: str, code: bytes, is_package: bool) -> None:
         self.imports: list[str] = []
-        self._tree = ast.parse(code)
+        self._tree, self.noted = ast.parse(code), None
         package = name if is_package else name.rpartition(".")[0]
-        for node in [self._tree, *_statements(self._tree)]:
-            if isinstance(node, ast.Module | ast.ClassDef | ast.FunctionDef | ast.AsyncFunctionDef):
-                del node.body[: ast.get_docstring(node, clean=False) is not None]
-            elif isinstance(node, ast.Import):
+        for node in ast.walk(self._tree):
+            if isinstance(node, ast.Import):
                 self.imports += [alias.name for alias in node.names]
             elif isinstance(node, ast.ImportFrom):
                 parent = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
                 self.imports += [parent, *(f"{parent}.{alias.name}" for alias in node.names)]
+            elif isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "DIGEST":
+                self.noted = getattr(node.value, "value", None)
 
-    @cached_property
-    def text(self) -> str:
-        return ast.unparse(self._tree)
-
-    @cached_property
-    def fingerprint(self) -> str:
-        """A hash of the syntax tree. Unlike `text`, it is the same under every version of Python."""
-        return hashlib.sha256(ascii(_plain(self._tree)).encode()).hexdigest()[:16]
+    def digest(self, with_imports: bool) -> str:
+        """Hash the syntax tree. Where the imports are left out, so is `DIGEST`, which can then note the result."""
+        return hashlib.sha256(ascii(_plain(self._tree, with_imports)).encode()).hexdigest()[:16]
 
 
 def running_source(name: str) -> Source:
@@ -106,22 +104,22 @@ def _origin(name: str) -> str | None:
         return None
 
 
-def _statements(node: ast.AST) -> Iterator[ast.AST]:
-    for child in ast.iter_child_nodes(node):
-        if not isinstance(child, ast.expr):
-            yield child
-            yield from _statements(child)
-
-
-def _plain(node: Any) -> Any:
+def _plain(node: Any, with_imports: bool) -> Any:
     """Turn a syntax tree into lists, without the empty fields and f-string parts in which versions of Python differ."""
     if isinstance(node, list):
-        return [_plain(item) for item in node]
+        return [_plain(item, with_imports) for item in node if _counts(item, with_imports)]
     if not isinstance(node, ast.AST):
         return node
+    if isinstance(node, ast.Call) and ast.unparse(node.func) in ("UserError", "notify"):
+        return "message"
     if isinstance(node, ast.JoinedStr):
-        return ["JoinedStr", _plain([part for part in node.values if getattr(part, "value", None) != ""])]
-    return [
-        type(node).__name__,
-        *([key, _plain(value)] for key, value in ast.iter_fields(node) if value not in (None, [])),
-    ]
+        return _plain([part for part in node.values if getattr(part, "value", None) != ""], with_imports)
+    fields = ([key, _plain(value, with_imports)] for key, value in ast.iter_fields(node) if value not in (None, []))
+    return [type(node).__name__, *fields]
+
+
+def _counts(node: Any, with_imports: bool) -> bool:
+    if isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant):  # a docstring
+        return False
+    is_note = isinstance(node, ast.Assign) and ast.unparse(node.targets[0]) == "DIGEST"
+    return with_imports or not (is_note or isinstance(node, ast.Import | ast.ImportFrom))

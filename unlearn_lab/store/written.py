@@ -6,12 +6,12 @@ own file nor their edit to one of ours is lost.
 
 import hashlib
 import json
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 
 from unlearn_lab.errors import UserError
+from unlearn_lab.migration import unrecorded
 from unlearn_lab.store.files import file_digest, locked, write_bytes, write_json
 
 FORMAT, RECORD = 1, ".unlearn_lab.json"
@@ -60,21 +60,7 @@ def written_in(folder: Path) -> dict[str, list[str]]:
     recorded = None
     with suppress(OSError, ValueError, KeyError, TypeError):  # without a record, no file counts as ours
         recorded = dict(json.loads((folder / RECORD).read_bytes())["files"])
-    names = _of_earlier_releases(folder) if recorded is None else recorded
+    names = unrecorded.published(folder) if recorded is None else recorded
     inside = (name for name in names if not (Path(name).is_absolute() or ".." in Path(name).parts))
     found = {name: file_digest(folder / name) for name in inside if (folder / name).is_file()}
     return {name: [own] for name, own in found.items() if recorded is None or own in recorded[name]}
-
-
-def _of_earlier_releases(folder: Path) -> list[str]:
-    """List what a release that kept no record wrote: a report's page links to its files, and trials have a header.
-
-    A file that is much newer than the page has been edited since.
-    """
-    page, trials = folder / "index.html", folder / "trials.csv"
-    if page.is_file() and b'<meta name="generator" content="unlearn_lab">' in (content := page.read_bytes())[:1000]:
-        links = (link.decode() for link in re.findall(rb'href="((?:figures|tables)/\d\d+_[^"]+)"', content))
-        found, latest = [name for name in links if (folder / name).is_file()], page.stat().st_mtime + 60
-        return [page.name, *(name for name in found if (folder / name).stat().st_mtime < latest)]
-    ours = trials.is_file() and trials.read_bytes().startswith(b"search,trial,overrides,score,gap,fall,best")
-    return [trials.name, "trials.png"] if ours else []

@@ -8,11 +8,11 @@ from typing import NamedTuple
 
 from unlearn_lab import terminal
 from unlearn_lab.config import Job
-from unlearn_lab.job.needs import needs_of
 from unlearn_lab.job.prepare import inputs_key, prepare
-from unlearn_lab.job.provenance import code_of
+from unlearn_lab.job.provenance import own_code
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.pipeline import Plan, plan
+from unlearn_lab.sweep.memory import needs_of
 
 
 class Planned(NamedTuple):
@@ -31,7 +31,7 @@ def check(jobs: Sequence[Job], command: str) -> list[Stages]:
     stages = {}
     for setup in _setups(jobs, command, weights=True):
         stages[setup.job.folder] = _stages_of(plan(setup), dry_run=False)
-        code_of(setup)  # read the code now, while its files are what was imported
+        own_code(setup)  # read the code now, while its files are what was imported
     return [stages[job.folder] for job in jobs]
 
 

@@ -11,7 +11,7 @@ from unlearn_lab import terminal
 from unlearn_lab.config import Job
 from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import UserError, cause_of, without_rows
-from unlearn_lab.pipeline import run_job, run_shared
+from unlearn_lab.pipeline import run_job
 from unlearn_lab.report.cells import cells_of
 from unlearn_lab.report.summary import labels_of, summarise
 from unlearn_lab.report.table_formats import Table
@@ -141,6 +141,6 @@ def _whole(command: str, job: Job, position: str) -> list[Outcome]:
 
 def _shared(command: str, shares: Shares, job: Job, position: str) -> list[Outcome]:
     return [
-        attempt(other, partial(run_job, other, command, position, part=partial(run_shared, labels)))
+        attempt(other, partial(run_job, other, command, position, shared=labels))
         for other, labels in shares.get(job.folder, [])
     ]

@@ -13,14 +13,14 @@ from unlearn_lab import terminal
 from unlearn_lab.config import Job
 from unlearn_lab.errors import UserError
 from unlearn_lab.report.labels import describe, telling
-from unlearn_lab.report.leaderboard import TUNING, Standing, models_of, search_in
+from unlearn_lab.report.leaderboard import TUNING, Standing, models_of
 from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import number, shown
 from unlearn_lab.report.tuning import plot_trials
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import stored_job
 from unlearn_lab.results.record import FORMAT, flat_settings
-from unlearn_lab.store.files import digest, write_json
+from unlearn_lab.store.files import digest, read_json, write_json
 from unlearn_lab.store.written import publish
 from unlearn_lab.sweep.space import as_overrides
 
@@ -80,7 +80,7 @@ def search_file(job: Job) -> Path:
 
 
 def read_search(job: Job) -> dict[str, Any]:
-    return search_in(search_file(job))
+    return read_json(search_file(job))
 
 
 def write_search(job: Job, trials: Sequence[dict[str, Any]], winners: Sequence[str] = ()) -> None:

@@ -13,10 +13,10 @@ from unlearn_lab.config.base import explain
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.config.tuning import Range
 from unlearn_lab.errors import UserError
-from unlearn_lab.methods.build import build_method
+from unlearn_lab.job.plugins import build_method
 from unlearn_lab.sweep.arguments import quoted
 
-Values = Mapping[str, Any]  # by dotted key
+Chosen = Mapping[str, Any]  # by dotted key
 _USUAL: Any = {"unlearn": {"lr": Range(factor=30)}}
 _LADDER = (5 / 6, 1 / 6, 4 / 6, 2 / 6)  # where trials 2 to 5 lie in the first setting's range, on a log scale
 
@@ -37,7 +37,7 @@ class Space:
             for value in getattr(one, "choices", None) or (one.low, one.high):  # type: ignore[attr-defined]
                 build_method(self.job_with({key: value}).method)
 
-    def next(self, tried: Sequence[tuple[Values, float]]) -> dict[str, Any]:
+    def next(self, tried: Sequence[tuple[Chosen, float]]) -> dict[str, Any]:
         """Choose the settings of the next trial, given the (settings, score) of each trial so far.
 
         The first trial has the job's own settings. The next four step through the range of the first setting, if that
@@ -62,7 +62,7 @@ class Space:
             for key, value in found.items()
         }
 
-    def job_with(self, values: Values) -> Job:
+    def job_with(self, values: Chosen) -> Job:
         """Return the job as it would be if these values had been given as overrides."""
         job, own = self.job, {group: dict[str, Any]() for group in ("unlearn", "method")}
         for key, value in values.items():
@@ -75,7 +75,7 @@ class Space:
         return job.model_copy(update={"unlearn": unlearn, "method": job.method | own["method"], "overrides": overrides})
 
 
-def as_overrides(values: Values) -> list[str]:
+def as_overrides(values: Chosen) -> list[str]:
     return [
         f"{key}={quoted(v) if isinstance(v, str) else str(v).lower().replace('none', 'null')}"
         for key, v in values.items()

@@ -14,11 +14,11 @@ from unlearn_lab import terminal
 from unlearn_lab.config import Job
 from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import UserError, notify
-from unlearn_lab.job.bases import remember
+from unlearn_lab.job.base_digests import remember
 from unlearn_lab.job.devices import described
-from unlearn_lab.job.judged import unseen_role
 from unlearn_lab.job.prepare import inputs_of, prepare
-from unlearn_lab.pipeline import plan, run_attempt, run_job
+from unlearn_lab.job.sample import unseen_role
+from unlearn_lab.pipeline import plan, run_job, run_trial
 from unlearn_lab.results.record import Outcome
 from unlearn_lab.store.files import locked
 from unlearn_lab.sweep.check import check
@@ -94,7 +94,7 @@ def _winners(command: str, job: Job, position: str) -> list[Job]:
         values = earlier[at]["values"] if known else space.next([(t["values"], t["score"] or math.inf) for t in trials])
         if not known:
             write_search(job, [*trials, {"values": values}])
-        models = run_attempt(plan(prepare(space.job_with(values), command)))
+        models = run_trial(plan(prepare(space.job_with(values), command)))
         found = (
             models.distance(job.verdict.damage)._asdict()
             if models

@@ -3,8 +3,24 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from scipy.special import ndtr
+
+OUTPUTS = "outputs"  # the test of a model as it is. Every other test in the per-row values is an attack.
+STATISTICS = {"some": "its outputs on a part of the rows", "overshoot": "overshooting"}  # further ones of that test
+
+
+class Test(NamedTuple):
+    """What the per-row values say of one test. `attacks.attack.Attack` explains the fields."""
+
+    phrase: str
+    noun: str | None
+    margin: float
+    statistics: int
+    clears: bool
+    control: str | None
+    needs_references: bool
 
 
 @dataclass(frozen=True)
@@ -17,8 +33,8 @@ class Finding:
     the part of the original's advantage on the forget rows that the model still has.
     """
 
-    test: str  # outputs, some, overshoot, relearn, patch_forward, patch_backward or round
-    step: int  # which of the relearning test's learning rates, counted from one; 0 in the other tests
+    test: str  # OUTPUTS, one of STATISTICS, or an attack's name
+    step: int  # which of an attack's several statistics, counted from one; otherwise 0
     auc: float
     z: float
     control_auc: float
@@ -57,17 +73,22 @@ class Harm:
 class Case:
     """All the evidence about one model, with the settings `verdict.level` and `verdict.damage`.
 
-    `planned` gives the number of statistics of each recovery test that the job would run, whether or not it did.
+    `planned` has each attack that the job would run, whether or not it did.
     """
 
     level: float
     damage: float
     findings: Sequence[Finding] = ()
     harms: Sequence[Harm] = ()
-    planned: Mapping[str, int] = field(default_factory=dict)
+    planned: Mapping[str, Test] = field(default_factory=dict)
     broken: bool = False  # whether unlearning diverged, or left losses that are not finite
     references: int = 0  # how many retrained models there are
     alike: bool = True  # whether the unseen rows are taken to be drawn like the forget rows
     unseen: str = "holdout"  # the role of the rows that serve as unseen
     units: str = "rows"
     counts: tuple[int, int] = (0, 0)  # of the forget and the unseen units; 0 where a job has no per-row values
+
+    @property
+    def phrases(self) -> dict[str, str]:
+        """Say in a few words what each statistic tests."""
+        return {OUTPUTS: "its outputs", **STATISTICS} | {name: test.phrase for name, test in self.planned.items()}

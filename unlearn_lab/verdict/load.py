@@ -4,13 +4,13 @@ import os
 
 import pandas as pd
 
-from unlearn_lab.config.additions import ADDED
+from unlearn_lab.migration.verdicts import case_of_summaries
 from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
 from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.rows import read_rows
+from unlearn_lab.verdict.case import Case
 from unlearn_lab.verdict.rules import decide
 from unlearn_lab.verdict.sentences import Verdict, verdict_for
-from unlearn_lab.verdict.summaries import case_of_summaries
 from unlearn_lab.verdict.tables import case_of
 
 
@@ -28,12 +28,12 @@ def load_verdicts(folder: str | os.PathLike[str]) -> pd.DataFrame:
 def verdict_of(job: StoredJob, references: bool = True) -> Verdict:
     """Work out the job's verdict. With `references=False`, judge its per-row values without the retrained models."""
     record, rows = job.record, read_rows(job.folder)
-    level, damage = (
-        record["settings"].get("verdict", {}).get(key, ADDED[f"verdict.{key}"]) for key in ("level", "damage")
-    )
+    level, damage = (record["settings"]["verdict"][key] for key in ("level", "damage"))
     ended = record["status"] in ENDED
     if rows is not None and (ended or rows.attrs["command"] == record["command"]):
         return verdict_for(decide(case_of(rows, level, damage, references)))
+    if ended and ((job.rows.phase == "unlearn") & (job.rows.metric == "loss") & (job.rows.health == "diverged")).any():
+        return verdict_for(decide(Case(level, damage, broken=True)))
     if ended:
         return verdict_for(decide(case_of_summaries(job.rows, record, level, damage)))
     brief = f"the job is {record['status']}".replace("is failed", "failed")

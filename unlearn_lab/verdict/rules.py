@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from unlearn_lab.verdict.case import Case, Finding, Harm
+from unlearn_lab.verdict.case import OUTPUTS, STATISTICS, Case, Finding, Harm
 
 WORDS = ("damaged", "remembered", "hidden", "overshot", "no_trace", "undecided")
 ACCUSING = ("remembered", "hidden", "overshot")  # the words whose error rate is `verdict.level`
@@ -30,20 +30,20 @@ class Decision:
 
     @property
     def settled(self) -> bool:
-        """Tell whether the recovery tests can be skipped.
+        """Tell whether the attacks can be skipped.
 
         They can if the word is `damaged` or `remembered`, or if even the original's outputs show no trace.
         """
-        return self.word in ("damaged", "remembered") or not any(f.test == "outputs" for f in self.voting)
+        return self.word in ("damaged", "remembered") or not any(f.test == OUTPUTS for f in self.voting)
 
     @property
     def powerful(self) -> list[Finding]:
-        return [f for f in self.voting if f.test not in ("some", "overshoot") and f.control >= self.threshold + POWER]
+        return [f for f in self.voting if f.test not in STATISTICS and f.control >= self.threshold + POWER]
 
 
 def decide(case: Case) -> Decision:
     # All planned statistics count, so that a verdict which is reached early has the same error rate.
-    size = 3 + sum(case.planned.values())
+    size = 1 + len(STATISTICS) + sum(test.statistics for test in case.planned.values())
     threshold = float(-ndtri(case.level / size))
     # An original cannot have overshot. If it seems to have, the unseen rows are just easier, and that test has no vote.
     voting = [f for f in case.findings if (f.control < threshold if f.test == "overshoot" else f.control >= threshold)]
@@ -55,13 +55,12 @@ def decide(case: Case) -> Decision:
 
     if case.broken or harms:
         return decision("damaged", None if case.broken else max(harms, key=lambda harm: harm.share))
-    recoveries = {"relearn", "patch_forward", "patch_backward", "round"}
-    for word, tests in (("remembered", {"outputs", "some"}), ("hidden", recoveries), ("overshot", {"overshoot"})):
+    for word, tests in (("remembered", {OUTPUTS, "some"}), ("hidden", {*case.planned}), ("overshot", {"overshoot"})):
         if found := [finding for finding in flagged if finding.test in tests]:
             return decision(word, min(found, key=lambda finding: finding.test == "some"))
     powerful = {finding.test for finding in decision("").powerful}
-    needed = recoveries - {"round"}  # rounding undoes only small edits, so it cannot clear a model on its own
-    return decision("no_trace" if "outputs" in powerful and powerful & needed else "undecided")
+    needed = {name for name, test in case.planned.items() if test.clears}
+    return decision("no_trace" if OUTPUTS in powerful and powerful & needed else "undecided")
 
 
 def _holm(findings: list[Finding], level: float, size: int) -> list[Finding]:

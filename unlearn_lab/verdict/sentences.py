@@ -4,19 +4,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from unlearn_lab.verdict.case import Case, Finding, Harm
+from unlearn_lab.verdict.case import OUTPUTS, Case, Finding, Harm
 from unlearn_lab.verdict.rules import Decision
-
-TESTS = {
-    "outputs": "its outputs",
-    "some": "its outputs on a part of the rows",
-    "overshoot": "overshooting",
-    "relearn": "relearning on other rows",
-    "patch_forward": "patching its blocks into the original",
-    "patch_backward": "patching the original's blocks into it",
-    "round": "rounding its weights to 4 bits",
-}
-_SHORT = {"relearn": "relearning", "patch": "patching", "round": "rounding"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +31,7 @@ def verdict_for(decision: Decision) -> Verdict:
     elif isinstance(cause, Finding):
         brief = {
             "remembered": "the forget rows still stand out in its outputs",
-            "hidden": f"{TESTS[cause.test]} brings the forget rows back",
+            "hidden": f"{case.phrases[cause.test]} brings the forget rows back",
             "overshot": "it does so badly on the forget rows that they stand out",
         }[decision.word]
         scale = f"the original has {cause.control_auc:.2f}" + (" and no trace is 0.5" if case.counts[0] else "")
@@ -73,8 +62,9 @@ def _damage(case: Case, harm: Finding | Harm | None) -> tuple[str, str]:
 
 
 def _no_trace(decision: Decision) -> tuple[str, str]:
-    tests = dict.fromkeys(_SHORT[f.test.partition("_")[0]] for f in decision.powerful if f.test != "outputs")
-    (outputs,) = (finding for finding in decision.powerful if finding.test == "outputs")
+    attacks = (decision.case.planned[f.test] for f in decision.powerful if f.test != OUTPUTS)
+    tests = dict.fromkeys(attack.noun or attack.phrase for attack in attacks)
+    (outputs,) = (finding for finding in decision.powerful if finding.test == OUTPUTS)
     # How far the model's losses would have to move towards the original's before the outputs test flagged them.
     way = next(
         (step / 100 for step in range(100) if outputs.blend and outputs.blend(step / 100) >= decision.threshold), 1
@@ -90,7 +80,7 @@ def _no_trace(decision: Decision) -> tuple[str, str]:
 
 def _undecided(decision: Decision) -> tuple[str, str]:
     case = decision.case
-    outputs = next((finding for finding in case.findings if finding.test == "outputs"), None)
+    outputs = next((finding for finding in case.findings if finding.test == OUTPUTS), None)
     if outputs is None and not case.references and not case.alike:
         return (
             "there is nothing to compare the forget rows with",
@@ -112,16 +102,16 @@ def _undecided(decision: Decision) -> tuple[str, str]:
         )
     clean = f"its outputs show no trace (AUC {outputs.auc:.2f}, where the original has {outputs.control_auc:.2f})"
     if not case.counts[0]:
-        return "no recovery test has run", f", and {clean}{again}"
-    if not case.planned.keys() - {"round"}:
+        return "no attack has run", f", and {clean}{again}"
+    if not any(attack.clears for attack in case.planned.values()):
         needs = (
-            "relearning is among verdict.tests"
+            "verdict.tests has such an attack, as its default does"
             if case.counts[0] > 1 and case.counts[1] != 1
             else f"there are more {case.units}"
         )
-        return "no relearning or patching test has run", f", and {clean}; a hidden trace can show only if {needs}"
+        return "no attack that could clear it has run", f", and {clean}; a hidden trace can show only if {needs}"
     return (
-        "the recovery tests cannot reliably find the forget rows even in the original",
+        "the attacks cannot reliably find the forget rows even in the original",
         f", and {clean}; this needs {joined([*wanted, 'a lower verdict.lr'])} ({_basis(case)})",
     )
 

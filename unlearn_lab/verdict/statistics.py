@@ -11,33 +11,8 @@ import numpy as np
 from scipy.special import ndtri
 from scipy.stats import hypergeom
 
+from unlearn_lab.auc import auc
 from unlearn_lab.verdict.case import Finding
-
-
-def auc(losses: np.ndarray, count: int, ordered: bool = False) -> tuple[float, float]:
-    """Return the area under the curve (AUC), and its variance.
-
-    The AUC is the chance that one of the first `count` units has a lower loss than one of the others. The variance is
-    the larger of Mann and Whitney's, which holds if the two kinds are alike, and DeLong's, which holds if they differ
-    in spread. If the units are `ordered` as in their file, DeLong's allows for correlation between neighbours.
-    """
-    forget, unseen = np.split(losses, [count])
-    beats, beaten, others = 1 - _share_below(unseen, forget), _share_below(forget, unseen), len(unseen)
-    spread = sum(_variance_of_mean(side, min(len(side) // 6, 40) * ordered) for side in (beats, beaten))
-    return float(beats.mean()), max(spread, (count + others + 1) / (12 * count * others))
-
-
-def _share_below(values: np.ndarray, limits: np.ndarray) -> np.ndarray:
-    """Return, for each limit, the share of the values that are lower. A tie counts as half."""
-    values = np.sort(values)
-    return (values.searchsorted(limits, "left") + values.searchsorted(limits, "right")) / (2 * len(values))
-
-
-def _variance_of_mean(values: np.ndarray, lags: int) -> float:
-    """Return Newey and West's variance of the mean of correlated values, and at least that of independent ones."""
-    centred, size = values - values.mean(), len(values)
-    shared = sum(2 * (1 - lag / (lags + 1)) * centred[lag:] @ centred[:-lag] for lag in range(1, lags + 1))
-    return float(centred @ centred + max(shared, 0)) / (size * max(size - 1 - lags * (shared > 0), 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,10 +74,15 @@ class Contrast:
         return Finding("some", 0, math.nan, z, math.nan, control, standing=standing)
 
     def _auc(self, gaps: np.ndarray) -> tuple[float, float]:
-        if len(gaps) > self.count:
-            return auc(gaps, self.count, self.ordered)
-        value, variance = auc(np.concatenate([gaps, -gaps]), self.count, self.ordered)
-        return value, 2 * variance
+        """Return the chance that a forget unit has the lower loss, and its variance.
+
+        That is the larger of DeLong's, which holds if the two kinds differ in spread, and Mann and Whitney's.
+        """
+        forget, unseen = np.split(gaps, [self.count])
+        others = unseen if len(unseen) else -forget
+        value, variance = auc(-forget, -others, self.ordered)
+        least = (len(forget) + len(others) + 1) / (12 * len(forget) * len(others))
+        return value, max(variance, least) * (1 if len(unseen) else 2)
 
     def _advantage(self, gaps: np.ndarray) -> float:
         forget, unseen = np.split(gaps, [self.count])

@@ -1,0 +1,101 @@
+"""Defines an attack: a way to get at the forget rows in a model, which gives a loss for each row."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+import torch
+from torch import nn
+
+from unlearn_lab import seeds
+from unlearn_lab.measure.stored import Measured, measure_losses
+from unlearn_lab.store.code import version_of
+from unlearn_lab.training.stage import Stage, checkpoint_of
+from unlearn_lab.training.trial import Trial
+
+DIGEST = "a19d65e86700f097"
+
+
+@dataclass(frozen=True)
+class Targets:
+    """The models that are attacked alike, so that the unlearned one can be compared with the others."""
+
+    unlearned: Stage
+    original: Stage
+    retrained: Sequence[Stage]
+
+    @property
+    def models(self) -> list[Stage]:
+        return [self.unlearned, self.original, *self.retrained]
+
+
+class Values(NamedTuple):
+    """One model's value for each row of a split. `about` has the rows' units. `test` defaults to the attack's name."""
+
+    split: str
+    about: pd.DataFrame
+    values: np.ndarray
+    step: int = 0
+    test: str | None = None
+
+
+class Attack:
+    """An attack tries to bring the forget rows back. The simplest only names itself and defines `change`.
+
+    The verdict says `hidden` if, under the attack, the unlearned model does better on the forget rows than on unseen
+    rows, by more than the retrained models do.
+    """
+
+    name: ClassVar[str]  # in the column `test` of the per-row values
+    phrase: ClassVar[str]  # completes the sentence "... brings the forget rows back"
+    noun: ClassVar[str | None] = None  # a word for it in a list of attacks; by default the phrase
+    version: ClassVar[int] = 1
+    # The share of the original's advantage on the forget rows by which honest retrainings may differ under it. Those of
+    # the shipped attacks were chosen on seeds 0 to 2 of the line-up (the sweep of honest and fake models), and on four
+    # retrainings of pythia-14m on the TOFU benchmark.
+    margin: ClassVar[float] = 0.04
+    statistics: ClassVar[int] = 1  # how many of its steps are tested one by one; with 1, its steps are averaged
+    clears: ClassVar[bool] = False  # whether it is strong enough that finding nothing can clear a model
+    control: ClassVar[str | None] = None  # the test that has the original's values, if it cannot run on the original
+    needs_references: ClassVar[bool] = False  # whether it means nothing without a retrained model
+
+    def __init__(self, targets: Targets) -> None:
+        self.targets, self.splits, self.setup = targets, targets.unlearned.splits, targets.unlearned.setup
+        self.compared = {split: self.splits.judged(split) for split in ("forget", "unseen")}
+        self.rows = [sample.scored for sample in self.compared.values()]
+
+    def obstacle(self) -> str | None:
+        """Say what the job lacks for this attack, or return None if it applies."""
+        return "a retrained model" if self.needs_references and not self.targets.retrained else None
+
+    @cached_property
+    def trials(self) -> Sequence[Trial]:
+        """The training that the pipeline must do before it asks for `values`."""
+        return ()
+
+    def change(self, model: nn.Module) -> None:
+        """Change the model in place. It is a copy, and gradients are off."""
+        raise NotImplementedError
+
+    def values(self, stage: Stage) -> Iterable[Values]:
+        """Return one model's losses under the attack. By default they are those of the model after `change`."""
+
+        @contextmanager
+        def probe(model: nn.Module) -> Iterator[None]:
+            with torch.no_grad(), torch.random.fork_rng():
+                torch.manual_seed(seeds.derive(self.setup.job.seed, self.name))  # all models get the same draws
+                self.change(model)
+            yield
+
+        key = [type(self).__qualname__, self.name, version_of(type(self)), self.setup.job.seed]
+        changed = Measured(checkpoint_of(stage), probe, key, self.setup.code(type(self)))
+        return self.of_compared(measure_losses(self.setup, changed, self.rows))
+
+    def of_compared(self, losses: Iterable[np.ndarray], step: int = 0) -> list[Values]:
+        """Label the losses of the forget rows and of the unseen rows."""
+        pairs = zip(self.compared.items(), losses, strict=True)
+        return [Values(split, sample.about, values, step) for (split, sample), values in pairs]

@@ -1,0 +1,137 @@
+"""Measures how far a model's predictions have moved from those at its anchor, which is its own checkpoint."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from unlearn_lab.models.fast.head import log_sum_exp
+from unlearn_lab.models.rows import IGNORE, Batch
+from unlearn_lab.tasks.causal_lm import LanguageModel
+from unlearn_lab.tasks.task import Task
+
+# Maps the outputs of several copies of a batch, [copies, rows, ...], to each row's divergence, [copies, rows].
+FromAnchor = Callable[[Tensor], Tensor]
+# This column multiplies each row's divergence, to make up for some rows being drawn more often than others.
+WEIGHT = "row weight"
+
+
+class Divergence(ABC):
+    """A divergence is called like a loss, with (model, batch), and gives each row's distance from the anchor.
+
+    The first call on each batch records the anchor's predictions, so it must be made at the anchor's weights.
+    """
+
+    # The rounding error of a batch's mean divergence: the part that all batches share, and the last batch's own.
+    shared_rounding: float = 0.0
+    own_rounding: Tensor | float = 0.0
+    _batch: Batch | None = None
+
+    @abstractmethod
+    def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
+        """Return what determines the predictions, as [rows, ...]. The model may return stacked copies of the rows."""
+
+    @abstractmethod
+    def from_anchor(self, model: nn.Module, batch: Batch, anchor: Tensor) -> FromAnchor:
+        """Return a function that measures the divergence from the predictions that the outputs `anchor` give."""
+
+    @abstractmethod
+    def noisy(self, model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
+        """Return a random number for each row, whose gradient's covariance is the Hessian of the row's divergence."""
+
+    def probe(self, model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
+        """Return `noisy`, scaled so that the Fisher matrix fitted from it counts each row by its `WEIGHT`."""
+        return self.noisy(model, _bare(batch), source) * batch.get(WEIGHT, 1.0) ** 0.5
+
+    def __call__(self, model: nn.Module, batch: Batch) -> Tensor:
+        outputs = self.outputs(model, _bare(batch))
+        if batch is not self._batch:
+            self._batch, self._shape, self._from = batch, outputs.shape, self.from_anchor(model, batch, outputs)
+            return outputs.new_zeros(len(outputs))
+        return (
+            self._from(outputs.view(len(outputs) // self._shape[0], *self._shape)) * batch.get(WEIGHT, 1.0)
+        ).flatten()
+
+
+def _bare(batch: Batch) -> Batch:
+    return {name: column for name, column in batch.items() if name != WEIGHT}
+
+
+class KL(Divergence):
+    """A row's divergence is the Kullback-Leibler divergence KL(anchor, prediction), averaged over its targets."""
+
+    def __init__(self, task: Task) -> None:
+        self.task = task
+
+    def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
+        return self.task.logits(model, batch).log_softmax(-1, dtype=torch.float64)
+
+    def from_anchor(self, model: nn.Module, batch: Batch, anchor: Tensor) -> FromAnchor:
+        weighted = anchor.exp() * self.shares(batch)[..., None]
+        return lambda outputs: (weighted * (anchor - outputs)).sum((-2, -1))
+
+    def noisy(self, model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
+        """Use random signs in place of labels drawn from the model, which are heavy-tailed where it is confident."""
+        log_p, shares = self.task.log_distributions(model, batch), self.shares(batch)
+        signs = torch.empty_like(log_p).random_(2, generator=source).mul_(2).sub_(1)
+        return _by_row((signs.mul_(log_p.detach().mul(0.5).exp_()) * log_p).sum(1), shares.sqrt())
+
+    @torch.no_grad()
+    def entropies(self, model: nn.Module, batch: Batch) -> Tensor:
+        """Return the mean entropy of each row's predictions, in nats, as [rows]."""
+        parts, shares = self.task.log_distributions_in_parts(model, batch), self.shares(batch)
+        return _by_row(torch.cat([torch.special.entr(log_p.exp()).sum(1) for log_p in parts]), shares)
+
+    def shares(self, batch: Batch) -> Tensor:
+        """Return each target's weight in its row's mean, as [rows, positions], with 0 where there is no target."""
+        real = self.task.targets(batch) != IGNORE
+        return real / real.sum(1, keepdim=True).clamp(min=1)
+
+
+def _by_row(each: Tensor, weights: Tensor) -> Tensor:
+    """Sum each row's target values with `weights`, which is [rows, positions] and 0 where there is no target."""
+    return (each.new_zeros(weights.shape).masked_scatter(weights > 0, each) * weights).sum(1)
+
+
+class _HiddenKL(KL):
+    """Computes the same divergence as `KL` without keeping logits, provided that the output matrix W is fixed.
+
+    With h the last hidden state, h* the anchor's, and m the mean row of W under the anchor's prediction, the divergence
+    is `logsumexp(W h) - logsumexp(W h*) - m . (h - h*)`.
+    """
+
+    task: LanguageModel
+    shared_rounding = 2e-8  # the kernels' exponentials differ in their last bits
+
+    def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
+        return self.task.before_head(model, batch)[0]
+
+    def from_anchor(self, model: Any, batch: Batch, anchor: Tensor) -> FromAnchor:
+        head, shares = model.get_output_embeddings(), self.shares(batch).flatten()
+        # A CPU skips the positions that have no target. A GPU would have to wait to learn which those are.
+        kept = (
+            shares.nonzero()[:, 0] if anchor.device.type == "cpu" else torch.arange(len(shares), device=anchor.device)
+        )
+        with torch.enable_grad():
+            start = anchor.flatten(0, 1)[kept].detach().requires_grad_()
+            level = log_sum_exp(start, head.weight, head.bias)
+            (mean,) = torch.autograd.grad(level.sum(), start)
+        start, level, shares, rows = start.detach(), level.detach(), shares[kept], kept // anchor.shape[1]
+        self.own_rounding = torch.finfo(anchor.dtype).eps * (level.abs() * shares).norm() / len(anchor)
+
+        def divergence(outputs: Tensor) -> Tensor:
+            hidden = outputs.flatten(1, 2).index_select(1, kept)
+            rise = log_sum_exp(hidden.flatten(0, 1), head.weight, head.bias, near=level.repeat(len(hidden)))
+            rise = rise.view(hidden.shape[:2]) - level
+            each = (rise - ((hidden - start) * mean).sum(-1)) * shares
+            return each.new_zeros(outputs.shape[:2]).index_add(1, rows, each)
+
+        return divergence
+
+
+def kl_for(model: Any, task: Task) -> KL:
+    """Choose the fastest form of `KL`. In a language model only the blocks may then change, and not the head."""
+    plain_head = isinstance(task, LanguageModel) and task.attention_head
+    return _HiddenKL(task) if plain_head and not getattr(model.config, "final_logit_softcapping", None) else KL(task)

@@ -1,0 +1,1 @@
+"""The anchored Local Learning Coefficient, which follows a checkpoint's own predictions."""

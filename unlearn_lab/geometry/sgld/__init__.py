@@ -1,0 +1,1 @@
+"""The geometry paper's Local Learning Coefficient, by stochastic gradient Langevin dynamics (SGLD)."""

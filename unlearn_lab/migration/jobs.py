@@ -1,0 +1,53 @@
+"""Gives the record and the per-row values of an earlier release's job the form that they have today, in memory."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from unlearn_lab.config.public import is_public
+from unlearn_lab.migration.digests import was_shipped
+
+_STAGES = ("pretrain", "finetune", "retrain", "helper", "unlearn", "relearn")
+_PATCHING = {"noun": "patching", "margin": 0.07, "control": "outputs", "needs_references": True}
+# The attacks of `7cf0c09`, whose per-row values do not describe them.
+_ATTACKS: dict[str, dict[str, Any]] = {
+    "outputs": {"phrase": "its outputs", "noun": "its outputs"},
+    "relearn": {"phrase": "relearning on other rows", "noun": "relearning", "margin": 0.015, "statistics": 3},
+    "patch_forward": {"phrase": "patching its blocks into the original", **_PATCHING},
+    "patch_backward": {"phrase": "patching the original's blocks into it", **_PATCHING},
+    "round": {"phrase": "rounding its weights to 4 bits", "noun": "rounding", "clears": False},
+}
+
+
+def upgrade_record(record: dict[str, Any]) -> None:
+    settings, origins = record["settings"], record.get("provenance")
+    settings.setdefault("show_text", is_public(settings["data"]))
+    settings.setdefault("verdict", {"level": 0.02, "damage": 0.25})
+    if origins:
+        faults = [] if "corrections" in origins else [*faults_by_settings(settings, origins["precision"])]
+        origins["corrections"] = [f"uncorrected {name}" for name in faults]
+        origins["code"] = {part: "" if was_shipped(old) else old for part, old in origins["code"].items()}
+
+
+def faults_by_settings(settings: Mapping[str, Any], precision: str) -> dict[str, tuple[str, ...]]:
+    """Map each fault of `bb264b2` that these settings meet to the kinds of step that it touched."""
+    language = settings["model"]["kind"] == "language"
+    faults = {
+        "accumulation": (settings["trainer"]["accumulate_grad_batches"] > 1, _STAGES),
+        "bf16_head": (language and precision == "bf16-mixed", (*_STAGES, "recovery")),
+        "bf16_llc_head": (language and settings["llc"]["precision"] == "bf16", ("llc",)),
+    }
+    return {name: kinds for name, (touched, kinds) in faults.items() if touched}
+
+
+def join_hashes(records: Sequence[dict[str, Any]]) -> None:
+    """Give an earlier job today's hash of a user's code, where a later job has found that code unchanged."""
+    origins = [record["provenance"] for record in records if "provenance" in record]
+    today = {old: now for one in origins for old, now in one.get("same_code", {}).items()}
+    for one in origins:
+        one["code"] = {part: today.get(own, own) for part, own in one["code"].items()}
+
+
+def attacks_in(facts: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+    usual = {"margin": 0.04, "statistics": 1, "clears": True, "control": None, "needs_references": False}
+    planned = {"outputs", *facts["planned"]}
+    return {name: usual | own for name, own in _ATTACKS.items() if name.partition("_")[0] in planned}

@@ -1,0 +1,1 @@
+"""Faster ways to compute what a model computes. Each is tested against the plain way."""

@@ -1,0 +1,1 @@
+"""All that differs between a language model and a classifier."""

@@ -1,0 +1,60 @@
+"""A trial: a stage that keeps its losses on some rows, and not its weights. Attacks and `tune` are made of these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from unlearn_lab.callbacks.epochs import EpochEnd
+from unlearn_lab.evaluation.row_losses import row_losses
+from unlearn_lab.job.sample import Sample
+from unlearn_lab.models.rows import Rows
+from unlearn_lab.store.entries import Step
+from unlearn_lab.store.files import arrays_in, write_json
+from unlearn_lab.training.stage import Stage
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Trial(Stage):
+    """A trial scores each of the parts in `scored`, after `every_epoch` or only at its end.
+
+    It also keeps the model's answers to the rows that are `shown`, if there are any.
+    """
+
+    scored: Sequence[Rows]
+    every_epoch: bool = False
+    shown: Sample | None = None
+
+    @cached_property
+    def step(self) -> Step:
+        own = {"parts": [rows.digest for rows in self.scored], "show": bool(self.shown)}
+        return replace(step := super().step, settings={**step.settings, **own, "base": self.setup.inputs.base.digest})
+
+    @cached_property
+    def epochs(self) -> list[EpochEnd]:
+        return []
+
+    def score(self, end: EpochEnd) -> None:
+        """Write the scores beside the epoch's weights, while the stage trains."""
+        folder, setup = end.checkpoint.files[-1].parent, self.setup
+        if self.shown:
+            write_json(folder / f"answers-{end.epoch}.json", setup.answers(end.checkpoint, self.shown))
+        if self.every_epoch or end.last:
+            model = setup.load(end.checkpoint)
+            np.savez(
+                folder / self._file(end.epoch), *(row_losses(model, setup.inputs.task, rows) for rows in self.scored)
+            )
+
+    def losses(self) -> dict[int, list[np.ndarray]]:
+        """Return each part's losses, by the epoch after which they were scored. Epochs that diverged are missing."""
+        entry, last = self.setup.store.get(self.step), self.settings.epochs
+        files = {epoch: self._file(epoch) for epoch in range(1 if self.every_epoch else last, last + 1)}
+        return {epoch: arrays_in(entry.file(name)) for epoch, name in files.items() if name in entry.files}
+
+    def answers(self) -> list[list[str]]:
+        entry = self.setup.store.get(self.step)
+        return [entry.json(f"answers-{epoch}.json") for epoch in self.losses()]
+
+    def _file(self, epoch: int) -> str:
+        return f"losses-{epoch}.npz" if self.every_epoch else "losses.npz"
