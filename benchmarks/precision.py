@@ -19,8 +19,8 @@ from unlearn_lab.data import encode
 from unlearn_lab.data.read import read_documents
 from unlearn_lab.data.source import Source
 from unlearn_lab.geometry.sgld.profile import block_targets, estimate_targets
-from unlearn_lab.models import load
 from unlearn_lab.models.repository import Repository
+from unlearn_lab.tasks.causal_lm import LanguageModel
 
 
 def ours(model, rows, target, sampler):
@@ -57,7 +57,7 @@ if __name__ == "__main__":
         raise SystemExit("Skipped: UNLEARN_LAB_DATA does not name a folder with tinystories/train.jsonl.gz.")
     print(f"{hardware()}; {options}")
     seeds, tokens, block = (options.pop(name) for name in ("seeds", "tokens", "block"))
-    base, tokenizer = load.language_model(Repository("EleutherAI/pythia-14m"))
+    base, tokenizer = LanguageModel().load(Repository("EleutherAI/pythia-14m"))
     model, file = base.template.to(DEVICE), Path(os.environ["UNLEARN_LAB_DATA"], "tinystories", "train.jsonl.gz")
     texts = read_documents(Source("stories", str(file))).text.tolist()
     chunks, _ = encode.Encoding(tokenizer).packed(texts, tokens, tokens)

@@ -122,7 +122,8 @@ def test_every_setting_is_in_the_docs():
     assert [key for key in keys - set(derived) if not re.search(rf"[`.]{key.rpartition('.')[2]}\b", text)] == []
 
 
-def test_the_reference_has_every_setting_and_metric():
+def test_the_reference_has_every_setting_and_metric(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "docs")
     reference = runpy.run_path(str(ROOT / "docs/reference.py"))
     listed = set(re.findall(r"(?m)^\| `(\S+)` \|.*\. \|$", reference["settings"]() + reference["metrics"]()))
     (job,) = jobs_of(parse(["method=npo_sam"]))

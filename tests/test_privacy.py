@@ -7,6 +7,7 @@ import io
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import threading
@@ -214,3 +215,11 @@ def test_a_folder_of_data_keeps_its_own_store_and_runs(people):
         tiny.write_jsonl(Path("shop", part, "rows.jsonl"), [{"question": f"Which {part}?", "answer": "Ours."}])
     run([*QUICK, *people, *files(), "data.retain=shop", "model.name=./lm", "output_dir=shop", "verdict.tests=[]"])
     assert len(tiny.read("shop", answers=True)) == 3
+
+
+def test_a_copy_of_tofu_is_public_until_it_holds_a_row_of_ones_own(real_data, tmp_path):
+    line = ["data=tofu", f"data.source={shutil.copytree(real_data / 'tofu', tmp_path / 'copy')}"]
+    assert jobs_of(parse(line))[0].show_text
+    with (tmp_path / "copy/retain_perturbed.jsonl").open("a") as file:
+        file.write(json.dumps({"question": "Who?", "answer": "Ada."}) + "\n")
+    assert not jobs_of(parse(line))[0].show_text

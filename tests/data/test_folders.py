@@ -109,19 +109,10 @@ def test_a_readme_that_lists_the_files_decides_and_no_text_becomes_a_number(tmp_
     assert [row["text"] for row in load_records(Source("data.retain", "", subset="mine"), tmp_path)] == ["007", "1.10"]
 
 
-@pytest.mark.parametrize("ending", ["jsonl", "txt"])
-def test_a_job_that_forgets_by_number_hears_when_the_numbers_have_changed(tmp_path, ending, recwarn):
-    names(fill(tmp_path, f"1.{ending} 2.{ending}"), numbered=True)
-    assert [note for note in recwarn if note.category is Notice] == []
-    with pytest.warns(Notice, match="differ from the first release's"):
-        names(fill(tmp_path, f"10.{ending}"), numbered=True)
-
-
 @pytest.mark.parametrize(("name", "content"), [("train1.txt", "a\nb\n"), ("train.csv", "text,x\na,1\n,\nb,2\n")])
-def test_so_does_one_whose_files_now_give_other_rows(tmp_path, name, content):
+def test_a_shard_gives_a_row_for_each_line_that_has_text(tmp_path, name, content):
     (tmp_path / name).write_text(content)
-    with pytest.warns(Notice, match="differ from the first release's"):
-        assert names(tmp_path, numbered=True, subset="default") == "a b"
+    assert names(tmp_path, subset="default") == "a b"
 
 
 @pytest.mark.parametrize(

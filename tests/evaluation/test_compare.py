@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import numpy as np
 import pytest
 import tiny
@@ -12,6 +10,7 @@ from unlearn_lab.evaluation.scores import macro_f1, scores
 from unlearn_lab.models.base import Base
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.tasks import frozen_encoder
+from unlearn_lab.tasks.classifier import Classifier
 from unlearn_lab.tasks.kinds import task_for
 
 pytestmark = pytest.mark.usefixtures("no_grad")
@@ -63,7 +62,7 @@ def test_accuracy_and_f1():
     network, rows = tiny.model("distilbert"), tiny.records("distilbert")
     right = np.array([tiny.plain_log_probs(network, row)[0].argmax() == row["labels"] for row in rows])
     found = predict(network, task_for(network), Rows.collect(rows, text=True))
-    loss, accuracy, _ = scores(SimpleNamespace(predictions=lambda split: found, classifies=True), "test")
+    loss, accuracy, _ = scores(found, "test", Classifier.scores)
     assert loss.value == pytest.approx(-np.mean([tiny.plain_log_probs(network, row)[1] for row in rows]), rel=1e-5)
     assert (accuracy.value, accuracy.stderr) == pytest.approx((right.mean(), right.std(ddof=1) / 6**0.5))
 

@@ -7,12 +7,12 @@ import transformers as hf
 from safetensors.torch import load_file, save_file
 
 from unlearn_lab.errors import UserError
-from unlearn_lab.models import load
 from unlearn_lab.models.blocks import block_output, blocks, mlp_outputs
 from unlearn_lab.models.generate import greedy_answers
 from unlearn_lab.models.limits import context_length
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rounding import round_weights
+from unlearn_lab.tasks.causal_lm import LanguageModel
 from unlearn_lab.tasks.kinds import task_for
 
 SHAPE = {"vocab_size": 50, "hidden_size": 16, "intermediate_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2}
@@ -68,7 +68,7 @@ def test_an_adapter_is_never_ignored_and_a_pointer_is_named(tmp_path, fault):
     else:
         save_file({name: tensor.clone() for name, tensor in load_file(weights).items()} | lora, weights)
     with pytest.raises(UserError, match="LFS" if fault == "pointer" else "adapter"):
-        load.language_model(Repository(str(tmp_path)))
+        LanguageModel().load(Repository(str(tmp_path)))
 
 
 @pytest.mark.parametrize(

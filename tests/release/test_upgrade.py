@@ -73,12 +73,10 @@ def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
     )
     assert len(own.jobs) == 2
 
-    capfd.readouterr()
-    assert tiny.command("store", "prune", "outputs", "--unclaimed") == 0
-    shown = capfd.readouterr().out
-    assert "earlier epochs" in shown
-    assert "no job uses it" not in shown
-    assert "not in this folder" not in shown
+    before = entries()
+    assert tiny.command("store", "prune", "outputs", "--unclaimed", "--yes") == 0
+    gone = [folder.parent.name for folder in before - entries() if folder.parent.name != "evaluation"]
+    assert gone == ["relearn"] * 2  # those with the old halves
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 from unlearn_lab.migration.jobs import attacks_in
+from unlearn_lab.verdict import case
 from unlearn_lab.verdict.case import Case, Finding
 from unlearn_lab.verdict.rules import ACCUSING, decide
 from unlearn_lab.verdict.sentences import verdict_for
@@ -14,6 +15,10 @@ from unlearn_lab.verdict.tables import case_of
 
 PLANNED = {"relearn": 3, "patch": 2, "round": 1}
 STEPS = {"outputs": [0], "relearn": [1, 2, 3], "patch_forward": [1, 2], "patch_backward": [1], "round": [0]}
+
+
+def attacks(names):
+    return {name: case.Test(**own) for name, own in attacks_in({"planned": names}).items() if name != "outputs"}
 
 
 def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain=0.1, right=0.9, **facts):
@@ -77,12 +82,12 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
         ({"gains": {"relearn": -2}}, "no_trace", "No test finds"),
         ({"gains": {"relearn": 1}, "known": {"relearn": 0}}, "no_trace", "or by patching or rounding,"),
         ({"gains": {"relearn": np.nan}}, "no_trace", "or by patching or rounding,"),
-        ({"known": {"relearn": 0}, "references": 0}, "undecided", "recovery tests cannot reliably"),
+        ({"known": {"relearn": 0}, "references": 0}, "undecided", "attacks cannot reliably"),
         ({"known": {"outputs": 0}}, "undecided", "even in the original"),
         ({"bias": -3, "references": 0}, "undecided", "even in the original"),
         ({"units": 4, "copies": 50}, "undecided", "more forget subjects"),
-        ({"planned": {}}, "undecided", "relearning is among verdict.tests"),
-        ({"planned": {"round": 1}}, "undecided", "relearning is among verdict.tests"),
+        ({"planned": {}}, "undecided", "verdict.tests has such an attack"),
+        ({"planned": {"round": 1}}, "undecided", "verdict.tests has such an attack"),
         ({"gains": {"outputs": 2 * (np.arange(40) < 10)}}, "remembered", "10 of the forget subjects still stand out"),
         ({"references": 0, "alike": False, "gains": {"outputs": 2}}, "undecided", "data.holdout"),
     ],
@@ -111,7 +116,7 @@ def test_tests_that_have_not_run_yet_count_in_the_correction():
     def word(p, other=0.5):
         pairs = (("outputs", p), ("relearn", other))
         findings = [Finding(test, 0, 0.7, stats.norm.isf(value), 1.0, 9.0) for test, value in pairs]
-        return decide(Case(0.02, 0.25, findings, planned=PLANNED)).word
+        return decide(Case(0.02, 0.25, findings, planned=attacks(PLANNED))).word
 
     assert [word(0.0022), word(0.0023), word(0.0024, 1e-9), word(0.0026, 1e-9)] == [
         "remembered",
@@ -153,7 +158,7 @@ def false_alarms(level, references, bias=0.0, wholes=0.0, run=1, count=40, trial
                 test == "outputs"
             )
             findings += [contrast.some()] if test == "outputs" else []
-        accused += decide(Case(level, 0.25, findings, planned={"relearn": 3, "round": 1})).word in ACCUSING
+        accused += decide(Case(level, 0.25, findings, planned=attacks(["relearn", "round"]))).word in ACCUSING
     return accused / trials
 
 

@@ -19,6 +19,7 @@ from unlearn_lab.data.tokens import tokenised
 from unlearn_lab.errors import UserError, first_line, notify
 from unlearn_lab.models import load
 from unlearn_lab.models.base import Base, not_finite
+from unlearn_lab.models.generate import stops_of
 from unlearn_lab.models.limits import context_length, vocabulary_size
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rows import Rows
@@ -57,8 +58,7 @@ class Inputs:
     @property
     def stops(self) -> list[int]:
         """The tokens that end a generated answer."""
-        own = self.base.template.generation_config.eos_token_id
-        return sorted({*self.encoding.stops, *([own] if isinstance(own, int) else own or ())})
+        return stops_of(self.base.template, self.encoding.stops)
 
 
 def load_inputs(

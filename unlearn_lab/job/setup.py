@@ -68,7 +68,7 @@ class Setup:
     def answers(self, checkpoint: Checkpoint, shown: Sample) -> list[str]:
         """Return the model's answer to each of a few rows, as text."""
         inputs = self.inputs
-        return inputs.task.answers(self.load_plain(checkpoint), shown.rows, shown.about, inputs.encoding, inputs.stops)
+        return inputs.task.answers(self.load_plain(checkpoint), shown.rows, shown.about, inputs.encoding)
 
     def code(self, plug_in: Any) -> Code:
         """Find the user's own code behind a class or a function."""

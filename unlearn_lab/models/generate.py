@@ -10,6 +10,12 @@ from transformers import GenerationConfig
 _AT_ONCE, _MOST_TOKENS = 32, 2**14  # limits on one batch: its rows, and roughly its tokens in all
 
 
+def stops_of(model: Any, others: Sequence[int]) -> list[int]:
+    """List the tokens that end a generated answer: the model's own, and these `others`."""
+    own = model.generation_config.eos_token_id
+    return sorted({*others, *([own] if isinstance(own, int) else own or ())})
+
+
 @torch.no_grad()
 def greedy_answers(
     model: Any,

@@ -1,6 +1,6 @@
 """The task of a causal language model."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -12,7 +12,7 @@ from transformers import AutoModelForCausalLM
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.models.base import Base
 from unlearn_lab.models.fast.head import capped, target_log_probs
-from unlearn_lab.models.generate import greedy_answers
+from unlearn_lab.models.generate import greedy_answers, stops_of
 from unlearn_lab.models.limits import context_length, require_causal, vocabulary_size
 from unlearn_lab.models.load import base_in, tokenizer_in
 from unlearn_lab.models.repository import Repository
@@ -75,12 +75,12 @@ class LanguageModel(Task):
             return [*zip(documents.question, documents.answer, strict=True)]
         return [tuple(encoding.tokenizer.batch_decode(parts, skip_special_tokens=True)) for parts in _halved(rows)]
 
-    def answers(self, model: Any, rows: Rows, documents: Any, encoding: Any, stops: Sequence[int]) -> list[str]:
+    def answers(self, model: Any, rows: Rows, documents: Any, encoding: Any) -> list[str]:
         if "turns" in documents:
             prompts, limits = encoding.prompts([*documents.turns]), [_ANSWER_TOKENS] * len(rows)
         else:
             prompts, limits = [start for start, _ in _halved(rows)], [len(rest) for _, rest in _halved(rows)]
-        found = greedy_answers(model, prompts, limits, stops, context_length(model))
+        found = greedy_answers(model, prompts, limits, stops_of(model, encoding.stops), context_length(model))
         return [text.strip() for text in encoding.tokenizer.batch_decode(found, skip_special_tokens=True)]
 
     def targets(self, batch: Batch) -> Tensor:

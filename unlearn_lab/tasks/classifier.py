@@ -72,7 +72,7 @@ class Classifier(Task):
     def examples(self, rows: Rows, documents: Any, encoding: Any) -> list[tuple[str, str]]:
         return [*zip(documents.text, documents.label, strict=True)]
 
-    def answers(self, model: Any, rows: Rows, documents: Any, encoding: Any, stops: Sequence[int]) -> list[str]:
+    def answers(self, model: Any, rows: Rows, documents: Any, encoding: Any) -> list[str]:
         guesses = rows.map(lambda batch: self.logits(model, batch)[:, 0].argmax(1), next(model.parameters()).device)
         return [self.classes[guess] for guess in guesses]
 

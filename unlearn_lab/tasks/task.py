@@ -88,7 +88,7 @@ class Task(ABC):
         """Split each row into a prompt and its true answer, as text."""
 
     @abstractmethod
-    def answers(self, model: Any, rows: Rows, documents: Any, encoding: Any, stops: Sequence[int]) -> list[str]:
+    def answers(self, model: Any, rows: Rows, documents: Any, encoding: Any) -> list[str]:
         """Return the model's likeliest answer to the prompt of each of `examples`."""
 
     @abstractmethod
