@@ -18,6 +18,7 @@ import pytest
 import tiny
 from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
+from verdict.test_rules import table
 
 from unlearn_lab import load_results, load_verdicts
 from unlearn_lab.commands.arguments import PARSERS
@@ -62,12 +63,22 @@ def example(tmp_path, monkeypatch):
     return write_examples(tmp_path)
 
 
-def test_the_example_of_a_method_a_metric_and_a_data_set(example):
+def test_the_example_of_a_method_a_metric_an_attack_and_a_data_set(example, capfd):
+    example += ["verdict.always=true", "verdict.steps=1", "retrain.repeats=1"]
     assert tiny.command(*tiny.DEMO, *example) == 0
+    rows = pd.read_parquet(path := tiny.only_job(Path("outputs")) / "rows.parquet")
+    plain, shaken = (rows.query(f"test == '{test}' and split == 'forget'").value for test in ("outputs", "noise"))
+    assert 0 < abs(plain.to_numpy() - shaken.to_numpy()).mean() < 0.1
+    assert f"halved: {load_verdicts('outputs').verdict.item()}" in capfd.readouterr().out
     results = load_results("outputs").query("phase == 'unlearn' and split == 'forget'")
     assert (set(results.method), set(results.data)) == ({"halved"}, {"letters"})
     values = dict(zip(results.metric, results.value, strict=True))
     assert values["worst_row_loss"] > values["loss"]
+    # Had the noise brought the rows back, the verdict would say so in the example's own words.
+    made = table({"relearn": 2}, planned={"relearn": 3}).replace({"test": {"relearn": "noise"}})
+    made.attrs |= {"attacks": {name: rows.attrs["attacks"][name] for name in ("outputs", "noise")}, "format": 1}
+    made.to_parquet(path)
+    assert load_verdicts("outputs").because.item().startswith("Adding noise to its weights brings the forget rows back")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

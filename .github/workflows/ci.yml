@@ -9,6 +9,5 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.11"
-      - run: make lint
-      - run: make test
-      - run: make test-slow
+      # The script installs Chromium and SLURM, and starts SLURM, for which it must be root.
+      - run: sudo --preserve-env env "PATH=$PATH" .ci/run

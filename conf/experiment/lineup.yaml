@@ -1,5 +1,5 @@
 # @package _global_
-# Only what the verdict and its rivals read, with every recovery test run. Each seed has its own people and split.
+# Only what the verdict and its rivals read, with every attack run. Each seed has its own people and split.
 data: {seed: "${seed}"}
 verdict: {always: true}
 llc: {when: never}

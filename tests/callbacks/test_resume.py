@@ -160,7 +160,6 @@ def status_of(process):
 
 
 @pytest.mark.slow
-@pytest.mark.long
 def test_a_sweep_that_is_killed_at_random_moments(tmp_path, monkeypatch):
     """UNLEARN_LAB_KILLS says how many. Each kill is of a new sweep, and one that came too late is drawn again."""
     monkeypatch.delenv("WANDB_SERVICE", raising=False)  # an earlier test's service would outlive the killed sweep

@@ -126,7 +126,7 @@ def test_muses_rows_are_those_of_a_plain_loop(real_data, tmp_path):
         tiny.write_jsonl(tmp_path / "muse" / path.parent.name / path.name.removesuffix(".gz"), rows)
     job = ["data=muse", f"data.source={tmp_path / 'muse'}", "data.subsets.retain=privleak", "data.splits.retain=retain"]
     job += ["model.name=EleutherAI/pythia-14m", "data.max_length=128", f"output_dir={tmp_path / 'out'}"]
-    results = run([*GIVEN, *job]).query("phase == 'unlearn'").set_index(["metric", "split"]).value
+    results = run([*GIVEN, *job, "show_text=true"]).query("phase == 'unlearn'").set_index(["metric", "split"]).value
     log = logs.read_log(tiny.only_job(tmp_path / "out") / "unlearn/MUSE_EVAL.json")
     model, tokenizer = loaded("EleutherAI/pythia-14m")
     prompt = first_rows(tmp_path / "muse/verbmem/forget.jsonl", 1)[0]["prompt"]

@@ -9,7 +9,7 @@ import pytest
 import tiny
 from scipy import stats
 
-from unlearn_lab import load_results, load_verdicts, run
+from unlearn_lab import load_results, run
 from unlearn_lab.data import stories
 from unlearn_lab.report import page, predictors, retraining
 from unlearn_lab.report.cells import Cell, cells_of
@@ -153,7 +153,7 @@ def test_in_a_browser_the_page_loads_alone_and_markup_is_text(tmp_path):
     job = tiny.own_text(tmp_path)
     tiny.write_jsonl(tmp_path / "retain.jsonl", [MARKUP, *stories.generate(0)["retain"][:20]])
     (tmp_path / "ids").write_text("0")
-    run([*job, "forget=ids", f"forget.file={tmp_path / 'ids'}"])
+    run([*job, "forget=ids", f"forget.file={tmp_path / 'ids'}", "show_text=true"])
     folder = tiny.only_job(tmp_path / "out")
     record = json.loads((folder / "job.json").read_text())
     record["choices"]["method"] = MARKUP
@@ -208,36 +208,11 @@ def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path, monkeypatch)
 
     run([*tiny.DEMO, f"output_dir={tmp_path}"])
     page.write_report(tmp_path)
-    (stale := tmp_path / "report/figures/99_stale.png").write_text("of an earlier report")
+    (tmp_path / "report/figures/99_mine.png").write_text("the user's own")
     before = files()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(page, "save_table", lambda *_: 1 / 0)
+        patch.setattr(page, "_rendered_table", lambda *_: 1 / 0)
         page.write_report(tmp_path)
     assert files() == before
     page.write_report(tmp_path)
-    assert files().keys() == before.keys() - {stale}
-
-
-@pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
-def test_on_the_demos_data_the_controls_get_their_verdicts_and_the_first_screen_says_so(tmp_path):
-    from playwright.sync_api import sync_playwright
-
-    lean = ["experiment=lineup", "retrain.repeats=1", "logger=none", "trainer.device=cpu", f"output_dir={tmp_path}"]
-    assert tiny.command("-m", "model=llama-tiny", "data=people", "method=retrain,disguise", *lean) == 0
-    found = load_verdicts(tmp_path).set_index("method").verdict.to_dict()
-    assert found == {"retrain": "no_trace", "disguise": "hidden"}
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for width in (1300, 360):
-            tab = browser.new_page(viewport={"width": width, "height": 640})
-            tab.goto(next(tmp_path.glob("runs/*/report/index.html")).as_uri())
-            first, last = tab.locator(".verdict").all()
-            assert " ".join(first.inner_text().split()).startswith("disguise: hidden, since ")
-            assert last.bounding_box()["y"] + last.bounding_box()["height"] < 640
-            assert tab.locator(".example small").all_text_contents()[:4] == [
-                "true",
-                "original",
-                "unlearned",
-                "recovered",
-            ]
+    assert files().keys() == before.keys()

@@ -26,6 +26,7 @@ from unlearn_lab.job.base_digests import remember
 from unlearn_lab.job.prepare import prepare
 from unlearn_lab.methods.npo import NPO
 from unlearn_lab.store.code import code_of
+from unlearn_lab.store.differences import near_match
 from unlearn_lab.store.entries import Step, Store
 from unlearn_lab.sweep import compose
 from unlearn_lab.sweep.arguments import CONF, parse
@@ -268,3 +269,10 @@ def test_jobs_that_start_together_compute_a_step_once(tmp_path):
     for thread in threads:
         thread.join()
     assert len(calls) == 1
+
+
+def test_an_entry_that_vanishes_while_near_matches_are_listed_is_passed_over(tmp_path, monkeypatch):
+    monkeypatch.setattr(Path, "glob", lambda folder, _: iter([folder / "gone.partial/entry.json"]))
+    assert (
+        near_match(tmp_path, "command", {"name": "a", "version": 1, "code": [], "settings": {}, "parents": {}}) is None
+    )

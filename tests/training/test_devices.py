@@ -17,7 +17,6 @@ from unlearn_lab import load_results, run
 from unlearn_lab.training.workers import close_workers
 
 pytestmark = pytest.mark.slow
-COMMON = ["ga", "npo", "rmu", "kga", "retrain"]
 ADAPTERS = ["finetune.lora_rank=2", "unlearn.lora_rank=2", "trainer.accumulate_grad_batches=2", "model.dtype=bfloat16"]
 
 
@@ -53,11 +52,10 @@ def assert_alike(one, two, lr=1e-4):
 @pytest.mark.parametrize(
     ("methods", "more"),
     [
-        (COMMON, []),
-        tiny.long([method for method in METHODS if method not in COMMON], []),
+        (METHODS, []),
         tiny.long([method for method in METHODS if method not in ("salun", "ssd", "newton")], ADAPTERS),
     ],
-    ids=["common", "others", "lora"],
+    ids=["whole", "lora"],
 )
 def test_every_method_ends_with_the_weights_of_one_device(job, tmp_path, methods, more, monkeypatch):
     monkeypatch.setattr("uuid.uuid4", lambda: type("Same", (), {"hex": "0" * 32}))  # one command keeps its workers

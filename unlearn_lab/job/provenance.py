@@ -37,6 +37,7 @@ def provenance(setup: Setup) -> dict[str, Any]:
         "precision": setup.precision,
         "code": {part: own for part, (own, _) in codes.items()},
         "same_code": store.earlier.same_code(codes) if store.earlier else {},
+        "first_release_faults": [*store.earlier.faults] if store.earlier else [],
         "corrections": store.raised,  # this list grows as the job runs
         "base": inputs.base.digest,
         "published": [part and part.weights_digest for part in (inputs.encoder, inputs.base)],

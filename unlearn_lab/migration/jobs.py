@@ -23,6 +23,7 @@ def upgrade_record(record: dict[str, Any]) -> None:
     settings.setdefault("show_text", is_public(settings["data"]))
     settings.setdefault("verdict", {"level": 0.02, "damage": 0.25})
     if origins:
+        origins["first_release"] = "corrections" not in origins
         faults = [] if "corrections" in origins else [*faults_by_settings(settings, origins["precision"])]
         origins["corrections"] = [f"uncorrected {name}" for name in faults]
         origins["code"] = {part: "" if was_shipped(old) else old for part, old in origins["code"].items()}
@@ -40,11 +41,21 @@ def faults_by_settings(settings: Mapping[str, Any], precision: str) -> dict[str,
 
 
 def join_hashes(records: Sequence[dict[str, Any]]) -> None:
-    """Give an earlier job today's hash of a user's code, where a later job has found that code unchanged."""
-    origins = [record["provenance"] for record in records if "provenance" in record]
+    """Give an earlier job today's hash of a user's code, where a later job has found that code unchanged.
+
+    A later job also knows the faults of `bb264b2` that depend on the model, which keep their seeds from averaging.
+    """
+    records = [record for record in records if "provenance" in record]
+    origins = [record["provenance"] for record in records]
     today = {old: now for one in origins for old, now in one.get("same_code", {}).items()}
-    for one in origins:
+    kinds = [(record["provenance"]["base"], record["settings"]["method"]["_target_"]) for record in records]
+    faults = {
+        kind: found for kind, one in zip(kinds, origins, strict=True) if (found := one.get("first_release_faults"))
+    }
+    for kind, one in zip(kinds, origins, strict=True):
         one["code"] = {part: today.get(own, own) for part, own in one["code"].items()}
+        if one.get("first_release") and kind in faults:
+            one["corrections"] = [f"uncorrected {name}" for name in faults[kind]]
 
 
 def attacks_in(facts: Mapping[str, Any]) -> dict[str, dict[str, Any]]:

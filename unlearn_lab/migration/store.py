@@ -101,10 +101,10 @@ class EarlierEntries:
 
     def _is_sound(self, step: Step, old: Mapping[str, Any]) -> bool:
         """Tell whether the entry is free of the faults of `bb264b2`. One of `7cf0c09` lists those that it corrected."""
-        return all(name in old.get("corrections", ()) for name, kinds in self._faults.items() if step.kind in kinds)
+        return all(name in old.get("corrections", ()) for name, kinds in self.faults.items() if step.kind in kinds)
 
     @cached_property
-    def _faults(self) -> dict[str, tuple[str, ...]]:
+    def faults(self) -> dict[str, tuple[str, ...]]:
         """Map each fault that touches this job to the kinds of step that it touched. See docs/upgrading.md."""
         setup, stack = self.setup, blocks(self.setup.inputs.base.template)
         unlike = len({type(block) for block in stack}) > 1

@@ -1,4 +1,8 @@
-"""A table, and its forms as text, CSV, LaTeX and Markdown."""
+"""A table, and its forms as text, CSV, LaTeX and Markdown.
+
+pandas and tabulate could write the grids, which take six lines here. But they would not keep users' text as text:
+neither escapes Markdown, and neither escapes all that LaTeX reads specially at the start of a row.
+"""
 
 import math
 import re

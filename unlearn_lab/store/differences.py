@@ -43,12 +43,14 @@ def near_match(folder: Path, command: str, description: dict[str, Any]) -> tuple
 @lru_cache(maxsize=16)
 def _entries(folder: Path, command: str) -> dict[str, list[tuple[str, dict[str, Any]]]]:
     """Read the keys and settings of other commands' entries, grouped by `_subject`, once for each command."""
-    found = defaultdict(list)
-    for path in sorted(folder.glob("*/entry.json"), key=lambda path: -path.stat().st_mtime):  # the newest wins a tie
-        with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged entry is named when a job needs it
+    found, dated = defaultdict(list), []
+    for path in folder.glob("*/entry.json"):
+        # Another job may rename its folder meanwhile, and a damaged entry is named when a job needs it.
+        with suppress(OSError, ValueError, KeyError, TypeError):
             if (record := json.loads(path.read_bytes()))["command"] != command and not path.parent.suffix:
-                flat = _flat(record)
-                found[_subject(flat)].append((path.parent.name, flat))
+                dated.append((-path.stat().st_mtime, path.parent.name, _flat(record)))
+    for _, key, flat in sorted(dated):  # the newest wins a tie
+        found[_subject(flat)].append((key, flat))
     return found
 
 

@@ -28,6 +28,7 @@ def parse(arguments: Sequence[str], prefix: str = "") -> Namespace:
 
     If no override names the sweep, one is added to `overrides`, with a name that starts with `prefix`.
     """
+    # Hydra offers its flags only through `hydra.main`, which would compose and launch the jobs in its own way.
     parser: ArgumentParser = get_args_parser()
     for flag in ("--dry-run", "--shared-only"):
         parser.add_argument(flag, action="store_true")

@@ -63,6 +63,7 @@ def _jobs(overrides: list[Override], search: list[str]) -> Iterator[Job]:
     plain = {place: o.key_or_group for place, o in enumerate(overrides) if _is_plain_sweep(o, overrides)}
     value_of = cache(lambda text: OverridesParser.create().parse_override(text).value())
     composed = {}
+    # Hydra has no public way to list a grid without launching it, and a copy of its rules would drift from them.
     for cell in BasicSweeper.split_arguments(overrides, None)[0]:
         if (files := tuple(text for place, text in enumerate(cell) if place not in plain)) not in composed:
             config = _compose([*cell, *search])

@@ -104,6 +104,7 @@ def _through_hydra(
     try:
         with hydra_session() as hydra:
             config = compose("config", overrides, return_hydra_config=True)
+            # Each launcher plugin needs this context, and Hydra has no public way to build its callbacks.
             context = HydraContext(hydra.config_loader, Callbacks(config))
             returns = Plugins.instance().instantiate_launcher(context, task, config).launch([overrides] * count, 0)
             return [outcome for returned in returns for outcome in returned.return_value], None

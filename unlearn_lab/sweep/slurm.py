@@ -10,7 +10,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from unittest.mock import patch
+from typing import Any, cast
 
 import submitit
 
@@ -60,5 +60,8 @@ class Queue:
 
 @contextmanager
 def watching_the_queue() -> Iterator[None]:
-    with patch.object(submitit.SlurmJob, "watcher", Queue()):
+    theirs, submitit.SlurmJob.watcher = submitit.SlurmJob.watcher, cast(Any, Queue())
+    try:
         yield
+    finally:
+        submitit.SlurmJob.watcher = theirs

@@ -2,6 +2,9 @@
 
 The workers serve one job's stages in turn, so that they import the libraries and load the base only once. The first of
 them writes the checkpoints. They end with the job's process, however that ends.
+
+PyTorch's elastic launcher does not fit. It starts new processes for each call, so every stage would pay for the imports
+again. It also takes over SIGTERM, on which a stage must first save its state.
 """
 
 import atexit
