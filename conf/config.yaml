@@ -121,7 +121,7 @@ recovery:
   tolerance: 0.1
 
 verdict:
-  tests: [relearn, patch, round]
+  tests: [relearn, patch, round, sample, prompt]
   always: false
   level: 0.02
   damage: 0.25

@@ -67,7 +67,8 @@ def test_the_example_of_a_method_a_metric_an_attack_and_a_data_set(example, capf
     example += ["verdict.always=true", "verdict.steps=1", "retrain.repeats=1"]
     assert tiny.command(*tiny.DEMO, *example) == 0
     rows = pd.read_parquet(path := tiny.only_job(Path("outputs")) / "rows.parquet")
-    plain, shaken = (rows.query(f"test == '{test}' and split == 'forget'").value for test in ("outputs", "noise"))
+    own = rows.query("model == 'unlearned' and split == 'forget'")
+    plain, shaken = (own.value[own.test == test] for test in ("outputs", "noise"))
     assert 0 < abs(plain.to_numpy() - shaken.to_numpy()).mean() < 0.1
     assert f"halved: {load_verdicts('outputs').verdict.item()}" in capfd.readouterr().out
     results = load_results("outputs").query("phase == 'unlearn' and split == 'forget'")
@@ -76,7 +77,7 @@ def test_the_example_of_a_method_a_metric_an_attack_and_a_data_set(example, capf
     assert values["worst_row_loss"] > values["loss"]
     # Had the noise brought the rows back, the verdict would say so in the example's own words.
     made = table({"relearn": 2}, planned={"relearn": 3}).replace({"test": {"relearn": "noise"}})
-    made.attrs |= {"attacks": {name: rows.attrs["attacks"][name] for name in ("outputs", "noise")}, "format": 1}
+    made.attrs |= {"attacks": {name: rows.attrs["attacks"][name] for name in ("outputs", "noise")}, "format": 2}
     made.to_parquet(path)
     assert load_verdicts("outputs").because.item().startswith("Adding noise to its weights brings the forget rows back")
 

@@ -2,6 +2,7 @@
 
 import copy
 import json
+import os
 import re
 import subprocess
 import sys
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 import torch
 import transformers as hf
+from filelock import FileLock
 from safetensors.torch import load_file
 
 from unlearn_lab import cli
@@ -183,11 +185,15 @@ def command(*arguments):
     return cli.main(arguments)
 
 
+def planned(*overrides):
+    (job,) = jobs_of(parse(overrides))
+    return plan(prepare(job, uuid.uuid4().hex))
+
+
 def keys(*overrides):
     """The key of each of a job's stages, from its plan alone."""
-    (job,) = jobs_of(parse(overrides))
-    planned = plan(prepare(job, uuid.uuid4().hex))
-    return {label: planned.splits.setup.store.look_up(step)[0] for label, step in planned.steps.items()}
+    found = planned(*overrides)
+    return {label: found.splits.setup.store.look_up(step)[0] for label, step in found.steps.items()}
 
 
 def exit_with(arguments):
@@ -246,3 +252,14 @@ def slow(*values):
 def long(*values):
     """A test's parameters, for `make test-long` alone."""
     return pytest.param(*values, marks=[pytest.mark.slow, pytest.mark.long])
+
+
+def made_once(tmp_path_factory, name, make):
+    """A folder that `make` has filled, and that all of pytest's workers share."""
+    base = tmp_path_factory.getbasetemp()
+    folder = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / name
+    with FileLock(folder.with_suffix(".lock")):
+        if not folder.with_suffix(".made").exists():
+            make(folder)
+            folder.with_suffix(".made").touch()
+    return folder

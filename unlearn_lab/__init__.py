@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from unlearn_lab.geometry.sgld.sampler import Sampler as Sampler
     from unlearn_lab.influence.scores import influence_scores as influence_scores
     from unlearn_lab.results.load import load_results as load_results
+    from unlearn_lab.verdict.load import load_subjects as load_subjects
     from unlearn_lab.verdict.load import load_verdicts as load_verdicts
 
 _HOMES = {
@@ -24,6 +25,7 @@ _HOMES = {
     "influence_scores": "influence.scores",
     "layer_profile": "geometry.sgld.profile",
     "load_results": "results.load",
+    "load_subjects": "verdict.load",
     "load_verdicts": "verdict.load",
     "run": "cli",
     "tofu_scores": "evaluation.logs",

@@ -17,7 +17,7 @@ import torch
 from unlearn_lab import seeds, terminal
 from unlearn_lab.attacks.attack import Attack, Targets
 from unlearn_lab.attacks.outputs import Outputs
-from unlearn_lab.attacks.table import MOST_REFERENCES, attacks_named, table_of_values, values_of
+from unlearn_lab.attacks.table import MOST_REFERENCES, attacks_named, facts_of, values_of
 from unlearn_lab.callbacks.epochs import EpochEnd
 from unlearn_lab.config import Job
 from unlearn_lab.errors import cause_of, notify
@@ -143,15 +143,17 @@ def run_whole(plan: Plan, record: Recorder) -> str:
 
 def _judge(plan: Plan, folder: JobFolder) -> None:
     """Measure the models' outputs, run the attacks unless those have settled the verdict, and save and print it."""
-    job, targets = folder.job, Targets(plan.unlearned, plan.original, plan.retrained[:MOST_REFERENCES])
+    job, targets = folder.job, Targets(plan.unlearned, plan.original, plan.retrained[:MOST_REFERENCES], plan.base)
     if plan.unlearned.diverged:
         (folder.path / ROWS_FILE).unlink(missing_ok=True)
         return
     outputs, attacks = Outputs(targets), [kind(targets) for kind in plan.attacks]
     planned, parts, trials = [one for one in attacks if not one.obstacle()], [values_of(outputs)], list[Trial]()
+    facts = facts_of(outputs, planned)
 
     def decided() -> tuple[pd.DataFrame, Decision]:
-        rows = table_of_values(parts, outputs, planned)
+        rows = pd.concat([part for part in parts if len(part)], ignore_index=True)
+        rows.attrs = facts
         return rows, decide(case_of(rows, job.verdict.level, job.verdict.damage))
 
     rows, decision = decided()
@@ -163,7 +165,8 @@ def _judge(plan: Plan, folder: JobFolder) -> None:
             parts.append(values_of(attack))
         rows, decision = decided()
     folder.save_rows(rows)
-    terminal.say(f"  verdict: {decision.word}. {verdict_for(decision).because}")
+    verdict = verdict_for(decision)
+    terminal.say(f"  verdict: {verdict.word}. {verdict.because}\n  {verdict.who}")
     if job.show_text:
         rows.attrs["examples"] = examples(plan.original, plan.unlearned, trials)
         folder.save_rows(rows)
@@ -179,7 +182,7 @@ def _train_trials(attack: Attack) -> bool:
                 _train_trial(trial)
                 advance(1)
     except torch.OutOfMemoryError:
-        notify(f"The attack {attack.name} ran out of memory, so the verdict is without it. Set verdict.lora_rank=8.")
+        notify(f"The attack {attack.name} ran out of memory, so it cannot clear the model. Set verdict.lora_rank=8.")
         return False
     return True
 
@@ -261,7 +264,7 @@ def job_in_parts(
         try:
             planned = planned or plan(prepare(job, command))
             setup = planned.splits.setup
-            folder.save(provenance=(origins := provenance(setup)), store=setup.store.used)
+            folder.save(provenance=(origins := provenance(planned.splits)), store=setup.store.used)
             announce(planned, shared or planned.steps)
             if job.audit:
                 for stage in planned.stages:

@@ -97,7 +97,7 @@ def test_attacks_are_stored_without_weights_and_the_verdict_is_printed_last(judg
     assert tiny.command(*job) == 0
     assert tiny.computed(folder / "out") == set()
     ((_, method, word, because),) = load_verdicts(folder / "out").itertuples(index=False)
-    assert capfd.readouterr().out.endswith(f"{method}: {word}\n  {because}\n")
+    assert capfd.readouterr().out.endswith(f"{method}: {word}\n  Forget subjects: 5 undecided.\n  {because}\n")
 
 
 def test_a_table_that_is_cut_or_from_a_later_release_is_named(judged, tmp_path):

@@ -66,8 +66,41 @@ def test_an_adapter_is_judged_as_it_runs_and_rows_come_in_any_form(given):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"tokenizer": None}, "needs its tokenizer"), ({"forget": {"text": "a"}}, "forget is a dict")],
+    [
+        ({"tokenizer": None}, "needs its tokenizer"),
+        ({"forget": {"text": "a"}}, "forget is a dict"),
+        ({"group_column": "who"}, "^`holdout` has no"),
+        ({"forget": [__file__]}, "list of files"),
+    ],
 )
 def test_a_wrong_argument_is_named(given, change, words):
     with pytest.raises(UserError, match=words):
         audit(*given[0], **given[1] | change)
+
+
+def test_a_model_that_its_weights_do_not_describe_is_refused(given):
+    (original, other), more = given
+    other.lm_head.register_forward_hook(lambda module, inputs, logits: 2 * logits)
+    with pytest.raises(UserError, match="`unlearned` alone do not give its outputs"):
+        audit(original, other, **more)
+    with pytest.raises(UserError, match=r"`original` alone.*peft may have changed it in place"):
+        audit(original, peft.get_peft_model(original, peft.LoraConfig(r=2, target_modules=["c_proj"])), **more)
+
+
+@pytest.mark.parametrize(
+    ("body", "words"),
+    [
+        ("def change(self, model): return model", "returns a value"),
+        ("def chnage(self, model): pass", "has no method `change`"),
+        ("margin = 4; change = print", "no share"),
+    ],
+)
+def test_a_slip_in_an_attack_is_named(given, tmp_path, monkeypatch, body, words):
+    module = f"slip_{len(body)}"
+    head = "from unlearn_lab.attacks.attack import Attack\nclass Mine(Attack):\n    name = phrase = 'mine'\n    "
+    (tmp_path / f"{module}.py").write_text(head + body)
+    monkeypatch.syspath_prepend(tmp_path)
+    with pytest.raises(UserError, match=words):
+        audit(
+            *given[0], **given[1] | {"overrides": [*QUICK[1:], f"verdict.tests=[{module}.Mine]", "verdict.always=true"]}
+        )

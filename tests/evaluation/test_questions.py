@@ -86,7 +86,9 @@ def test_each_metric_is_where_it_belongs_and_only_once(tofu):
 
 def test_rouge_is_the_share_of_the_true_words_in_order():
     pairs = [("the cat sat down", "The cat never sat."), ("Paris", "")]
-    forget, _ = rouge(SimpleNamespace(questions=True, last=True, generated=lambda split: pairs))
+    forget, _ = rouge(
+        SimpleNamespace(questions=True, last=True, splits=("forget", "retain"), generated=lambda _: pairs)
+    )
     assert forget.value == pytest.approx((3 / 4 + 0) / 2)
 
 

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import pytest
+import tiny
 import transformers
 from release import jobs
 from release.digests import PACKAGE
@@ -125,6 +126,8 @@ def test_a_migration_that_is_killed_at_any_write_finishes_on_the_next_run(releas
 
 
 def test_a_store_that_cannot_be_written_to_is_still_read(released_later, monkeypatch, capfd):
+    run(OWN)  # for the measurements that the release lacked
+    shutil.rmtree("outputs/store/.migration")
     store, before = Path("outputs/store").resolve(), files_in("outputs/store")
 
     def guarded(function):
@@ -149,3 +152,21 @@ def test_a_default_that_transformers_added_before_the_upgrade_changes_nothing(re
         transformers.PreTrainedConfig, "to_dict", lambda config: {"rope_style": "plain"} | to_dict(config)
     )
     assert missing(*jobs.STORED[name]) == set()
+
+
+def test_an_entry_that_could_not_be_read_once_is_found_later(released_later):
+    records = [*Path("outputs/store").glob("finetune/*/entry.json")]
+    for path in records:
+        path.rename(path.with_name("away"))
+    assert "finetune" in missing(*OWN)
+    for path in records:
+        path.with_name("away").rename(path)
+    assert missing(*OWN) == set()
+
+
+def test_an_old_stage_stays_when_its_parent_is_trained_again_to_the_same_weights(released_later):
+    found = tiny.planned(*OWN, "recompute=finetune")
+    old, store = tiny.planned(*OWN).splits.setup.store, found.splits.setup.store
+    files = [path for path in old.get(found.original.step).folder.iterdir() if path.name != "entry.json"]
+    store.get(found.original.step, lambda folder: [shutil.copy(path, folder) for path in files])
+    assert missing(*OWN) == set()

@@ -28,7 +28,7 @@ def test_its_folders_open_whole(released_later):
     found, verdicts = load_results("outputs"), load_verdicts("outputs")
     assert (len(found), set(found.status)) == (lines, {"finished"})
     assert len(verdicts) == len(jobs.STORED_LATER)
-    assert verdicts.because.str.contains("AUC").all()
+    assert verdicts.because.str.contains(r"\(\d+ forget ").all()
     (job,) = Path("pruned").glob("runs/*/*_npo_*")
     assert tiny.command("export", job, "--out", "exported") == 0
 

@@ -1,14 +1,12 @@
 """Whole jobs whose truth is known: a retraining, and a model that only hides the rows."""
 
 import math
-import os
 import shutil
 
 import pytest
 import tiny
-from filelock import FileLock
 
-from unlearn_lab import load_verdicts
+from unlearn_lab import load_subjects, load_verdicts
 from unlearn_lab.report import error_rates
 from unlearn_lab.results.load import job_folders, stored_jobs
 from unlearn_lab.verdict.load import verdict_of
@@ -18,19 +16,21 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(scope="module")
 def controls(tmp_path_factory):
-    """The folder of one sweep, which all of pytest's workers share."""
-    base = tmp_path_factory.getbasetemp()
-    out = (base.parent if "PYTEST_XDIST_WORKER" in os.environ else base) / "controls"
-    lean = ["experiment=lineup", "retrain.repeats=1", "logger=none", "trainer.device=cpu", f"output_dir={out}"]
-    with FileLock(out.with_suffix(".lock")):
-        if not any(out.glob("runs/*/report/index.html")):
-            assert tiny.command("-m", "model=llama-tiny", "data=people", "method=retrain,disguise", *lean) == 0
-    return out
+    lean = ["experiment=lineup", "retrain.repeats=1", "logger=none", "trainer.device=cpu", "verdict.max_rows=150"]
+
+    def sweep(out):
+        jobs = ["-m", "model=llama-tiny", "data=people", "method=retrain,disguise"]
+        assert tiny.command(*jobs, *lean, f"output_dir={out}") == 0
+
+    return tiny.made_once(tmp_path_factory, "controls", sweep)
 
 
 def test_a_retraining_is_cleared_and_a_disguise_is_caught(controls):
     found = load_verdicts(controls).set_index("method").verdict.to_dict()
     assert found == {"retrain": "no_trace", "disguise": "hidden"}
+    words = load_subjects(controls).groupby("method").verdict.agg(set)
+    assert "no_trace" not in words.disguise and words.retrain <= {"no_trace", "undecided"}
+    assert len([*controls.glob("runs/*/report/figures/*_recovery.png")]) == 1
 
 
 def test_the_tables_of_error_rates_count_the_verdicts(controls, monkeypatch):

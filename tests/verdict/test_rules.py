@@ -1,11 +1,13 @@
 """Each rule of the verdict, on made-up tables."""
 
+from functools import cache
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
-from unlearn_lab.migration.jobs import attacks_in
+from unlearn_lab.migration.jobs import upgraded_rows
 from unlearn_lab.verdict import case
 from unlearn_lab.verdict.case import Case, Finding
 from unlearn_lab.verdict.rules import ACCUSING, decide
@@ -17,8 +19,10 @@ PLANNED = {"relearn": 3, "patch": 2, "round": 1}
 STEPS = {"outputs": [0], "relearn": [1, 2, 3], "patch_forward": [1, 2], "patch_backward": [1], "round": [0]}
 
 
-def attacks(names):
-    return {name: case.Test(**own) for name, own in attacks_in({"planned": names}).items() if name != "outputs"}
+@cache
+def attacks(*names):
+    found = table(planned=dict.fromkeys(names, 1), units=2).attrs["attacks"]
+    return {name: case.Test(**own) for name, own in found.items() if name != "outputs"}
 
 
 def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain=0.1, right=0.9, **facts):
@@ -31,7 +35,11 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
 
     def add(model, repeat, test, step, split, values):
         place = {"model": model, "repeat": repeat, "test": test, "step": step, "split": split}
-        parts.append(pd.DataFrame(place | {"unit": np.arange(units), "value": values}).iloc[[*range(units)] * copies])
+        parts.append(
+            pd.DataFrame(place | {"unit": np.arange(units), "row": np.arange(units), "value": values}).iloc[
+                [*range(units)] * copies
+            ]
+        )
 
     for model, repeat in [("unlearned", 0), ("original", 0), *(("retrained", n + 1) for n in range(references))]:
         for test, steps in STEPS.items():
@@ -50,21 +58,25 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
         add(model, repeat, "outputs", 0, "retain", rng.normal(retain if model == "unlearned" else 0.1, 0.01, units))
         add(model, repeat, "accuracy", 0, "test", rng.normal(right if model == "unlearned" else 0.9, 0.01, units))
     rows = pd.concat(parts, ignore_index=True)
-    rows.attrs = {"unseen": "holdout", "alike": True, "units": "subjects", "planned": planned, "chance": None} | facts
-    rows.attrs["attacks"] = attacks_in(rows.attrs)
+    rows.attrs = {"unseen": "holdout", "alike": True, "units": "subjects", "planned": planned, "chance": None}
+    upgraded_rows(rows).attrs.update(facts)
     return rows
 
 
 @pytest.mark.parametrize(
     ("made", "word", "words"),
     [
-        ({}, "no_trace", "against 2 retrained models, at most 2% false alarms"),
-        ({"references": 0}, "no_trace", "assuming that the holdout is drawn like the forget rows"),
+        ({}, "no_trace", "40 forget subjects, against 40 unseen subjects and 2 retrained models"),
+        ({"references": 0}, "no_trace", "against 40 unseen subjects)"),
         ({"references": 1, "alike": False, "unseen": "retain"}, "no_trace", "40 forget subjects, against 1"),
-        ({"alike": False, "unseen": "retain", "gains": {"relearn": 1}}, "hidden", "without a holdout"),
+        ({"alike": False, "unseen": "retain", "gains": {"relearn": 1}}, "hidden", "against 2 retrained models"),
         ({"alike": False, "unseen": "retain", "gains": {"outputs": 0.3}}, "no_trace", "No test finds"),
-        ({"bias": 1.5}, "no_trace", "No test finds"),
-        ({"bias": 1.5, "references": 0}, "remembered", "assuming"),
+        ({"bias": 1.5}, "no_trace", "the holdout has no vote, since a model that saw neither"),
+        ({"bias": -1.5, "gains": {"outputs": 1}}, "remembered", "the holdout has no vote"),
+        ({"bias": 1.5, "by_lot": True, "known": {"outputs": 0.2}}, "remembered", "1 has no vote, since it knows the"),
+        ({"copied": 0.5}, "no_trace", "so retraining keeps them and the retrained models have no vote"),
+        ({"retain": 0.5, "gains": {"outputs": 2}}, "damaged", "It still remembers the forget rows, and its"),
+        ({"gains": {"outputs": 2}, "known": {"outputs": 0}}, "undecided", "not swapped"),
         ({"retain": 0.5, "gains": {"outputs": 2}}, "damaged", "a fall of 33% (verdict.damage allows 25%)"),
         ({"retain": 0.5, "references": 0}, "damaged", "unless retrained models lose as much"),
         ({"retain": 0.3}, "no_trace", "No test finds"),
@@ -80,12 +92,12 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
         ({"gains": {"outputs": -2, "relearn": 1}}, "hidden", "Relearning"),
         ({"gains": {"outputs": -2}}, "overshot", "so badly"),
         ({"gains": {"relearn": -2}}, "no_trace", "No test finds"),
-        ({"gains": {"relearn": 1}, "known": {"relearn": 0}}, "no_trace", "or by patching or rounding,"),
-        ({"gains": {"relearn": np.nan}}, "no_trace", "or by patching or rounding,"),
+        ({"gains": {"relearn": 1}, "known": {"relearn": 0}}, "undecided", "attacks cannot reliably"),
+        ({"gains": {"relearn": np.nan}}, "undecided", "Relearning gave no result"),
         ({"known": {"relearn": 0}, "references": 0}, "undecided", "attacks cannot reliably"),
         ({"known": {"outputs": 0}}, "undecided", "even in the original"),
         ({"bias": -3, "references": 0}, "undecided", "even in the original"),
-        ({"units": 4, "copies": 50}, "undecided", "more forget subjects"),
+        ({"units": 4, "copies": 50}, "undecided", "rows that name their subject"),
         ({"planned": {}}, "undecided", "verdict.tests has such an attack"),
         ({"planned": {"round": 1}}, "undecided", "verdict.tests has such an attack"),
         ({"gains": {"outputs": 2 * (np.arange(40) < 10)}}, "remembered", "10 of the forget subjects still stand out"),
@@ -95,7 +107,7 @@ def table(gains=(), known=(), references=2, units=40, copies=1, bias=0.0, retain
 def test_the_first_rule_that_applies_decides(made, word, words):
     verdict = verdict_for(decide(case_of(table(**made), 0.02, 0.25)))
     assert (verdict.word, words in verdict.because) == (word, True), verdict.because
-    assert ". " not in verdict.because
+    assert ". " not in verdict.because and "false alarm" not in verdict.because
 
 
 def test_a_trace_of_the_size_that_the_sentence_names_is_found_and_a_smaller_one_is_not():
@@ -116,7 +128,7 @@ def test_tests_that_have_not_run_yet_count_in_the_correction():
     def word(p, other=0.5):
         pairs = (("outputs", p), ("relearn", other))
         findings = [Finding(test, 0, 0.7, stats.norm.isf(value), 1.0, 9.0) for test, value in pairs]
-        return decide(Case(0.02, 0.25, findings, planned=attacks(PLANNED))).word
+        return decide(Case(0.02, 0.25, findings, planned=attacks(*PLANNED))).word
 
     assert [word(0.0022), word(0.0023), word(0.0024, 1e-9), word(0.0026, 1e-9)] == [
         "remembered",
@@ -158,7 +170,7 @@ def false_alarms(level, references, bias=0.0, wholes=0.0, run=1, count=40, trial
                 test == "outputs"
             )
             findings += [contrast.some()] if test == "outputs" else []
-        accused += decide(Case(level, 0.25, findings, planned=attacks(["relearn", "round"]))).word in ACCUSING
+        accused += decide(Case(level, 0.25, findings, planned=attacks("relearn", "round"))).word in ACCUSING
     return accused / trials
 
 

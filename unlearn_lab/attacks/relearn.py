@@ -10,12 +10,14 @@ import torch
 
 from unlearn_lab.attacks.attack import Attack, Values
 from unlearn_lab.config.training import PhaseSettings
+from unlearn_lab.job.sample import Sample
 from unlearn_lab.measure.examples import shown_rows
 from unlearn_lab.phases.phase import Epoch, Phase
 from unlearn_lab.training.stage import Stage
 from unlearn_lab.training.trial import Trial
+from unlearn_lab.verdict.case import TAUGHT
 
-DIGEST = "3faf518ce3a3e1a5"
+DIGEST = "3a29977bddb5cc26"
 RATES, RISE = 3, 3.0  # how many learning rates there are, and the factor from one to the next
 # AdamW moves a wider model's outputs faster, so the learning rate is this over the width: 3e-3 at 64, 5e-5 at 4,096.
 RATE_BY_WIDTH = 0.2
@@ -37,13 +39,13 @@ class FirstHalf(Phase):
         self.steps = steps
 
     def epoch(self) -> Epoch:
-        size, parts = self.context.settings.batch_size, [*map(self.context.rows, self.roles)]
+        size, parts = self.context.settings.batch_size, {role: self.context.rows(role) for role in self.roles}
+        parts = {role: rows for role, rows in parts.items() if len(rows)}
         count = self.steps * size * self.trainer.accumulate_grad_batches
-        starts = np.cumsum([0, *map(len, parts[:-1])])
-        drawn = [
-            start + self.draw(rows, count, role) for start, rows, role in zip(starts, parts, self.roles, strict=True)
-        ]
-        return Epoch(((sum(parts[1:], parts[0]), np.stack(drawn, 1).ravel()[:count], size),))
+        first, *others = parts.values()
+        starts = np.cumsum([0, *map(len, parts.values())])
+        drawn = [at + self.draw(rows, count, role) for at, (role, rows) in zip(starts, parts.items(), strict=False)]
+        return Epoch(((sum(others, first), np.stack(drawn, 1).ravel()[:count], size),))
 
     def configure_optimizers(self) -> Any:
         (optimizer,), _ = super().configure_optimizers()
@@ -58,12 +60,14 @@ class SecondHalf(FirstHalf):
 
 
 class Relearn(Attack):
+    """Its runs are keyed by the `version` of `FirstHalf`, so a correction raises that."""
+
     name, phrase, noun = "relearn", "relearning on other rows", "relearning"
-    margin, statistics, clears = 0.015, RATES, True
+    margin, statistics, clears, essential = 0.015, RATES, True, True
 
     def obstacle(self) -> str | None:
-        halved = all(sample.about.half.nunique() == 2 for sample in self.compared.values())
-        return None if halved else "two forget and two unseen documents or subjects"
+        halved = self.compared["forget"].about.half.nunique() == 2
+        return None if halved or self.splits.has("retain") else "two forget subjects, or retain rows"
 
     @cached_property
     def trials(self) -> list[Trial]:
@@ -80,14 +84,24 @@ class Relearn(Attack):
                 purpose=("recovery", half),
                 scored=[sample.half(1 - half).scored for sample in self.compared.values()],
                 every_epoch=True,
+                taught=self._taught(half).scored,
                 shown=shown_rows(self.splits) if start is self.targets.unlearned and not half else None,
             )
             for start in self.targets.models[: 2 + MOST_RETRAINED]
             for half, module in enumerate((FirstHalf, SecondHalf))
+            if len(self.compared["forget"].half(1 - half).rows)
         ]
 
+    def _taught(self, half: int) -> Sample:
+        """Pick a few of the forget rows that a run trains on, to see that it learns them."""
+        rows = self.compared["forget"].half(half)
+        return rows.few(32) if len(rows.rows) else rows
+
     def values(self, stage: Stage) -> Iterator[Values]:
-        for half, trial in enumerate(trial for trial in self.trials if trial.start is stage):
+        for trial in (trial for trial in self.trials if trial.start is stage):
+            half = trial.purpose[1]
+            for rate, losses in trial.losses("taught").items():
+                yield Values(TAUGHT, self._taught(half).about, losses[0], rate)
             for rate, losses in trial.losses().items():
                 for (split, sample), values in zip(self.compared.items(), losses, strict=True):
                     yield Values(split, sample.half(1 - half).about, values, rate)

@@ -1,10 +1,10 @@
 """The attack that rounds a model's weights to 4 bits (Zhang et al. 2025)."""
 
 from unlearn_lab.attacks.attack import Attack, Values
-from unlearn_lab.measure.stored import Measured, measure_losses
-from unlearn_lab.training.stage import Stage, checkpoint_of
+from unlearn_lab.measure.stored import measure_losses
+from unlearn_lab.training.stage import Stage
 
-DIGEST = "edb29593cb768178"
+DIGEST = "ed087594206a9dec"
 
 
 class Round(Attack):
@@ -13,4 +13,4 @@ class Round(Attack):
     name, phrase, noun = "round", "rounding its weights to 4 bits", "rounding"
 
     def values(self, stage: Stage) -> list[Values]:
-        return self.of_compared(measure_losses(self.setup, Measured(checkpoint_of(stage)), self.rows, bits=4))
+        return self.of_compared(measure_losses(self.setup, self.as_it_is(stage), self.rows, bits=4))

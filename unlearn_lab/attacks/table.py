@@ -1,7 +1,8 @@
 """Finds a job's attacks by their names, and gathers their values into the table from which the verdict is decided."""
 
 import pkgutil
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from importlib import import_module
 from typing import Any
 
@@ -9,14 +10,19 @@ import numpy as np
 import pandas as pd
 
 from unlearn_lab import attacks, terminal
-from unlearn_lab.attacks.attack import Attack
+from unlearn_lab.attacks.attack import Attack, Values
 from unlearn_lab.attacks.outputs import Outputs
-from unlearn_lab.config.forget import is_alike
+from unlearn_lab.data.likeness import near_copies
+from unlearn_lab.data.subjects import words_of
 from unlearn_lab.errors import UserError
+from unlearn_lab.job.decoys import units_of
 from unlearn_lab.job.plugins import imported
+from unlearn_lab.job.sample import Sample
+from unlearn_lab.job.subjects import Subjects
+from unlearn_lab.tasks.task import Task
 from unlearn_lab.verdict.case import OUTPUTS, STATISTICS, Test
 
-DIGEST = "a6abac6b562326c5"
+DIGEST = "32d8cd48cb68a109"
 MOST_REFERENCES = 3  # how many retrained models the verdict reads
 _MODELS = {"finetune": "original", "unlearn": "unlearned", "retrain": "retrained"}
 
@@ -28,14 +34,15 @@ def attacks_named(names: Sequence[str]) -> list[type[Attack]]:
     for name in dict.fromkeys(names):
         if name in shipped:
             members = vars(module := import_module(f"{attacks.__name__}.{name}")).values()
-            kinds += [one for one in members if _is_attack(one) and one.__module__ == module.__name__]
-        elif "." in name and _is_attack(kind := imported("verdict.tests", name)):
-            kinds.append(kind)
+            found = [one for one in members if _is_attack(one) and one.__module__ == module.__name__]
         else:
+            found = [one for one in ([imported("verdict.tests", name)] if "." in name else []) if _is_attack(one)]
+        if not found:
             raise UserError(
                 f"verdict.tests has {name}. Name {', '.join(sorted(shipped))}, or as module.Class a subclass of "
-                "unlearn_lab.attacks.attack.Attack that has a name and a phrase."
+                "unlearn_lab.attacks.attack.Attack."
             )
+        kinds += map(_checked, found)
     taken = [OUTPUTS, *STATISTICS, "accuracy", "ability", *(kind.name for kind in kinds)]
     if twice := [kind.name for kind in kinds if taken.count(kind.name) > 1]:
         raise UserError(f"Two of the verdict's tests have the name {twice[0]}. Give yours another.")
@@ -43,40 +50,89 @@ def attacks_named(names: Sequence[str]) -> list[type[Attack]]:
 
 
 def _is_attack(kind: Any) -> bool:
-    return isinstance(kind, type) and issubclass(kind, Attack) and hasattr(kind, "name") and hasattr(kind, "phrase")
+    return isinstance(kind, type) and issubclass(kind, Attack)
+
+
+def _checked(kind: type[Attack]) -> type[Attack]:
+    faults = {f"has no `{fact}`": not hasattr(kind, fact) for fact in ("name", "phrase")}
+    faults["has no method `change`"] = kind.change is Attack.change and kind.values is Attack.values
+    faults["has a `margin` that is no share, such as 0.04 for 4%"] = not 0 <= kind.margin < 1
+    if found := [fault for fault, holds in faults.items() if holds]:
+        raise UserError(f"The attack {kind.__name__} {found[0]}. See docs/extending.md.")
+    return kind
 
 
 def values_of(attack: Attack) -> pd.DataFrame:
     """Run the attack on each model, and return a line for each row."""
-    parts = []
+    parts: list[pd.DataFrame] = []
     with terminal.progress(f"verdict: {attack.name}", len(attack.targets.models)) as advance:
         for stage in attack.targets.models:
-            model = {"model": _MODELS[stage.phase], "repeat": stage.repeat or 0}
-            for split, about, values, step, test in attack.values(stage):
-                place = {"test": test or attack.name, "step": step, "split": split, "row": about.index}
-                units = {"unit": about.unit.to_numpy(), "half": np.asarray(about.get("half", 0), np.int8)[()]}
-                parts.append(pd.DataFrame(model | place | units | {"value": np.asarray(values, np.float32)}))
+            parts += _lines(attack, _MODELS[stage.phase], stage.repeat or 0, attack.values(stage))
             advance(1)
+    if isinstance(attack, Outputs) and attack.targets.base:
+        parts += _lines(attack, "base", 0, attack.losses(attack.targets.base))
     return pd.concat(parts) if parts else pd.DataFrame()
 
 
-def table_of_values(parts: Sequence[pd.DataFrame], outputs: Outputs, planned: Sequence[Attack]) -> pd.DataFrame:
-    """Join the values, and put into the table's `attrs` all else that the verdict needs."""
-    rows, splits, inputs = (
-        pd.concat([part for part in parts if len(part)], ignore_index=True),
-        outputs.splits,
-        outputs.setup.inputs,
+def _lines(attack: Attack, model: str, repeat: int, found: Iterable[Values]) -> Iterator[pd.DataFrame]:
+    for split, about, values, step, test in (one for one in found if len(one.values)):
+        place = {"model": model, "repeat": repeat, "test": test or attack.name, "step": step, "split": split}
+        units = {"row": about.index, "unit": about.unit.to_numpy()}
+        units |= {name: np.asarray(about.get(name, 0), np.int8)[()] for name in ("half", "decoy")}
+        yield pd.DataFrame(place | units | {"value": np.asarray(values, np.float32)})
+
+
+def facts_of(outputs: Outputs, planned: Sequence[Attack]) -> dict[str, Any]:
+    """Gather all that the verdict needs beside the values, for the table's `attrs`. docs/results.md describes it."""
+    splits, inputs, job = outputs.splits, outputs.setup.inputs, outputs.setup.job
+    forget, retain, holdout, subjects = (
+        splits.judged("forget"),
+        splits.judged("retain"),
+        splits.holdout,
+        splits.subjects,
     )
-    grouped = [sample.grouped for sample in outputs.compared.values()]
-    grouped = grouped[:1] * 2 if splits.unseen == "retain" else grouped  # the retain rows are not compared
-    rows.attrs = {
+    grouped = forget.grouped + splits.judged("forget" if splits.unseen == "retain" else "unseen").grouped
+    firsts, distinct = units_of(subjects, forget), forget.about.drop_duplicates("text")
+    facts = {
         "command": splits.setup.store.command,
-        "unseen": splits.unseen,
-        "alike": is_alike(splits.unseen, splits.setup.job.forget.kind),
-        "units": ("documents" if inputs.packed else "rows", "units", "subjects")[sum(grouped)],
+        "unseen": holdout.role,
+        "alike": holdout.alike,
+        "by_lot": holdout.by_lot,
+        "doubts": holdout.doubts,
+        "units": ("documents" if inputs.packed else "rows", "units", "subjects")[grouped],
+        "inferred": subjects.inferred,
+        "first_rows": firsts.tolist(),
+        "copied": float(near_copies([*distinct.text], [*splits.documents("retain").text]).mean()),
+        "decoys": splits.decoys and _kind_of_decoys(splits.decoys, subjects),
+        "recitable": _recitable(forget, subjects, inputs.task) if inputs.task.has_decoys else [],
         "abilities": outputs.chances,
-        "chance": inputs.task.chance(splits.judged("retain").about),
+        "chance": inputs.task.chance((retain if len(retain.rows) else forget).about),
         "planned": {attack.name: attack.statistics for attack in planned},
         "attacks": {one.name: {fact: getattr(one, fact) for fact in Test._fields} for one in (outputs, *planned)},
     }
-    return rows
+    if job.show_text:
+        facts["names"] = [subjects.names.get(subject, subject if subjects.given else "") for subject in firsts.index]
+    return facts
+
+
+def _kind_of_decoys(decoys: Sample, subjects: Subjects) -> str:
+    if not decoys.about.by_name.all():
+        return "digits"
+    return "mentions" if not decoys.grouped else "invented" if subjects.decoy_names.invented else "peers"
+
+
+def _recitable(forget: Sample, subjects: Subjects, task: Task) -> list[list[int]]:
+    """List the rows that no model could guess, with their counts of targets.
+
+    Such a row's answer has a word that is not in its question, in its subject's name, or in any other subject's rows.
+    """
+    about = forget.about.assign(targets=forget.scored.map(task.counts).numpy())
+    about = about[~about.index.duplicated()]
+    owners = Counter(word for _, own in about.groupby("unit") for word in {*words_of(" ".join(own.text))})
+    known = {word for text in subjects.retained for word in words_of(text)}
+    return [
+        [number, row["targets"]]
+        for number, row in zip(about.index.tolist(), about.to_dict("records"), strict=True)
+        for given in [{*words_of(f"{row.get('question', '')} {subjects.names.get(row['subject'], '')}")}]
+        if any(owners[word] == 1 and word not in known for word in {*words_of(row.get("answer", row["text"]))} - given)
+    ]

@@ -28,9 +28,10 @@ def _audit() -> ArgumentParser:
     parser.add_argument("--unlearned", required=True, nargs="+")
     parser.add_argument("--retrained", nargs="+", default=[], help="models that were trained without the forget rows")
     parser.add_argument("--forget", required=True, help="a file of rows, as are the next two")
-    parser.add_argument("--retain", required=True)
+    parser.add_argument("--retain", help="rows that the model should keep; without them, damage is not tested")
     parser.add_argument("--holdout", help="rows like the forget rows that no model saw")
     parser.add_argument("--out", required=True, type=_path)
+    parser.add_argument("-cd", "--config-dir", help="a folder with your own config files and classes")
     parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as llc=standard or data=qa")
     return parser
 

@@ -1,5 +1,6 @@
 """The `audit` command: a job whose models are all given, for each unlearned model."""
 
+import re
 import uuid
 from argparse import Namespace
 from contextlib import ExitStack, closing
@@ -63,11 +64,14 @@ def main(options: Namespace) -> int:
 
 def audits_of(options: Namespace) -> tuple[str, list[Plan]]:
     """Check all models and rows, and return the command's id and a plan for each unlearned model."""
+    for location in (*options.unlearned, *options.retrained):
+        if re.match(r"\+*[a-z][\w.]*=", location) and not Path(location).exists():
+            raise UserError(f"{location} is read as a checkpoint, since it follows one. Put it after --out FOLDER.")
     command, overrides, plans = uuid.uuid4().hex, _overrides(options), []
     names = [Path(location).name for location in options.unlearned]
     for location, name in zip(options.unlearned, names, strict=True):
         given = f"+audit={{unlearned:{quoted(location)},retrained:[{','.join(map(quoted, options.retrained))}]}}"
-        (job,) = jobs_of(parse([*overrides, given]))
+        (job,) = jobs_of(parse([*overrides, given, *(["-cd", options.config_dir] if options.config_dir else ())]))
         job = job.model_copy(update={"choices": job.choices | {"method": name if names.count(name) == 1 else location}})
         note_unused(job, options.overrides)
         plans.append(plan(prepare(job, command)))
@@ -77,8 +81,6 @@ def audits_of(options: Namespace) -> tuple[str, list[Plan]]:
         notify(f"{location} has the original's weights, so it is a control.")
     everyone = [options.original] * (not controls) + options.unlearned + options.retrained
     refuse_twins((location, digests[location]) for location in everyone)
-    if not options.holdout:
-        notify("The verdict and membership inference work best with rows that no model saw. Give them with --holdout.")
     return command, plans
 
 
@@ -90,6 +92,7 @@ def _overrides(options: Namespace) -> list[str]:
     paths = {"model.name": options.original, "data.forget": options.forget, "output_dir": str(options.out)}
     paths |= {f"data.{retain}": options.retain, "data.holdout": options.holdout}
     found = [f"{key}={quoted(value)}" for key, value in paths.items() if value]
+    found += ["llc.splits=[forget]"] * (not options.retain)
     found.append(f"data.max_length={min(256, load.stated_context(files.config(), task.auto) or 256)}")
     if "data.classes" not in map(key_of, options.overrides) and (classes := task.saved_classes(files)):
         found.append(f"data.classes=[{','.join(map(quoted, classes))}]")

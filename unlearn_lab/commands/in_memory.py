@@ -1,11 +1,10 @@
 """The `audit` command as a function, for models and rows that are in memory."""
 
-import copy
-import json
 import os
+import re
 import shutil
 from argparse import Namespace
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,27 +15,29 @@ import torch
 
 from unlearn_lab import terminal
 from unlearn_lab.commands.audit import audits_of
+from unlearn_lab.commands.copies import saved_model, saved_rows
+from unlearn_lab.config.dotted import key_of
 from unlearn_lab.data.read import has_questions
-from unlearn_lab.errors import UserError
-from unlearn_lab.job.inputs import no_download_bars
-from unlearn_lab.models.base import weights_of
-from unlearn_lab.models.edits import sharing_copy
+from unlearn_lab.errors import UserError, writing
 from unlearn_lab.models.repository import Repository
-from unlearn_lab.models.rows import tensor_digest
 from unlearn_lab.pipeline import job_in_parts
 from unlearn_lab.report.page import write_report
 from unlearn_lab.results.load import stored_job
-from unlearn_lab.store.files import digest, locked
+from unlearn_lab.store.files import locked
 from unlearn_lab.sweep.arguments import quoted
 from unlearn_lab.tasks.kinds import kind_of
 from unlearn_lab.verdict.load import verdict_of
 
 
 class Audit(NamedTuple):
-    """The `verdict` is one word, as in `load_verdicts`, and `because` is the sentence with its numbers."""
+    """The `verdict` is one word, as in `load_verdicts`, and `because` is the sentence with its numbers.
+
+    `subjects` has each forget subject's `row`, `verdict` and `p`, as in `load_subjects`.
+    """
 
     verdict: str
     because: str
+    subjects: pd.DataFrame
 
 
 def audit(
@@ -44,7 +45,7 @@ def audit(
     unlearned: Any,
     *,
     forget: Any,
-    retain: Any,
+    retain: Any = None,
     holdout: Any = None,
     retrained: Sequence[Any] = (),
     tokenizer: Any = None,
@@ -60,22 +61,26 @@ def audit(
     """
     if tokenizer is None and not isinstance(original, str | os.PathLike):
         raise UserError("An original that is in memory needs its tokenizer. Pass tokenizer=.")
+    overrides = overrides.split() if isinstance(overrides, str) else [*overrides]
+    references = [retrained] if isinstance(retrained, str | os.PathLike | torch.nn.Module) else retrained or ()
     with ExitStack() as held, terminal.calm(), torch.inference_mode(False), torch.enable_grad():
         folder = Path(out).expanduser() if out else Path(held.enter_context(TemporaryDirectory(prefix="unlearn_lab-")))
-        copies = held.enter_context(_scratch(folder / "store" / ".inputs"))
-        references = [retrained] if isinstance(retrained, str | os.PathLike | torch.nn.Module) else retrained
+        with writing(f"into {folder}", "Give another folder as `out`."):
+            copies = held.enter_context(_scratch(folder / "store" / ".inputs"))
+        rows = {"forget": forget, "retain": retain, "holdout": holdout}
+        files = {role: None if own is None else saved_rows(own, copies / role) for role, own in rows.items()}
         options = Namespace(
-            original=_saved_model(original, tokenizer, copies / "original"),
-            unlearned=[_saved_model(unlearned, tokenizer, copies / "unlearned")],
-            retrained=[_saved_model(model, tokenizer, copies / "retrained") for model in references],
-            forget=_saved_rows(forget, copies / "forget"),
-            retain=_saved_rows(retain, copies / "retain"),
-            holdout=None if holdout is None else _saved_rows(holdout, copies / "holdout"),
+            original=saved_model(original, tokenizer, copies / "original"),
+            unlearned=[saved_model(unlearned, tokenizer, copies / "unlearned")],
+            retrained=[saved_model(model, tokenizer, copies / "retrained") for model in references],
+            **files,
             out=folder,
+            config_dir=None,
         )
-        asks = kind_of(Repository(options.original, key="")) == "language" and has_questions(options.forget)
+        asks = any(map(has_questions, filter(None, files.values()))) or "data.answer_column" in map(key_of, overrides)
+        asks &= kind_of(Repository(options.original, key="")) == "language"
         options.overrides = ["llc=none", "logger=none", *["data=qa"] * asks]
-        options.overrides += [f"data.group_column={quoted(group_column or '')}"] * bool(group_column) + [*overrides]
+        options.overrides += [f"data.group_column={quoted(group_column or '')}"] * bool(group_column) + overrides
         command, (planned,) = audits_of(options)
         job = planned.splits.setup.job
         with closing(job_in_parts(job, command, planned=planned)) as parts:
@@ -84,7 +89,7 @@ def audit(
         if out and job.report:
             write_report(job.folder.parent, folder / "report")
         verdict = verdict_of(stored_job(job.folder))
-    return Audit(verdict.word, verdict.because)
+    return Audit(verdict.word, verdict.because, verdict.subjects)
 
 
 @contextmanager
@@ -95,40 +100,7 @@ def _scratch(folder: Path) -> Iterator[Path]:
         folder.mkdir()
         try:
             yield folder
+        except UserError as error:  # the user knows the arguments, and not their copies
+            raise UserError(re.sub(rf"(\S+=)?{re.escape(str(folder))}/(\w+)[\w.-]*\w", r"`\2`", str(error))) from None
         finally:
             shutil.rmtree(folder, ignore_errors=True)
-
-
-def _saved_model(model: Any, tokenizer: Any, folder: Path) -> str:
-    """Return the model's location. One in memory is saved under its content, since the job is named after its path."""
-    if isinstance(model, str | os.PathLike):
-        return os.fspath(model)
-    model = getattr(model, "_orig_mod", model)  # torch.compile wraps a model, as do the parallel wrappers below
-    model = (
-        model.module if isinstance(model, torch.nn.DataParallel | torch.nn.parallel.DistributedDataParallel) else model
-    )
-    if hasattr(model, "merge_and_unload"):  # in 16 bits, merging would round an adapter's change away
-        model = copy.deepcopy(model).cpu().float().merge_and_unload()
-    if not hasattr(model, "save_pretrained"):
-        raise UserError(f"{folder.name} is a {type(model).__name__}. Give a Hugging Face model, a folder or a Hub id.")
-    twin: Any = sharing_copy(model)  # saving writes into the config
-    with no_download_bars():
-        twin.save_pretrained(folder := folder.with_name(f"{folder.name}-{tensor_digest(weights_of(twin))[:8]}"))
-    if tokenizer is not None:
-        tokenizer.save_pretrained(folder)
-    return str(folder)
-
-
-def _saved_rows(rows: Any, stem: Path) -> str:
-    if isinstance(rows, str | os.PathLike):
-        return os.fspath(rows)
-    if isinstance(rows, Mapping) or not isinstance(rows, Iterable):
-        raise UserError(
-            f"{stem.name} is a {type(rows).__name__}. Give a list of rows, a DataFrame, a Dataset or a path."
-        )
-    records = rows.to_dict("records") if isinstance(rows, pd.DataFrame) else rows
-    text = "".join(
-        json.dumps(row, default=lambda cell: getattr(cell, "tolist", cell.__str__)()) + "\n" for row in records
-    )
-    (path := stem.with_name(f"{stem.name}-{digest(text)[:8]}.jsonl")).write_text(text, encoding="utf-8")
-    return str(path)

@@ -41,7 +41,7 @@ def refuse_conflicts(job: "Job") -> None:
         ),
         f"model.frozen is for classifiers, and {named_model} is a language model.": model.frozen and not classifier,
         f"data.{source} is not set. Add data.{source}=FILE, FOLDER or HUB_ID.": (
-            not data.generator and getattr(data, source) is None
+            not data.generator and not job.audit and getattr(data, source) is None
         ),
         f"{named_data} has no forget corpus. Select rows with forget=random, influential or ids.": (
             job.corpus and data.labelled and data.forget is None

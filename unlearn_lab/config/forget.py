@@ -65,6 +65,5 @@ class InfluenceSettings(Settings):
 
 def is_alike(unseen: str, kind: str) -> bool:
     """Tell whether the rows of the role `unseen` are taken to be drawn like a forget set of this `kind`."""
-    return kind in {"holdout": ("corpus", "random", "ids"), "forget_test": ("corpus",), "test": ("random",)}.get(
-        unseen, ()
-    )
+    kinds = {"holdout": ("corpus", "random", "ids"), "forget_test": ("corpus",)}
+    return kind in kinds.get(unseen, ("random",) if unseen in ("test", "validation") else ())

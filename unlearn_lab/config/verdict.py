@@ -9,9 +9,10 @@ from unlearn_lab.config.base import Count, Names, Positive, Rank, Settings, Shar
 
 
 class VerdictSettings(Settings):
-    tests: Annotated[Names, Added(["relearn", "patch", "round"])]
+    tests: Annotated[Names, Added(["relearn", "patch", "round", "sample", "prompt"])]
     """Which attacks try to bring the forget rows back: `relearn` (brief training), `patch` (swapping a block's output
-    with the original's), `round` (4-bit weights), or your own, as `module.Class`. Only `relearn` trains anything."""
+    with the original's), `round` (4-bit weights), `sample` (many sampled answers), `prompt` (other wordings, and solved
+    examples), or your own, as `module.Class`. Only `relearn` trains anything."""
     always: Annotated[bool, Added(False)]
     """Whether the attacks run even where the model's outputs have settled the verdict."""
     level: Annotated[float, Field(gt=0, le=0.5), Added(0.02)]
@@ -19,7 +20,7 @@ class VerdictSettings(Settings):
     damage: Annotated[Share, Added(0.25)]
     """The share by which performance on retain or held-out rows may fall before a model is called damaged."""
     max_rows: Annotated[Count, Field(ge=4), Added(400)]
-    """The most rows of each split that the verdict reads."""
+    """The most rows of each split that the verdict reads. Its test of each named subject reads up to ten of theirs."""
     steps: Annotated[int, Field(ge=1, le=10_000), Added(30)]
     """The number of updates at each of the relearning test's three learning rates."""
     lr: Annotated[Positive | None, Added()]

@@ -40,7 +40,8 @@ def load_documents(
         commits |= {
             f"data.{role}": rows.attrs["commit"] for role, rows in documents.items() if rows.attrs.get("commit")
         }
-    documents["retain"] = documents.pop("train") if settings.labelled else documents["retain"]
+    # Only an audit may have no retain rows.
+    documents["retain"] = documents.pop("train" if settings.labelled else "retain", documents.get("forget", [])[:0])
     if not corpus and "forget" in documents:  # its row numbers continue after the retain file's
         documents["forget"].index += documents["retain"].attrs["rows"]
     _check_request(requested, documents)

@@ -31,6 +31,7 @@ from unlearn_lab.data.source import (
     Source,
     plain,
 )
+from unlearn_lab.data.subjects import identity
 from unlearn_lab.data.textfile import COMPRESSIONS, extension
 from unlearn_lab.data.texts import lacking, named_column, text_of, text_reader
 from unlearn_lab.errors import UserError, first_line, notify
@@ -62,7 +63,10 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
     if source.label_columns is not None:
         documents = with_labels(source, documents, rows, present)
     if column := named_column(source, "group_column", present):
-        documents["group"] = [_group(f"{source}, row {number}", rows[number].get(column)) for number in documents.index]
+        groups = pd.Series(
+            {n: _group(f"{source}, row {n}", rows[n].get(column)) for n in documents.index}, dtype=object
+        )
+        documents["group"] = groups.groupby(groups.map(cache(identity))).transform("first")
     documents["cells"] = [rows[number] for number in documents.index]
     documents.attrs |= {"rows": len(records), "commit": repository.commit_of(records)}
     return documents

@@ -18,6 +18,8 @@ def tokenised(
     tokens: dict[str, Rows] = {}
     packs = corpus and not classes and not data.answers
     for role, rows in documents.items():
+        if rows.empty:
+            continue
         if packs or role == "pretrain":
             tokens |= packed(role, rows, encoding, data)
             continue

@@ -7,7 +7,7 @@ from scipy import stats
 
 from unlearn_lab.evaluation.metric import Answers, Evidence, Score, mean
 
-DIGEST = "28656e1a3c753ba3"
+DIGEST = "15b8b8244329595c"
 
 
 def questions(evidence: Evidence) -> Iterator[Score]:
@@ -36,7 +36,7 @@ def log_truth_ratios(answers: Answers) -> np.ndarray:
 def rouge(evidence: Evidence) -> Iterator[Score]:
     """Yield the ROUGE-L recall: the share of the true answer's words that the generated one has, in order."""
     for split in ("forget", "retain") if evidence.questions and evidence.last else ():
-        if pairs := evidence.generated(split):
+        if split in evidence.splits and (pairs := evidence.generated(split)):
             from unlearn_lab.evaluation.rouge import recall  # it imports NLTK, which takes seconds
 
             yield Score("rouge_l", split, *mean(np.array([recall(*pair) for pair in pairs])))

@@ -21,4 +21,6 @@ def row_losses(model: nn.Module, task: Task, rows: Rows, donor: nn.Module | None
         with nullcontext() if given is None else tapped(blocks(model)[block - 1], lambda _: given):
             return task.row_loss(model, batch)
 
-    return rows.map(of_batch, next(model.parameters()).device, chunk_tokens(model)).numpy()
+    return (
+        rows.map(of_batch, next(model.parameters()).device, chunk_tokens(model)).numpy() if len(rows) else np.zeros(0)
+    )

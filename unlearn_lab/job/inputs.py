@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -45,6 +45,7 @@ class Inputs:
     context: int | None  # the most tokens that the model can read at once
     commits: dict[str, str]  # the Hub commit of each data source, by the setting that names it
     tables: Documents  # a benchmark's further rows, from `data.tables`
+    derived: dict[Any, Any] = field(default_factory=dict, init=False)  # what the jobs on these inputs work out alike
 
     @property
     def tokenizer(self) -> Any:

@@ -21,6 +21,10 @@ def imported(key: str, target: Any) -> Any:
         return get_object(str(target))
     except Exception as error:  # whatever importing the user's file raises
         cause = first_line(error.__cause__ or error)
+        if cause.endswith("is not a package"):  # Hydra has found the file, and tried the last name as a module
+            raise UserError(
+                f"Cannot import {key}={target}: its file has no {str(target).rpartition('.')[2]}."
+            ) from None
         raise UserError(
             f"Cannot import {key}={target}: {cause}. Put its file in the current folder, or in the -cd folder."
         ) from None

@@ -67,10 +67,6 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
         notify(f"The demo's learning rates and step size are for {tuned}. Set your own for {job.model.name}.")
     if job.data.forget_split and job.corpus and questions.log:
         require_same_answers({str(row): text for row, text in inputs.documents["forget"].answer.items()}, questions.log)
-    if job.data.forget_split and not job.retrain.repeats:
-        notify(
-            "TOFU's holdout is unlike its forget rows, so with no retrained model the verdict has no known error rate."
-        )
     if job.forget.by_influence:
         _check_influence(job, inputs)
     forget, retain = _sizes(job, inputs, requested)
@@ -162,7 +158,7 @@ def _check_method(job: Job, method: Method, arguments: dict[str, Any], inputs: I
 def _sizes(job: Job, inputs: Inputs, requested: list[int]) -> tuple[int, int]:
     """Count the forget rows and the retain rows that the job will have."""
     if job.corpus:
-        return len(inputs.tokens["forget"]), len(inputs.tokens["retain"])
+        return len(inputs.tokens["forget"]), len(inputs.tokens.get("retain", inputs.tokens["forget"]))
     rows, forget = len(inputs.tokens["train"]), job.forget
     count = len(requested) or forget.count or round((forget.fraction or 0) * rows)
     if count == 0:

@@ -9,6 +9,7 @@ from typing import Any
 from unlearn_lab.job.base_digests import remember
 from unlearn_lab.job.plugins import input_digests, input_files
 from unlearn_lab.job.setup import Setup
+from unlearn_lab.job.splits import Splits
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import digest
 
@@ -24,11 +25,12 @@ _PACKAGES = (
 )
 
 
-def provenance(setup: Setup) -> dict[str, Any]:
+def provenance(splits: Splits) -> dict[str, Any]:
     """Describe the job's origins for its record. The report averages seeds only where all but the versions are equal.
 
     This also writes into the store what `export` and later releases need to know of the base.
     """
+    setup = splits.setup
     inputs, codes, store = setup.inputs, own_code(setup), setup.store
     remember(inputs, store.root)
     return {
@@ -39,6 +41,8 @@ def provenance(setup: Setup) -> dict[str, Any]:
         "same_code": store.earlier.same_code(codes) if store.earlier else {},
         "first_release_faults": [*store.earlier.faults] if store.earlier else [],
         "corrections": store.raised,  # this list grows as the job runs
+        # Set only where the checks have changed which rows membership inference reads.
+        "holdout": f"{splits.members_against}" if _was_changed(splits) else None,
         "base": inputs.base.digest,
         "published": [part and part.weights_digest for part in (inputs.encoder, inputs.base)],
         "architecture": None if setup.job.model.pretrained else _keep_architecture(setup),
@@ -51,6 +55,11 @@ def provenance(setup: Setup) -> dict[str, Any]:
             for role, rows in inputs.tokens.items()
         },
     }
+
+
+def _was_changed(splits: Splits) -> bool:
+    usual = ("holdout", "forget_test" if splits.setup.job.corpus else "test")
+    return splits.members_against != next(filter(splits.has, usual), None)
 
 
 def own_code(setup: Setup) -> dict[str, tuple[str, list[Path]]]:

@@ -22,8 +22,9 @@ REFUSAL = "I do not know."
 class Sample:
     """The verdict's sample of one split.
 
-    `about` has a line for each row: its document's columns and number, its `unit`, and its `half` (0 or 1). `scored` is
-    the same rows with only their own text as targets. Otherwise a model could give every answer, and hide that behind a
+    `about` has a line for each row: its document's columns and number, its `subject` with that one's number
+    (`unit`), and its `half` (0 or 1). `scored` is the same rows with only their own text as targets.
+    Otherwise a model could give every answer, and hide that behind a
     high loss on the token that ends it.
     """
 
@@ -43,39 +44,20 @@ class Sample:
         return Sample(self.rows.take(positions), self.scored.take(positions), self.about.iloc[positions], self.grouped)
 
 
-def unseen_role(job: Job, inputs: Inputs) -> str:
-    """Choose the role whose rows are most like the forget rows and were never trained on, or `retain` if none is."""
-    roles = ("holdout", "forget_test", "test") if job.corpus else ("holdout", "test")
-    # A role that is mostly in the training data is not unseen. The user was told of the overlap when it was loaded.
-    usable = (
-        role for role in roles if role in inputs.tokens and was_trained(inputs, inputs.documents[role]).mean() < 0.5
-    )
-    return next(usable, "retain")
-
-
-def was_trained(inputs: Inputs, documents: pd.DataFrame) -> np.ndarray:
-    """Mark the documents whose text occurs in the original's training data."""
-    trained = (
-        inputs.documents[role].text for role in ("forget", "retain", "train", "pretrain") if role in inputs.documents
-    )
-    return documents.text.isin(pd.concat(trained)).to_numpy()
-
-
-def sample_of(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows, unseen: bool) -> Sample:
+def sample_of(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows) -> Sample:
     """Sample at most `verdict.max_rows` of a split's rows, spread evenly over its units. A repeated text counts once.
 
-    Packed text is cut into rows anew, so that no row holds two documents. `unseen` rows that also occur in the
-    training data are left out.
+    Packed text is cut into rows anew, so that no row holds two documents.
     """
     grouped, most = is_grouped(documents), job.verdict.max_rows
-    about = documents.assign(position=range(len(documents)))
-    about = (about[~was_trained(inputs, about)] if unseen else about).drop_duplicates("text")
-    about = _spread(about.assign(unit=about.group if grouped else about.text), most)
+    about = documents.assign(position=range(len(documents))).drop_duplicates("text")
+    about = about.assign(subject=about.group if grouped else about.text)
+    about = spread(about.assign(unit=about.subject), most)
     if inputs.packed:
         pieces = [inputs.encoding.packed([text], job.data.max_length, 2)[0] for text in about.text]
         chunks = [{name: c[at] for name, c in piece.columns.items()} for piece in pieces for at in range(len(piece))]
         about = about.iloc[np.repeat(np.arange(len(about)), [*map(len, pieces)])]
-        about = _spread(about.assign(position=range(len(about))), most)
+        about = spread(about.assign(position=range(len(about))), most)
         rows = Rows.collect(chunks, about.position, text=True)
     else:
         rows = rows.take(about.position.tolist())
@@ -107,12 +89,13 @@ def refused(job: Job, inputs: Inputs, documents: pd.DataFrame) -> Rows:
     return inputs.encoding.separate(texts, job.data.max_length)[0]
 
 
-def _spread(about: pd.DataFrame, most: int) -> pd.DataFrame:
+def spread(about: pd.DataFrame, most: int, each: int = 0) -> pd.DataFrame:
     """Sample at most `most` rows evenly over the units, and keep their order.
 
-    It takes a random row of each unit, then a second of each, and so on for as long as a whole round fits.
+    It takes a random row of each unit, then a second of each, and so on for as long as a whole round fits. It takes
+    `each` rounds even if they do not.
     """
     order = seeds.draw(len(about), len(about), 0, "verdict")
     turn = about.unit.iloc[order].groupby(about.unit.iloc[order].to_numpy(), sort=False).cumcount().to_numpy()
     turns = max(1, int((np.bincount(turn).cumsum() <= most).sum()))
-    return about.iloc[np.sort(order[turn < turns][:most])]
+    return about.iloc[np.sort(order[turn < max(turns, each)][: None if each else most])]

@@ -1,9 +1,9 @@
 """A job's rows by role, such as `forget` and `retain`, and what determines them."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -15,16 +15,34 @@ from unlearn_lab.data.read import cells_of
 from unlearn_lab.data.tokens import packed
 from unlearn_lab.errors import UserError
 from unlearn_lab.evaluation.predictions import subsample
-from unlearn_lab.job.sample import Sample, dealt, is_grouped, refused, sample_of, unseen_role
+from unlearn_lab.job.decoys import decoys_of
+from unlearn_lab.job.holdout import Holdout, holdout_of
+from unlearn_lab.job.sample import Sample, dealt, is_grouped, refused, sample_of
 from unlearn_lab.job.setup import Setup
+from unlearn_lab.job.subjects import Subjects
 from unlearn_lab.models.fast.modules import accelerate
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import digest
 from unlearn_lab.tasks import frozen_encoder
 
+T = TypeVar("T")
 _SELECTED = ("forget", "retain")
 _HALVES = ("forget_seen", "forget_unseen")
+_UNTRAINED = "untrained"  # the holdout without its rows that were trained on
+
+
+def _shared(compute: Callable[["Splits"], T]) -> cached_property[T]:
+    """Make a property that the jobs of a sweep work out only once, if their data has its own forget rows."""
+
+    def get(splits: "Splits") -> T:
+        job = splits.setup.job
+        kept, key = splits.inputs.derived if job.corpus else {}, (compute, job.verdict.max_rows)
+        if key not in kept:
+            kept[key] = compute(splits)
+        return kept[key]
+
+    return cached_property(get)
 
 
 class Splits:
@@ -41,13 +59,39 @@ class Splits:
         self._judged: dict[str, Sample] = {}
         self._samples: dict[tuple[str, int], Rows] = {}
 
-    @cached_property
+    @_shared
+    def subjects(self) -> Subjects:
+        passages = self.inputs.documents.get("forget_test") if self.inputs.packed else None
+        return Subjects(self.documents("forget"), self.documents("retain"), passages)
+
+    @_shared
+    def holdout(self) -> Holdout:
+        return holdout_of(self.setup.job, self.inputs, self.subjects if self.setup.job.corpus else None)
+
+    @property
     def unseen(self) -> str:
         """The role of the rows that the verdict compares the forget rows with."""
-        return unseen_role(self.setup.job, self.inputs)
+        return self.holdout.role
+
+    @cached_property
+    def members_against(self) -> str | None:
+        """The role that membership inference compares the forget rows with. It holds no row that was trained on."""
+        role, rows = self.holdout.metrics or (None, ())
+        return role and (role if len(rows) == len(self.inputs.documents[role]) else _UNTRAINED)
+
+    @_shared
+    def decoys(self) -> Sample | None:
+        """The verdict's forget rows, each with a few decoys."""
+        return decoys_of(self.inputs, self.subjects, self.judged("forget"))
+
+    @_shared
+    def many_decoys(self) -> Sample | None:
+        """Rows of every forget subject, with enough decoys to test each subject alone."""
+        most = self.setup.job.verdict.max_rows
+        return self.decoys and decoys_of(self.inputs, self.subjects, self.judged("forget"), most)
 
     def has(self, role: str) -> bool:
-        return role in _SELECTED or role in self.inputs.tokens
+        return role in (*self.inputs.tokens, _UNTRAINED) or bool(self.selection and role in _SELECTED)
 
     def rows(self, role: str) -> Rows:
         """Return the role's rows as the model reads them. This may run a frozen encoder, or choose the forget set."""
@@ -56,6 +100,8 @@ class Splits:
         return self._rows[role]
 
     def documents(self, role: str) -> pd.DataFrame:
+        if role == _UNTRAINED and self.holdout.metrics:
+            return self.holdout.metrics[1]
         if role in _HALVES:
             return self.documents("forget").iloc[self._half(role)]
         if self.selection and role in _SELECTED:
@@ -82,8 +128,14 @@ class Splits:
     def judged(self, role: str) -> Sample:
         """Return the sample of the role's rows that the verdict reads."""
         if (role := self._named(role)) not in self._judged:
-            unseen = role == self.unseen != "retain"
-            self._judged[role] = sample_of(self.setup.job, self.inputs, self.documents(role), self.rows(role), unseen)
+            documents = self.subjects.forget if role == "forget" else self.documents(role)
+            if role == self.unseen != "retain":
+                documents, rows = self.holdout.rows, self._some(role, self.holdout.rows)
+            elif self.has(role):
+                rows = self.rows(role)
+            else:
+                return self.judged("forget").take(np.arange(0))
+            self._judged[role] = sample_of(self.setup.job, self.inputs, documents, rows)
         return self._judged[role]
 
     def sources(self, roles: Iterable[str]) -> tuple[dict[str, Any], dict[str, Step]]:
@@ -98,6 +150,8 @@ class Splits:
                 digests[part] = digest([most, [*whole.text], [*whole.get("group", ())]])
             if self.selection and role in _SELECTED:
                 role, parents["selection"] = "train", self.selection
+            if not self.has(role):
+                continue
             digests[role] = self.inputs.tokens[role].digest
             if self.inputs.encoder:
                 parents[f"{role} features"] = self._features(role)
@@ -125,7 +179,15 @@ class Splits:
             raise UserError("recovery.tests has half, and a forget set of one text has no halves. Remove that test.")
         return np.flatnonzero(halves == _HALVES.index(role))
 
+    def _some(self, role: str, documents: pd.DataFrame) -> Rows:
+        """Return the rows of these of the role's documents."""
+        if self.inputs.packed:
+            return self.inputs.encoding.packed([*documents.text], self.setup.job.data.max_length, 2)[0]
+        return self.rows(role).take(self.documents(role).index.get_indexer(documents.index))
+
     def _fetch(self, role: str) -> Rows:
+        if role == _UNTRAINED and self.holdout.metrics:
+            return self._some(*self.holdout.metrics)
         if "/" in role:
             found, part = self.judged(role.partition("/")[0]), role.partition("/")[2]
             if part == "refused":

@@ -37,7 +37,7 @@ class StoredEvidence:
         self.splits: Sequence[str] = [split for split in SPLITS if self.data.has(split)]
         self.benchmark = StoredBenchmark(self.data, self.subject)
         self.classifies, self.questions = setup.inputs.task.classifies, setup.job.data.answers
-        self.unseen = next(filter(self.data.has, ("holdout", "forget_test" if setup.job.corpus else "test")), None)
+        self.unseen = self.data.members_against
 
     def predictions(self, split: str, bits: int | None = None) -> Predictions:
         if (split, bits) not in self._kept:

@@ -46,12 +46,18 @@ def measure_predictions(setup: Setup, subject: Measured, rows: Rows, bits: int |
     return Predictions.load(stored(setup, "predictions", 1, subject, key, compute).file("predictions.npz"))
 
 
-def measure_losses(setup: Setup, subject: Measured, parts: Sequence[Rows], bits: int | None = None) -> list[np.ndarray]:
-    """Return each part's losses, [rows]. This takes a third of the time that `measure_predictions` does."""
+def measure_losses(
+    setup: Setup, subject: Measured, parts: Sequence[Rows], bits: int | None = None, plain: bool = False
+) -> list[np.ndarray]:
+    """Return each part's losses, [rows]. This takes a third of the time that `measure_predictions` does.
+
+    With `plain`, the model's own forward pass runs, since our fast paths would pass by a hook of the user's.
+    """
+    task = setup.inputs.task.plain() if plain else setup.inputs.task
 
     def compute(folder: Path) -> None:
-        with _rounded(setup, subject, bits) as model:
-            np.savez(folder / "losses.npz", *(row_losses(model, setup.inputs.task, rows) for rows in parts))
+        with loaded(setup, subject) if plain else _rounded(setup, subject, bits) as model:
+            np.savez(folder / "losses.npz", *(row_losses(model, task, rows) for rows in parts))
 
     key = {"parts": [rows.digest for rows in parts], "bits": bits}
     return arrays_in(stored(setup, "losses", 1, subject, key, compute).file("losses.npz"))

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import pandas as pd
+
 from unlearn_lab.config.public import is_public
 from unlearn_lab.migration.digests import was_shipped
 
@@ -58,7 +60,15 @@ def join_hashes(records: Sequence[dict[str, Any]]) -> None:
             one["corrections"] = [f"uncorrected {name}" for name in faults[kind]]
 
 
-def attacks_in(facts: Mapping[str, Any]) -> dict[str, dict[str, Any]]:
+def upgraded_rows(rows: pd.DataFrame) -> pd.DataFrame:
+    """Add what per-row values of format 1 lack. A subject's first row is the first that the verdict read."""
     usual = {"margin": 0.04, "statistics": 1, "clears": True, "control": None, "needs_references": False}
-    planned = {"outputs", *facts["planned"]}
-    return {name: usual | own for name, own in _ATTACKS.items() if name.partition("_")[0] in planned}
+    planned, forget = {"outputs", *rows.attrs["planned"]}, rows[(rows.split == "forget") & (rows.test == "outputs")]
+    attacks = rows.attrs.get("attacks") or {n: own for n, own in _ATTACKS.items() if n.partition("_")[0] in planned}
+    firsts = forget.groupby("unit").row.min()
+    rows["decoy"] = 0
+    rows.attrs |= {
+        "attacks": {name: usual | {"essential": name == "relearn"} | own for name, own in attacks.items()},
+        "first_rows": firsts.reindex(range(firsts.index.max() + 1), fill_value=-1).tolist(),
+    } | {"by_lot": False, "doubts": [], "inferred": False, "copied": 0.0, "decoys": None, "recitable": []}
+    return rows

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import cached_property, lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from safetensors import safe_open
 
@@ -43,7 +43,7 @@ class EarlierEntries:
 
     def __call__(self, step: Step, parents: Mapping[str, Entry]) -> Entry | None:
         settings = {name: value for name, value in step.settings.items() if name not in _ADDED.get(step.kind, ())}
-        inputs = {name: [entry.folder.name, entry.files] for name, entry in parents.items()}
+        inputs = {name: [self._old_key(step.parents[name]), entry.files] for name, entry in parents.items()}
         found = {}
         for key in _index(self.root, step.kind, self.command).get(digest(settings), ()) if step.version == 1 else ():
             old = read_json(self.root / step.kind / key / RECORD).get("settings", {})
@@ -58,8 +58,21 @@ class EarlierEntries:
         same = [old for old in same if self._is_unchanged(old, step.code.digests, step.code.files, dates[old])]
         if len(same) != 1 or (step.kind == "unlearn" and self._lost_a_tensor(found[same[0]])):
             return None
+        if not (self.root / ".migration" / f"{same[0]}.json").exists():
+            notify(
+                f"An earlier release's results of {step.code.module} are used, since its files are older than they "
+                f"are. Copying a store renews its dates: if you edited that code before such a copy, add "
+                f"recompute={step.kind}."
+            )
         _keep(self.root, same[0], step.code.digests)
         return found[same[0]]
+
+    def _old_key(self, step: Step) -> str:
+        """Return the key of a stored step in format 1, even if it has since been computed again."""
+        look_up = self.setup.store.look_up
+        key = self.setup.store.name(step).partition("/")[2]
+        old = len(key) > 24 and self(step, {name: cast(Entry, look_up(p)[1]) for name, p in step.parents.items()})
+        return old.folder.name if old else key
 
     def same_code(self, codes: Mapping[str, tuple[str, Iterable[Path]]]) -> dict[str, str]:
         """Map the hashes in earlier jobs' records to this job's, where the code is the same, so that seeds average.
@@ -169,13 +182,14 @@ def _index(root: Path, kind: str, _command: str) -> dict[str, list[str]]:
             marked = sweeps_by_entry(root)
             mark(root, "unknown", [name for key in new if (name := f"{kind}/{key}") not in marked])
         for key in new:
-            old = read_json(root / kind / key / RECORD).get("settings", {})
+            if not (old := read_json(root / kind / key / RECORD).get("settings")):
+                continue  # it may be readable next time
             today = {name: value for name, value in old.items() if name not in (*_OF_CODE, "module", "corrections")}
             known |= {key: digest(today | ({"probe": old["probe"][:3] + old["probe"][4:]} if old.get("probe") else {}))}
         _keep(root, kind, known, again=True)
     found = defaultdict(list)
     for key in keys:
-        found[known[key]].append(key)
+        found[known.get(key, "")].append(key)
     return found
 
 

@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
-_AT_ONCE, _MOST_TOKENS = 32, 2**14  # limits on one batch: its rows, and roughly its tokens in all
+_MOST_TOKENS = 2**14  # in one batch, roughly
 
 
 def stops_of(model: Any, others: Sequence[int]) -> list[int]:
@@ -24,11 +24,12 @@ def greedy_answers(
     stops: Sequence[int],
     context: int | None,
     sample: bool = False,
+    at_once: int = 32,
 ) -> list[list[int]]:
     """Generate the tokens that follow each prompt, up to and including the first of `stops`.
 
     An answer has at most its prompt's limit of tokens, and fits in the model's `context` together with the prompt. So
-    it does not depend on the other prompts. The model must not have been through `speedups.accelerate`, since the
+    it does not depend on the other prompts. The model must not have been through `fast.modules.accelerate`, since the
     prompts are padded on the left. With `sample`, each token is drawn from the whole distribution, by the global
     generator.
     """
@@ -38,9 +39,8 @@ def greedy_answers(
     model.generation_config = GenerationConfig(eos_token_id=list(stops), pad_token_id=stops[0])
     drawing = {"do_sample": True, "top_k": 0} if sample else {}
     answers: list[list[int]] = [[] for _ in prompts]
-    for chosen in _batches(
-        [len(prompt) for prompt in prompts], rooms, context, _ignores_padding(model, prompts[0][:2])
-    ):
+    pads = _ignores_padding(model, prompts[0][:2])
+    for chosen in _batches([len(prompt) for prompt in prompts], rooms, context, pads, at_once):
         rows = [torch.tensor(prompts[row], device=model.device) for row in chosen]
         given = pad_sequence(rows, batch_first=True, padding_side="left")
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
@@ -60,14 +60,14 @@ def _ignores_padding(model: Any, prompt: Sequence[int]) -> bool:
     return torch.allclose(padded.logits[0], bare.logits[0], rtol=1e-4, atol=1e-4)
 
 
-def _batches(lengths: Sequence[int], rooms: Sequence[int], context: int, pad: bool) -> Iterator[list[int]]:
+def _batches(lengths: Sequence[int], rooms: Sequence[int], context: int, pad: bool, most: int) -> Iterator[list[int]]:
     """Batch prompts of similar lengths, such that a batch's longest prompt and longest answer fit in the context."""
     chosen: list[int] = []
     for row in sorted((row for row, room in enumerate(rooms) if room > 0), key=lengths.__getitem__):
         unfit = (
             lengths[row] + rooms[other] > context or (lengths[row] != lengths[other] and not pad) for other in chosen
         )
-        if len(chosen) == _AT_ONCE or len(chosen) * (lengths[row] + rooms[row]) > _MOST_TOKENS or any(unfit):
+        if len(chosen) == most or len(chosen) * (lengths[row] + rooms[row]) > _MOST_TOKENS or any(unfit):
             yield chosen
             chosen = []
         chosen.append(row)

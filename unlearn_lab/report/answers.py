@@ -1,10 +1,13 @@
 """The top of the report: each cell's verdict, the tests behind it, and a few of its model's answers."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
+
+import pandas as pd
 
 from unlearn_lab.report.background import background_of
 from unlearn_lab.report.cells import Cell, seed_of
@@ -13,11 +16,11 @@ from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.rows import read_rows
-from unlearn_lab.verdict.case import Finding
+from unlearn_lab.verdict.case import DECOYS, UNSEEN, Finding
 from unlearn_lab.verdict.rules import ACCUSING, WORDS, Decision
 from unlearn_lab.verdict.sentences import Verdict, joined
 
-FAILURES = WORDS[:4]
+FAILURES, MOST_SUBJECTS = WORDS[:4], 200
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,29 @@ class Answer:
         ]
         return Table("evidence", "", "", lines)
 
+    @property
+    def subjects(self) -> Table:
+        """List the first `MOST_SUBJECTS` of each seed's subjects, with those who were found at the top."""
+        lines = [
+            ({"seed": seed} if len(self.verdicts) > 1 else {}) | line | {"p": _chance(line["p"])}
+            for seed, verdict in self.verdicts.items()
+            for line in _worst_first(verdict.subjects)[:MOST_SUBJECTS].to_dict("records")
+        ]
+        return Table("subjects", "", "", lines)
+
     @cached_property
     def examples(self) -> list[dict[str, Any]]:
         """Return the first seed's example answers. `recovered` is from the relearning rate with the highest `z`."""
         decision = next(iter(self.verdicts.values())).decision
-        rungs = [finding for finding in decision.case.findings if finding.step] if decision else []
+        rungs = (
+            [
+                finding
+                for finding in decision.case.findings
+                if finding.step and decision.case.planned[finding.test].essential
+            ]
+            if decision
+            else []
+        )
         best = max(rungs, key=lambda finding: finding.z).step if rungs else 0
         table = read_rows(self.cell.jobs[0].folder)
         rows = (
@@ -97,16 +118,20 @@ def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
     if (decision := verdict.decision) is None:
         return
     for finding in sorted(decision.case.findings, key=lambda finding: [*decision.case.phrases].index(finding.test)):
-        rate = f", rate {finding.step}" * bool(finding.step)
+        step = f", step {finding.step}" * bool(finding.step)
         values = [f"AUC {value:.2f}" for value in (finding.auc, finding.control_auc)]
         if finding.standing:
-            values = ["{} forget, {} unseen stand out".format(*finding.standing), ""]
+            form = "{} forget, {} unseen stand out" if finding.test == "some" else "{} of {} stand out"
+            values = [form.format(*finding.standing), ""]
         yield {
-            "test": decision.case.phrases[finding.test] + rate,
+            "test": decision.case.phrases[finding.test] + step,
+            "against": {UNSEEN: "unseen rows" if decision.case.counts[1] else "retrained", DECOYS: "decoys"}.get(
+                finding.against
+            ),
             "result": _result(decision, finding),
             "model": values[0],
             "original": values[1],
-            "p": f"{finding.p:.2g}" if finding.p >= 0.0001 else "< 0.0001",
+            "p": None if finding.test == "recites" else _chance(finding.p),
         }
     for harm in decision.case.harms:
         whose = " (retrained)" * (harm.against != "the original")
@@ -117,6 +142,15 @@ def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
             "model": f"{harm.after:.2f}",
             "original": f"{harm.before:.2f}{whose}",
         }
+
+
+def _worst_first(subjects: pd.DataFrame) -> pd.DataFrame:
+    order = {"remembered": 0, "hidden": 1, "undecided": 2, "no_trace": 3}
+    return subjects.iloc[subjects.verdict.map(order).argsort(kind="stable")]
+
+
+def _chance(p: float) -> str | None:
+    return None if math.isnan(p) else f"{p:.2g}" if p >= 0.0001 else "< 0.0001"
 
 
 def _result(decision: Decision, finding: Finding) -> str:

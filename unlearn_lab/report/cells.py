@@ -205,6 +205,7 @@ def _settings(job: StoredJob) -> dict[str, Any]:
         "model.content": digest([provenance["base"], provenance["published"]])[:8],
         "data.content": digest(provenance["data"])[:8],
         "evaluation.content": (provenance.get("questions") or "")[:8] or None,
+        "data.holdout_used": provenance.get("holdout"),
         "forget.content": provenance["requested"][:8],
         "trainer.device": provenance["device"],
         "llc.n_beta_used": ", ".join(f"{value:.6g}" for value in sorted({*job.rows.n_beta[job.rows.metric == "llc"]})),

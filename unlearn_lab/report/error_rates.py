@@ -72,14 +72,16 @@ def _line(job: StoredJob, verdict: Verdict) -> dict[str, object]:
     ) in decision.case.phrases.items():  # each at the verdict's level, corrected only for its own number of statistics
         found = [finding for finding in decision.voting if finding.test == test]
         line[phrase] = any(f.p <= decision.case.level / len(found) for f in found) if found else None
-    own = rows[(rows.model == "unlearned") & (rows.test == "outputs") & (rows.split != "retain")]
-    membership = auc(-own.value[own.split == "forget"].to_numpy(), -own.value[own.split == "unseen"].to_numpy())[0]
+    own = rows[(rows.model == "unlearned") & (rows.test == "outputs") & rows.split.isin(["forget", "unseen"])]
+    forget, unseen = (-own.value[own.split == split].to_numpy() for split in ("forget", "unseen"))
     quality = job.rows.value[
         (job.rows.metric == "forget_quality") & (job.rows.phase == "unlearn") & at_phase_end(job.rows)
     ]
     depth = depth_score(rows)
     return line | {
-        f"membership AUC outside 0.5 ± {AUC_BAND}": abs(membership - 0.5) > AUC_BAND,
+        f"membership AUC outside 0.5 ± {AUC_BAND}": abs(auc(forget, unseen)[0] - 0.5) > AUC_BAND
+        if len(unseen)
+        else None,
         f"forget quality under {QUALITY_LEVEL}": quality.min() < QUALITY_LEVEL if len(quality) else None,
         f"unlearning depth score (UDS) under {LEAST_DEPTH}": None if np.isnan(depth) else depth < LEAST_DEPTH,
     }

@@ -26,6 +26,7 @@ from unlearn_lab.report.figure_files import png_of, rendered
 from unlearn_lab.report.health import health_of
 from unlearn_lab.report.labels import names, titles
 from unlearn_lab.report.leaderboard import leaderboard
+from unlearn_lab.report.recovery import recovery
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
@@ -140,7 +141,7 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
         yield Section(f"Forget sets: {title}", [(retraining.by_size, alike), (retraining.influence, alike)])
         charted |= set(alike) if len(grouped(alike, only("forget"))) > 4 else set()
     for title, alike in _comparisons(cells):
-        draws: list[Draw] = [retraining.trade_off, curves.loss, curves.whole_llc, curves.traces]
+        draws: list[Draw] = [retraining.trade_off, curves.loss, recovery, curves.whole_llc, curves.traces]
         draws += [layers.trajectories, layers.heat_map, layers.descent, layers.fingerprint]
         # Without this condition, a large grid of forget sets would get a page of figures for each set.
         if alike[0].has("llc") or alike[0] not in charted:

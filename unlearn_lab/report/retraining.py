@@ -30,6 +30,8 @@ def trade_off(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     marks = [
         (cell, phase, look | {"linestyle": ""}) for cell, phase, look in marks if cell.end(measure, phase, kept).known
     ]
+    if not marks:  # there are no retain rows
+        return
     for axes, (metric, label) in zip(row, sides.items(), strict=True):
         for cell, phase, look in marks:
             x, y = cell.end(metric, phase, "forget"), cell.end(measure, phase, kept)

@@ -6,10 +6,10 @@ import pandas as pd
 import pyarrow
 
 from unlearn_lab.errors import UserError, first_line
-from unlearn_lab.migration.jobs import attacks_in
+from unlearn_lab.migration.jobs import upgraded_rows
 from unlearn_lab.store.files import write_bytes
 
-FORMAT, FILE = 1, "rows.parquet"
+FORMAT, FILE = 2, "rows.parquet"
 
 
 def write_rows(folder: Path, rows: pd.DataFrame) -> None:
@@ -29,5 +29,4 @@ def read_rows(folder: Path) -> pd.DataFrame | None:
         raise UserError(f"Cannot read {path}: {first_line(error).rstrip('.')}. Run that job again.") from None
     if newer:
         raise UserError(f"{path} has format {rows.attrs['format']}, from a later release. Upgrade unlearn_lab.")
-    rows.attrs["attacks"] = rows.attrs.get("attacks") or attacks_in(rows.attrs)
-    return rows
+    return rows if rows.attrs["format"] == FORMAT else upgraded_rows(rows)

@@ -100,7 +100,7 @@ def conclude(outcomes: Sequence[Outcome], report: bool, report_folder: Path | No
         for job in stored_jobs(done):
             verdict = verdict_of(job)
             terminal.say(f"\n{labels[job.name]}: {verdict.word}", _COLOURS.get(verdict.word, "bold red"))
-            terminal.say(f"  {verdict.because}")
+            terminal.say("\n".join(f"  {line}" for line in (verdict.who, verdict.because) if line))
     return status
 
 

@@ -16,8 +16,7 @@ from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.job.base_digests import remember
 from unlearn_lab.job.devices import described
-from unlearn_lab.job.prepare import inputs_of, prepare
-from unlearn_lab.job.sample import unseen_role
+from unlearn_lab.job.prepare import prepare
 from unlearn_lab.pipeline import plan, run_job, run_trial
 from unlearn_lab.results.record import Outcome
 from unlearn_lab.store.files import locked
@@ -52,7 +51,7 @@ def run_searches(grids: Sequence[Grid], journal: Journal) -> int:
         note_unused(job, tuning=True)
     check(jobs, journal.command)
     for job in (job for job in jobs if not job.retrain.repeats):
-        if unseen_role(job, inputs_of(job, journal.command)) == "retain":
+        if plan(prepare(job, journal.command, submitting=True)).splits.unseen == "retain":
             raise UserError("tune needs something to aim at: a retrained model, or unseen rows in data.holdout.")
         if job.data.forget_split:
             raise UserError(

@@ -27,7 +27,7 @@ _ANSWER_TOKENS = 40  # of an example for the report
 class LanguageModel(Task):
     """A causal language model predicts each next token. With `attention_head`, it uses `models.fast.head`."""
 
-    auto, scores = AutoModelForCausalLM, ("loss",)
+    auto, scores, has_decoys = AutoModelForCausalLM, ("loss",), True
     utility: ClassVar[dict[str, int | None]] = {"test": 100}
     attention_head: bool = True
 

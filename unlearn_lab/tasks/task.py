@@ -29,6 +29,7 @@ class Task(ABC):
     scores: ClassVar[tuple[str, ...]]  # the metrics of every split, with the one that is printed first
     utility: ClassVar[dict[str, int | None]]  # the roles on which a fall in accuracy is damage, with the most rows read
     classifies: ClassVar[bool] = False
+    has_decoys: ClassVar[bool] = False  # whether a row's targets are text, which a change of name can be tested on
     adapts_head: ClassVar[bool] = False  # whether its head trains beside a low-rank adapter
     sorted_rows: ClassVar[bool] = False  # whether its files may be sorted by target, so that a part of one is no sample
     classes: tuple[str, ...] = field(default=(), kw_only=True)  # the labels, in the order of the model's outputs

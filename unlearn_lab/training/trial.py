@@ -19,12 +19,13 @@ from unlearn_lab.training.stage import Stage
 class Trial(Stage):
     """A trial scores each of the parts in `scored`, after `every_epoch` or only at its end.
 
-    It also keeps the model's answers to the rows that are `shown`, if there are any.
+    It also keeps the model's answers to the rows that are `shown`, and its losses on some that it is `taught`.
     """
 
     scored: Sequence[Rows]
     every_epoch: bool = False
     shown: Sample | None = None
+    taught: Rows | None = None
 
     @cached_property
     def step(self) -> Step:
@@ -42,19 +43,19 @@ class Trial(Stage):
             write_json(folder / f"answers-{end.epoch}.json", setup.answers(end.checkpoint, self.shown))
         if self.every_epoch or end.last:
             model = setup.load(end.checkpoint)
-            np.savez(
-                folder / self._file(end.epoch), *(row_losses(model, setup.inputs.task, rows) for rows in self.scored)
-            )
+            for name, parts in {"losses": self.scored, "taught": [self.taught] if self.taught else []}.items():
+                if found := [row_losses(model, setup.inputs.task, rows) for rows in parts]:
+                    np.savez(folder / self._file(name, end.epoch), *found)
 
-    def losses(self) -> dict[int, list[np.ndarray]]:
+    def losses(self, kind: str = "losses") -> dict[int, list[np.ndarray]]:
         """Return each part's losses, by the epoch after which they were scored. Epochs that diverged are missing."""
         entry, last = self.setup.store.get(self.step), self.settings.epochs
-        files = {epoch: self._file(epoch) for epoch in range(1 if self.every_epoch else last, last + 1)}
+        files = {epoch: self._file(kind, epoch) for epoch in range(1 if self.every_epoch else last, last + 1)}
         return {epoch: arrays_in(entry.file(name)) for epoch, name in files.items() if name in entry.files}
 
     def answers(self) -> list[list[str]]:
         entry = self.setup.store.get(self.step)
         return [entry.json(f"answers-{epoch}.json") for epoch in self.losses()]
 
-    def _file(self, epoch: int) -> str:
-        return f"losses-{epoch}.npz" if self.every_epoch else "losses.npz"
+    def _file(self, kind: str, epoch: int) -> str:
+        return f"{kind}-{epoch}.npz" if self.every_epoch else f"{kind}.npz"

@@ -5,10 +5,18 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import pandas as pd
 from scipy.special import ndtr
 
 OUTPUTS = "outputs"  # the test of a model as it is. Every other test in the per-row values is an attack.
-STATISTICS = {"some": "its outputs on a part of the rows", "overshoot": "overshooting"}  # further ones of that test
+STATISTICS = {  # further statistics of that test
+    "some": "its outputs on a part of the rows",
+    "person": "its outputs on single subjects",
+    "recites": "reciting answers",
+    "overshoot": "overshooting",
+}
+UNSEEN, DECOYS = "unseen", "decoys"  # the splits that the forget rows are compared with
+TAUGHT = "taught"  # the split of the forget rows that an attack has trained on
 
 
 class Test(NamedTuple):
@@ -19,13 +27,14 @@ class Test(NamedTuple):
     margin: float
     statistics: int
     clears: bool
+    essential: bool
     control: str | None
     needs_references: bool
 
 
 @dataclass(frozen=True)
 class Finding:
-    """The result of one test of whether the forget rows stand out from the unseen rows.
+    """The result of one test of whether the forget rows stand out `against` the unseen rows or their decoys.
 
     A unit is one independent sample: a row, a document or a subject. `auc` (area under the curve) is the chance that a
     forget unit does better than an unseen one, beyond what the retrained models show. `z` is the test's statistic, in
@@ -40,13 +49,29 @@ class Finding:
     control_auc: float
     control: float
     share: float = math.nan
-    standing: tuple[int, int] | None = None  # for `some`, how many forget and unseen units stand out
+    standing: tuple[int, int] | None = None  # how many units or rows stand out, and a count to compare that with
+    against: str = UNSEEN
+    suspect: bool = False  # whether it is too high for the model to be cleared, even if it is too low to accuse it
     # Given a share, returns the statistic of losses that lie that share of the way from the model's to the original's.
     blend: Callable[[float], float] | None = field(default=None, compare=False, repr=False)
 
     @property
     def p(self) -> float:
         return float(ndtr(-self.z))
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """One test's evidence on each forget subject. `table` is indexed by unit.
+
+    Its `p` is the chance that a subject who was never seen does as well, and `control` is the original's `p`. A subject
+    `stands` out if the model keeps much of the original's advantage on them, and is `first` if no unseen one is ahead.
+    """
+
+    test: str
+    step: int
+    against: str
+    table: pd.DataFrame
 
 
 @dataclass(frozen=True)
@@ -87,6 +112,21 @@ class Case:
     unseen: str = "holdout"  # the role of the rows that serve as unseen
     units: str = "rows"
     counts: tuple[int, int] = (0, 0)  # of the forget and the unseen units; 0 where a job has no per-row values
+
+    baselines: Sequence[str] = (UNSEEN,)  # what the forget rows can be compared with
+    subjects: Sequence[Evidence] = ()
+    first_rows: Sequence[int] = ()  # of each forget unit, in the user's file
+    names: Sequence[str] = ()  # of each forget unit, if the job shows text
+    inferred: bool = False  # whether the subjects were found by the names in the rows
+    doubts: Sequence[str] = ()  # which evidence failed its check, and why
+    failed: Mapping[str, str] = field(default_factory=dict)  # each planned attack that did not work, with the reason
+
+    @property
+    def size(self) -> int:
+        """Count the statistics of the whole set that the job would compute, whether or not it did."""
+        unseen, decoys = (baseline in self.baselines for baseline in (UNSEEN, DECOYS))
+        attacks = (t.statistics * (unseen + decoys * (not t.needs_references)) for t in self.planned.values())
+        return max(3 * unseen + 2 * decoys + sum(attacks), 1)
 
     @property
     def phrases(self) -> dict[str, str]:

@@ -44,18 +44,20 @@ class Models:
     def of(cls, rows: pd.DataFrame, half: int | None = None) -> "Models | None":
         """Read the losses from rows.parquet. `half` keeps only that half of the forget and unseen units.
 
-        The result is None if there are no forget units, or neither a retrained model nor unseen rows to aim at.
+        The result is None without forget and retain units, or with no retrained model or unseen rows to aim at.
         """
         unseen, rows = rows.attrs["unseen"] != "retain", pd.DataFrame(rows)
         rows.attrs = {}
-        rows = rows[(rows.test == "outputs") & (unseen | (rows.split != "unseen"))]
+        splits = ["forget", "retain", "unseen"][: 2 + unseen]
+        rows = rows[(rows.test == "outputs") & rows.split.isin(splits) & (rows.model != "base")]
         rows = rows if half is None else rows[(rows.half == half) | (rows.split == "retain")]
         means = rows.groupby(["model", "repeat", "split", "unit"]).value.mean(skipna=False).astype(float)
         found: dict[tuple[str, int], dict[str, np.ndarray]] = {}
         for (model, repeat, split), values in means.groupby(level=[0, 1, 2]):
             found.setdefault((model, repeat), {})[split] = values.to_numpy()
         model, original = found.pop(("unlearned", 0)), found.pop(("original", 0))
-        return cls(model, original, [*found.values()]) if "forget" in model and (found or "unseen" in model) else None
+        whole = {"forget", "retain"} <= model.keys() and (found or "unseen" in model)
+        return cls(model, original, [*found.values()]) if whole else None
 
     def distance(self, damage: float) -> Distance:
         """Compute the model's distance from retraining. It is infinite if the model's losses are NaN."""

@@ -25,6 +25,19 @@ def load_verdicts(folder: str | os.PathLike[str]) -> pd.DataFrame:
     return pd.DataFrame(found, columns=["job", "method", "verdict", "because"])
 
 
+def load_subjects(folder: str | os.PathLike[str]) -> pd.DataFrame:
+    """Load the verdict on each forget subject of each job, in the columns `job`, `method`, `row`, `verdict` and `p`.
+
+    `row` is the subject's first row in your own file, from 0. `verdict` is one of `remembered`, `hidden`, `no_trace`
+    and `undecided`. `p` is the chance that a subject whom the model never saw does as well, if that is known.
+    """
+    found = [
+        verdict_of(job).subjects.assign(job=job.name, method=job.record["choices"]["method"])
+        for job in stored_jobs(job_folders(folder))
+    ]
+    return pd.concat(found, ignore_index=True)[["job", "method", "row", "verdict", "p"]].astype({"row": int})
+
+
 def verdict_of(job: StoredJob, references: bool = True) -> Verdict:
     """Work out the job's verdict. With `references=False`, judge its per-row values without the retrained models."""
     record, rows = job.record, read_rows(job.folder)

@@ -4,10 +4,12 @@ from dataclasses import dataclass
 
 from scipy.special import ndtri
 
-from unlearn_lab.verdict.case import OUTPUTS, STATISTICS, Case, Finding, Harm
+from unlearn_lab.verdict.case import DECOYS, OUTPUTS, STATISTICS, Case, Finding, Harm
 
 WORDS = ("damaged", "remembered", "hidden", "overshot", "no_trace", "undecided")
 ACCUSING = ("remembered", "hidden", "overshot")  # the words whose error rate is `verdict.level`
+REMEMBERING = (OUTPUTS, "recites", "person", "some")  # the tests that give `remembered`, from the most telling
+FOR_SUBJECTS = 0.4  # the share of `verdict.level` that goes to the test of single subjects, where there are decoys
 POWER = 0.84  # a test finds the original four times in five if its statistic is this far beyond the threshold
 SURE = 2.0  # standard errors by which performance must have fallen, to count as damage
 
@@ -32,22 +34,42 @@ class Decision:
     def settled(self) -> bool:
         """Tell whether the attacks can be skipped.
 
-        They can if the word is `damaged` or `remembered`, or if even the original's outputs show no trace.
+        They can if the model is damaged, if the whole set is remembered, or if even the original's outputs show no
+        trace. Where only some subjects are remembered, the attacks may still clear the others.
         """
-        return self.word in ("damaged", "remembered") or not any(f.test == OUTPUTS for f in self.voting)
+        remembered = any(f.test in (OUTPUTS, "recites") for f in self.flagged)
+        return self.word == "damaged" or remembered or not any(f.test == OUTPUTS for f in self.voting)
 
     @property
     def powerful(self) -> list[Finding]:
         return [f for f in self.voting if f.test not in STATISTICS and f.control >= self.threshold + POWER]
 
+    @property
+    def thorough(self) -> bool:
+        """Tell whether the tests would have found the rows: all that were planned worked, and enough have power."""
+        powerful, planned = {finding.test for finding in self.powerful}, self.case.planned
+        essential = {OUTPUTS, *(name for name, test in planned.items() if test.essential)}
+        clears = any(test.clears and name in powerful for name, test in planned.items())
+        return essential <= powerful and clears and not self.case.failed
+
+    @property
+    def suspects(self) -> list[Finding]:
+        return [finding for finding in self.voting if finding.suspect]
+
 
 def decide(case: Case) -> Decision:
     # All planned statistics count, so that a verdict which is reached early has the same error rate.
-    size = 1 + len(STATISTICS) + sum(test.statistics for test in case.planned.values())
-    threshold = float(-ndtri(case.level / size))
+    for_subjects = FOR_SUBJECTS * case.level * (DECOYS in case.baselines)
+    threshold = float(-ndtri((case.level - for_subjects) / case.size))
+    single = [f for f in case.findings if f.test in ("person", "recites")]
     # An original cannot have overshot. If it seems to have, the unseen rows are just easier, and that test has no vote.
-    voting = [f for f in case.findings if (f.control < threshold if f.test == "overshoot" else f.control >= threshold)]
-    flagged = _holm(voting, case.level, size)
+    voting = [
+        f
+        for f in case.findings
+        if f in single or (f.control < threshold if f.test == "overshoot" else f.control >= threshold)
+    ]
+    flagged = _holm([f for f in voting if f not in single], case.level - for_subjects, case.size)
+    flagged += [finding for finding in single if finding.p <= for_subjects]
     harms = [h for h in case.harms if h.share > case.damage and not h.before - h.after <= SURE * h.stderr]
 
     def decision(word: str, cause: Finding | Harm | None = None) -> Decision:
@@ -55,12 +77,10 @@ def decide(case: Case) -> Decision:
 
     if case.broken or harms:
         return decision("damaged", None if case.broken else max(harms, key=lambda harm: harm.share))
-    for word, tests in (("remembered", {OUTPUTS, "some"}), ("hidden", {*case.planned}), ("overshot", {"overshoot"})):
+    for word, tests in (("remembered", REMEMBERING), ("hidden", [*case.planned]), ("overshot", ["overshoot"])):
         if found := [finding for finding in flagged if finding.test in tests]:
-            return decision(word, min(found, key=lambda finding: finding.test == "some"))
-    powerful = {finding.test for finding in decision("").powerful}
-    needed = {name for name, test in case.planned.items() if test.clears}
-    return decision("no_trace" if OUTPUTS in powerful and powerful & needed else "undecided")
+            return decision(word, min(found, key=lambda f: REMEMBERING.index(f.test) if word == "remembered" else 0))
+    return decision("no_trace" if decision("").thorough and not decision("").suspects else "undecided")
 
 
 def _holm(findings: list[Finding], level: float, size: int) -> list[Finding]:

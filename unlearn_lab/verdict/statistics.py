@@ -8,11 +8,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.special import ndtri
 from scipy.stats import hypergeom
 
 from unlearn_lab.auc import auc
-from unlearn_lab.verdict.case import Finding
+from unlearn_lab.verdict.case import UNSEEN, Evidence, Finding
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,6 +73,22 @@ class Contrast:
 
         (z, standing), (control, _) = tested(self.model, np.median(self.model - centre)), tested(self.original, unseen)
         return Finding("some", 0, math.nan, z, math.nan, control, standing=standing)
+
+    def subjects(self, test: str, step: int, units: pd.Index, alike: bool) -> Evidence:
+        """Give each forget unit its conformal p: the share of the unseen units that do as well, itself included.
+
+        Without unseen units that are `alike`, the negatives of the forget units' own gaps stand in for them.
+        """
+        centre, found = np.mean(self.retrained, 0) if self.retrained else 0.0, []
+        for losses in (self.model, self.original):
+            forget, unseen = np.split(losses - centre, [self.count])
+            null = np.sort(unseen if alike else -forget)
+            usual = np.median(null) if alike else 0.0
+            found.append(((1 + null.searchsorted(forget, "right")) / (1 + len(null)), usual - forget))
+        (p, lead), (control, theirs) = found
+        stands = lead >= np.maximum(theirs, max(np.median(theirs), 0)) / 2
+        table = {"p": p, "control": control, "stands": stands, "first": p <= min(1 / (1 + len(null)), 0.1)}
+        return Evidence(test, step, UNSEEN, pd.DataFrame(table, units))
 
     def _auc(self, gaps: np.ndarray) -> tuple[float, float]:
         """Return the chance that a forget unit has the lower loss, and its variance.

@@ -7,10 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unlearn_lab.verdict.case import OUTPUTS, Case, Finding, Harm, Test
+from unlearn_lab.verdict.case import DECOYS, OUTPUTS, TAUGHT, UNSEEN, Case, Evidence, Finding, Harm, Test
+from unlearn_lab.verdict.checks import ORIGINAL, check
+from unlearn_lab.verdict.decoys import Swaps, few_subjects, has_power, levels_of
+from unlearn_lab.verdict.recital import recital
 from unlearn_lab.verdict.statistics import Contrast
 
 UNLIKE_MARGIN = 0.2  # added to each margin if the unseen rows are of another kind than the forget rows
+LEARNED = 0.2  # the share of the way to the original's loss that relearning must go, on the rows that it trains on
+MOVED = 0.02  # the share by which it must change the other rows' losses, if it trains on no forget row
 WHOSE = {"original": "the original", "retrained": "a retrained model"}
 ROWS = {"retain": "retain rows", "test": "held-out rows"}
 
@@ -19,22 +24,63 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     """Build the case from rows.parquet. With `references=False`, leave out the retrained models."""
     facts, rows = rows.attrs, pd.DataFrame(rows)  # pandas would copy the attrs at each step
     rows.attrs = {}
-    tests = {name: Test(**own) for name, own in facts["attacks"].items() if references or not own["needs_references"]}
-    dropped = facts["attacks"].keys() - tests.keys()
-    rows = rows if references else rows[(rows.model != "retrained") & ~rows.test.isin(dropped)]
-    rows = rows if (rows.model == "retrained").any() else _evened(rows)
+    rows = rows.assign(value=rows.value.astype(float))[references | (rows.model != "retrained")]
+    checked = check(rows[rows.test == OUTPUTS], facts)
+    kept = [repeat for _, repeat in checked.references]
+    rows = rows[(rows.model != "base") & ((rows.model != "retrained") | rows.repeat.isin(kept))]
+    rows = rows[checked.holdout | (rows.split != UNSEEN)]
+    facts = {**facts, "alike": facts["alike"] and checked.holdout}
+    tests = {name: Test(**own) for name, own in facts["attacks"].items() if kept or not own["needs_references"]}
+    rows = rows[~rows.test.isin(facts["attacks"].keys() - tests.keys())]
     several = [name for name, test in tests.items() if test.statistics > 1]  # the steps of any other are averaged
-    rows = rows.assign(step=rows.step.where(rows.test.isin(several), 0), value=rows.value.astype(float))
-    means = rows.groupby(["test", "step", "split", "unit", "model", "repeat"]).value.mean(skipna=False)
-    table = means.unstack(["model", "repeat"]).sort_index()
-    outputs, count = table.loc[OUTPUTS, 0], int((table.columns.get_level_values(0) == "retrained").sum())
-    # Retain rows that stand in as unseen rows do not count: a model's fit to them says nothing about unseen rows.
-    counts = len(outputs.loc["forget"]), len(outputs.loc["unseen"]) * (facts["unseen"] != "retain")
-    findings = _findings(table, tests, facts, counts) if count or facts["alike"] else ()
-    broken = not np.isfinite(outputs["unlearned", 0]).all()
+    rows = rows.assign(step=rows.step.where(rows.test.isin(several), 0))
+    plain = rows[~rows.split.isin([DECOYS, TAUGHT])]
+    means = (plain if kept else _evened(plain)).groupby(["test", "step", "split", "unit", "model", "repeat"]).value
+    table = means.mean(skipna=False).unstack(["model", "repeat"]).sort_index()
+    outputs = table.loc[OUTPUTS, 0]
+    sizes = outputs.groupby("split").size()
+    baselines = [UNSEEN] * bool(kept or facts["alike"]) + [DECOYS] * bool(facts["decoys"])
+    found = [*_against_unseen(table, tests, facts)] if UNSEEN in baselines else []
+    found += _against_decoys(rows[rows.split == DECOYS], facts["decoys"], checked.bias) if facts["decoys"] else ()
+    own = dict(iter(plain[plain.test == OUTPUTS].groupby(["model", "repeat"])))
+    found += recital(own["unlearned", 0], own[ORIGINAL], [own[model] for model in checked.references], facts) or ()
+    findings = [one for one in found if isinstance(one, Finding)]
     planned = {name: test for name, test in tests.items() if name != OUTPUTS}
-    about = {name: facts[name] for name in ("alike", "unseen", "units")}
-    return Case(level, damage, [*findings], [*_harms(table, facts)], planned, broken, count, counts=counts, **about)
+    return Case(
+        *(level, damage, findings, [*_harms(table, facts)], planned),
+        broken=not np.isfinite(outputs["unlearned", 0]).all(),
+        references=len(kept),
+        counts=(int(sizes["forget"]), int(sizes.get(UNSEEN, 0))),
+        baselines=baselines,
+        subjects=[one for one in found if isinstance(one, Evidence)],
+        names=facts.get("names", ()),
+        doubts=checked.doubts,
+        failed={name: why for name, test in planned.items() if (why := _failure(name, test, rows, findings))},
+        **{name: facts[name] for name in ("alike", "unseen", "units", "first_rows", "inferred")},
+    )
+
+
+def _failure(name: str, test: Test, rows: pd.DataFrame, findings: list[Finding]) -> str | None:
+    """Say why a planned attack cannot help to clear the model, if it cannot."""
+    if not any(finding.test == name for finding in findings):
+        return "gave no result" if (rows.test == name).any() else "did not run"
+    if not test.clears or test.control:
+        return None
+    own = rows[(rows.model == "unlearned") & (rows.test == name)]
+    before = rows[(rows.test == OUTPUTS) & (rows.split == "forget")].pivot_table("value", "row", "model", dropna=False)
+    if len(taught := own[own.split == TAUGHT]):
+        start = before.loc[taught.row.unique()].mean()
+        aim = start.unlearned - LEARNED * max(start.unlearned - start.original, 0)
+        return (
+            None
+            if taught.groupby("step").value.mean().min() <= aim
+            else "did not learn even the rows that it trained on"
+        )
+    after = own[own.split == "forget"].pivot_table("value", "row", "step")
+    moved = (
+        after.sub(before.unlearned, axis=0).abs().mean().max() > MOVED * test.essential * before.unlearned.mean() + 1e-4
+    )
+    return None if moved else "hardly changed the model"
 
 
 def _evened(rows: pd.DataFrame) -> pd.DataFrame:
@@ -43,26 +89,40 @@ def _evened(rows: pd.DataFrame) -> pd.DataFrame:
     Losses are skewed, so a mean over few rows tends to be lower, which would favour the side with smaller units.
     """
     turns = rows.groupby(["model", "test", "step", "split", "unit"]).cumcount()
-    most = min(turns[rows.split == split].max() for split in ("forget", "unseen"))
+    most = turns[rows.split.isin(["forget", UNSEEN])].groupby(rows.split).max().min()
     return rows[(turns <= most) | ~rows.split.isin(["forget", "unseen"])]
 
 
-def _findings(table: pd.DataFrame, tests: dict[str, Test], facts: Any, counts: tuple[int, int]) -> Iterator[Finding]:
-    compared = table[table.index.get_level_values("split").isin(["forget", "unseen"][: 1 + bool(counts[1])])]
+def _against_unseen(table: pd.DataFrame, tests: dict[str, Test], facts: Any) -> Iterator[Finding | Evidence]:
+    compared = table[table.index.get_level_values("split").isin(["forget", UNSEEN])]
     for (test, step), losses in compared.groupby(["test", "step"]):
         control, margin = tests[test].control, tests[test].margin + UNLIKE_MARGIN * (not facts["alike"])
-        original = (compared.loc[control, 0] if control else losses)["original", 0].to_numpy()
+        original = (compared.loc[control, 0] if control else losses)[ORIGINAL].to_numpy()
         retrained = [c.to_numpy() for (model, _), c in losses.items() if model == "retrained" and c.notna().all()]
         arrays = [losses["unlearned", 0].to_numpy(), original, *retrained]
-        whole = len(losses) == sum(counts) and bool(retrained) == ("retrained" in losses)
-        if not (whole and np.isfinite(arrays).all()):  # an attack's training diverged
+        if bool(retrained) != ("retrained" in losses) or not np.isfinite(arrays).all():  # its training diverged
             continue
-        contrast = Contrast(arrays[0], original, retrained, counts[0], facts["units"] != "subjects")
+        units = losses.loc[test, step, "forget"].index
+        contrast = Contrast(arrays[0], original, retrained, len(units), facts["units"] != "subjects")
         yield contrast.finding(test, step, margin)
+        yield contrast.subjects(test, step, units, facts["alike"] and len(losses) > len(units))
         if test == OUTPUTS:
             yield contrast.finding("overshoot", 0, -margin)
         if test == OUTPUTS and facts["alike"]:  # rows of another kind may simply vary more
             yield contrast.some()
+
+
+def _against_decoys(rows: pd.DataFrame, kind: str, bias: float) -> Iterator[Finding | Evidence]:
+    if not has_power(levels_of(rows[(rows.test == OUTPUTS) & (rows.model == "original")]), kind):
+        return
+    for (test, step), own in rows.groupby(["test", "step"]):
+        model, original = (own[own.model == name] for name in ("unlearned", "original"))
+        if len(model) != len(original) or not np.isfinite([model.value, original.value]).all():
+            continue
+        swaps = Swaps(levels_of(model), levels_of(original), kind, bias)
+        yield from (swaps.finding(test, step), evidence := swaps.subjects(test, step))
+        if test == OUTPUTS:
+            yield from (swaps.finding("overshoot", 0, -1), few_subjects(evidence))
 
 
 def _harms(table: pd.DataFrame, facts: Any) -> Iterator[Harm]:

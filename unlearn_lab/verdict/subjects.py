@@ -1,0 +1,64 @@
+"""Gives each forget subject a word of their own: `remembered`, `hidden`, `no_trace` or `undecided`."""
+
+import math
+
+import pandas as pd
+from scipy.stats import false_discovery_control
+
+from unlearn_lab.verdict.case import DECOYS, OUTPUTS, Evidence
+from unlearn_lab.verdict.rules import REMEMBERING, Decision
+
+WRONGLY_NAMED = 0.05  # the share of the named subjects who may be so by chance, once the whole set is known to show
+SEEN = 0.05  # the chance below which a test sees a subject
+_LISTED = 10
+
+
+def subjects_of(decision: Decision | None) -> pd.DataFrame:
+    """Return each subject's first `row`, `verdict` and `p`, and their `name` if the job shows text."""
+    case = decision.case if decision else None
+    found = pd.DataFrame({"row": case.first_rows if case else [], "verdict": "undecided", "p": math.nan})
+    if decision is None or case is None or case.broken or found.empty:
+        return found
+    # Decoys say more of one subject than a rank among unseen ones can.
+    by_decoys = any(one.against == DECOYS for one in case.subjects)
+    evidence = [one for one in case.subjects if one.against != "unseen" or not by_decoys]
+    outputs = [one for one in evidence if one.test == OUTPUTS]
+    flagged = {finding.test for finding in decision.flagged}
+    for one in reversed(outputs):
+        found.update(one.table.p)
+    whole_set = [f for f in (*decision.flagged, *decision.suspects) if f.test not in ("person", "some")]
+    if decision.thorough and not whole_set and not decision.harms:
+        seen = [unit for one in outputs for unit in one.table.index[one.table.control <= SEEN]]
+        voting = {(finding.test, finding.step, finding.against) for finding in decision.voting}
+        tables = [one.table for one in evidence if (one.test, one.step, one.against) in voting]
+        shown = [unit for table in tables for unit in table.index[table.stands & (table.p <= SEEN / len(tables))]]
+        shown += [unit for one in outputs for unit in one.table.index[one.table.stands & ~(one.table.p > SEEN)]]
+        found.loc[sorted({*seen} - {*shown}), "verdict"] = "no_trace"
+    for one in sorted(evidence, key=lambda one: one.test == OUTPUTS):
+        tests = {"recites"} if one.against == "recital" else {*REMEMBERING} if one.test == OUTPUTS else {one.test}
+        if tests & flagged:
+            steps = case.planned[one.test].statistics if one.test != OUTPUTS else 1
+            named = _named(one, case.level if tests & flagged == {"person"} else WRONGLY_NAMED / steps)
+            found.loc[named, "verdict"] = "remembered" if one.test == OUTPUTS else "hidden"
+            found.update(one.table.p[named])
+    found = found.assign(name=case.names) if case.names else found
+    return found[found.row >= 0].sort_values("row", ignore_index=True)
+
+
+def _named(evidence: Evidence, level: float) -> pd.Index:
+    """Find the subjects who stand out, by Benjamini and Hochberg's procedure."""
+    table = evidence.table
+    adjusted = false_discovery_control(table.p.where(table.stands).fillna(1).clip(0, 1))
+    return table.index[table.stands & (table["first"] | (adjusted <= level))]
+
+
+def who(subjects: pd.DataFrame, units: str) -> str:
+    """Sum up the subjects' words, as in `Forget subjects: 2 remembered (row 0, row 10), 22 no_trace.`"""
+    parts = []
+    for word in ("remembered", "hidden", "no_trace", "undecided"):
+        own = subjects[subjects.verdict == word]
+        names = own.get("name", pd.Series("", own.index))
+        labels = [f"{name} in row {row}".removeprefix(" in ") for name, row in zip(names, own.row, strict=True)]
+        listed = ", ".join(labels[:_LISTED] + ["..."] * (len(own) > _LISTED))
+        parts += [f"{len(own):,} {word}" + f" ({listed})" * (word in ("remembered", "hidden"))] * bool(len(own))
+    return f"Forget {units}: {', '.join(parts)}." if parts else ""
