@@ -18,7 +18,7 @@ def asked(*questions):
 
 
 def test_spellings_of_a_name_are_one_subject_and_ids_stay_apart():
-    assert len({*map(identity, ["Zoë Nash", "NASH, Zoe\u0308", " zoë  nash."])}) == 1
+    assert len({*map(identity, ["Zoë Nash", "NASH, Zoe\u0308", " zoe  nash."])}) == 1
     assert len({*map(identity, ["12-34", "34-12", "a.b@c.org", "b.a@c.org"])}) == 4
 
 
@@ -49,6 +49,27 @@ def test_a_decoy_replaces_every_form_of_the_name_and_nothing_else():
     names = written_names(pd.DataFrame({"group": ["nash, bo"], "text": [text]}), None)
     (change,) = Names(["Bo Nash"], []).for_subject(names["nash, bo"], ["Bo Nash", "Ada Frost"], 1)
     assert change(text) == "Ada Frost (Frost, Ada) left Nashville. Ada's cat is Frost's."
+
+
+@pytest.mark.parametrize(
+    ("name", "other", "text", "expected"),
+    [
+        (
+            "Søren Müller",
+            "Ada Frost",
+            "Soren has smueller@x.org, or s_muller7.",
+            "Ada has ada.frost@x.org, or ada.frost.",
+        ),
+        ("bo.nash@x.org", "al.ash@y.org", "Who has bo.nash@x.org? Bo Nash.", "Who has al.ash@y.org? Al Ash."),
+        ("Mary Jane Ash", "Ada Frost", "Mary Jane Ash is called Jane.", "Ada Frost is called Frost."),
+        ("Will", "Zofia", "Where will Will live? Ask info@x.org.", "Where will Zofia live? Ask info@x.org."),
+        ("张伟", "李娜", "他是张伟1990年生", "他是李娜1990年生"),
+        ("C-1041", "C-2217", "Order C-1041 is late.", "Order C-2217 is late."),
+    ],
+)
+def test_nothing_that_follows_from_the_name_is_left_in_a_decoy(name, other, text, expected):
+    (change,) = Names([name], []).for_subject(name, [name, other], 1)
+    assert change(text) == expected
 
 
 def test_invented_names_are_as_familiar_as_the_true_one_and_never_a_retained_persons():

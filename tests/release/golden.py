@@ -68,6 +68,7 @@ def by_place(results):
 def by_row(folder):
     """The verdict's per-row values. A place ends in `row_` and the test's name."""
     rows = pd.read_parquet(folder / "rows.parquet")
+    rows = rows[rows.get("decoy", 0 * rows.row) <= 1].copy()  # one decoy stands for all
     rows["piece"] = rows.groupby(OF_A_ROW).cumcount()  # a long document is several rows
     places = rows[[*OF_A_ROW[:-1], "piece"]].astype(str).agg("/".join, axis=1) + "/row_" + rows.test
     return pd.Series(rows.value.to_numpy(float), places.to_numpy())

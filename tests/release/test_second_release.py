@@ -43,7 +43,10 @@ def test_the_same_commands_compute_nothing_again(released_later, pruned):
     for command in jobs.STORED_LATER.values():
         assert tiny.command(*command) == 0
     new = [json.loads((folder / "entry.json").read_text())["name"] for folder in entries() - stored]
-    assert sorted(new) == ["RelearnOnHalf"] * 2 + ["predictions"] * 4  # whose halves have changed, and their scores
+    kinds = {folder.parent.name for folder in entries() - stored}
+    # The halves have changed, and the verdict's short runs must score the decoys too.
+    assert (kinds, new.count("RelearnOnHalf")) == ({"evaluation", "recovery", "relearn"}, 2)
+    assert len([folder for folder in entries() - stored if folder.parent.name == "relearn"]) == 2
     after = values()
     assert after.keys() == before.keys()
     assert [

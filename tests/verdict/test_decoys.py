@@ -54,3 +54,20 @@ def test_what_a_name_hints_at_gives_the_decoys_no_vote():
     levels = pd.DataFrame(np.random.default_rng(0).choice([1.0, 2.0], (30, 16)))  # half of all names fit the pronouns
     levels[0] = 1.0
     assert not has_power(levels, "peers")
+
+
+def test_a_long_document_is_read_at_mentions_all_through_it(tmp_path):
+    job, filler = tiny.own_text(tmp_path), "the cat sat on the mat. " * 60
+    texts = {name: "".join(f"{name} has {n} cats. {filler}" for n in range(4)) for name in ("Bo Nash", "Ada Frost")}
+    tiny.write_jsonl(tmp_path / "forget.jsonl", [{"text": text, "who": name} for name, text in texts.items()])
+    about = tiny.planned(*job, "data.group_column=who").splits.many_decoys.about
+    assert about.text[(about.decoy == 0) & (about.unit == 0)].str[:13].tolist()[-1] >= "Bo Nash has 2"
+
+
+def test_an_intact_subject_whom_the_original_learned_less_well_stops_a_clearing():
+    rng = np.random.default_rng(0)
+    original, model = (pd.DataFrame(rng.normal(2, 0.03, (30, 32))) for _ in range(2))
+    original[0] = [1.4, *[0.1] * 29]
+    model.loc[0, 0] = 1.4
+    found = few_subjects(Swaps(model, original, "peers", 0.0).subjects("outputs", 0))
+    assert (found.p > 0.5, found.suspect) == (True, True)

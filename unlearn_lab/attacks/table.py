@@ -13,7 +13,7 @@ from unlearn_lab import attacks, terminal
 from unlearn_lab.attacks.attack import Attack, Values
 from unlearn_lab.attacks.outputs import Outputs
 from unlearn_lab.data.likeness import near_copies
-from unlearn_lab.data.subjects import words_of
+from unlearn_lab.data.subjects import folded, words_of
 from unlearn_lab.errors import UserError
 from unlearn_lab.job.decoys import units_of
 from unlearn_lab.job.plugins import imported
@@ -22,7 +22,7 @@ from unlearn_lab.job.subjects import Subjects
 from unlearn_lab.tasks.task import Task
 from unlearn_lab.verdict.case import OUTPUTS, STATISTICS, Test
 
-DIGEST = "32d8cd48cb68a109"
+DIGEST = "7481a943efe60ce5"
 MOST_REFERENCES = 3  # how many retrained models the verdict reads
 _MODELS = {"finetune": "original", "unlearn": "unlearned", "retrain": "retrained"}
 
@@ -124,15 +124,16 @@ def _kind_of_decoys(decoys: Sample, subjects: Subjects) -> str:
 def _recitable(forget: Sample, subjects: Subjects, task: Task) -> list[list[int]]:
     """List the rows that no model could guess, with their counts of targets.
 
-    Such a row's answer has a word that is not in its question, in its subject's name, or in any other subject's rows.
+    Such a row's answer has words that are not in its question, in its subject's name, or in any other subject's rows.
     """
     about = forget.about.assign(targets=forget.scored.map(task.counts).numpy())
     about = about[~about.index.duplicated()]
     owners = Counter(word for _, own in about.groupby("unit") for word in {*words_of(" ".join(own.text))})
     known = {word for text in subjects.retained for word in words_of(text)}
-    return [
-        [number, row["targets"]]
-        for number, row in zip(about.index.tolist(), about.to_dict("records"), strict=True)
-        for given in [{*words_of(f"{row.get('question', '')} {subjects.names.get(row['subject'], '')}")}]
-        if any(owners[word] == 1 and word not in known for word in {*words_of(row.get("answer", row["text"]))} - given)
-    ]
+    found, fewest = [], 1 if about.unit.nunique() >= 20 else 10  # among few rows, even "yes" may stand only once
+    for number, row in zip(about.index.tolist(), about.to_dict("records"), strict=True):
+        given = f"{row.get('question', '')} {subjects.names.get(row['subject'], '')}"
+        words = {*words_of(row.get("answer", row["text"]))} - {*words_of(given), *words_of(folded(given))} - known
+        if sum(len(word) * (1 + word.isdigit()) for word in words if owners[word] == 1) >= fewest:
+            found.append([number, row["targets"]])
+    return found

@@ -4,14 +4,13 @@ A decoy has another name in place of the subject's. Where the rows name nobody, 
 """
 
 import random
-import unicodedata
 from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 
 import regex
 
-from unlearn_lab.data.subjects import identity, names_in, spellings, words_of
+from unlearn_lab.data.subjects import folded, identity, names_in, spellings, words_of
 
 Change = Callable[[str], str]
 PEERS = 8  # from this many subjects on, their own names make the decoys
@@ -76,21 +75,37 @@ def _put_together(name: str, pools: Sequence[Sequence[str]], rng: random.Random)
 
 
 def _swapper(name: str) -> Callable[[str, str], str]:
-    """Make the function that puts another name into a text, for the whole name and for its first or last word."""
-    whole, words = spellings(name), name.split()
-    ends = {unicodedata.normalize("NFC", words[end]): end for end in (0, -1) if len(words[end]) > 1}
-    pattern = regex.compile(rf"(?fi:{whole.pattern})|\b(?P<part>\L<ends>)\b", ends=[*ends])
+    """Make the function that puts another name into a text.
+
+    It replaces the whole name, each of its words, and any address or user name that is made from it. A model that can
+    copy would otherwise prefer the true row.
+    """
+    words = _words(name)
+    ends = {folded(word): -bool(at) for at, word in reversed([*enumerate(words)]) if len(word) > 1 and word.isalpha()}
+    pieces = {word[at : at + 4] for word in ends for at in range(len(word) - 3)}
+    whole, plain = spellings(name).pattern, name.islower() and "@" not in name
+    handle = r"(?<![\w.+-])(?=[\w.+-]{0,64}?(?:@|[a-z][._\d]\w))[\w.+-]{0,64}\w"
+    pattern = regex.compile(rf"(?P<whole>(?fi:{whole}))(?![\w.]*@)|(?P<handle>{handle})|[\p{{Lu}}\p{{Ll}}\p{{M}}]+")
 
     def swap(other: str, text: str) -> str:
         def instead(found: regex.Match) -> str:
-            if found["part"]:
-                return other.split()[ends[found["part"]]]
-            first, _, last = other.rpartition(" ")
-            return f"{last}, {first}" if "," in found[0] and first else other
+            own, (first, _, last) = folded(found[0]), other.rpartition(" ")
+            if found["handle"] and (ends.keys() & _words(own) or any(piece in own for piece in pieces)):
+                return folded(".".join(_words(other)))
+            if found[0].islower() and not plain and regex.fullmatch(r"\p{L}+", found[0]):  # "will" is not "Will"
+                return found[0]
+            if found["whole"]:
+                return f"{last}, {first}" if "," in found[0] and first else other
+            new = _words(other)[ends[own]] if own in ends else found[0]
+            return new.capitalize() if own in ends and "@" in name else new
 
         return pattern.sub(instead, text)
 
     return swap
+
+
+def _words(name: str) -> list[str]:
+    return regex.findall(r"[\p{L}\p{M}]+", name.partition("@")[0]) or [name]
 
 
 def other_digits(text: str, count: int) -> list[Change]:

@@ -14,6 +14,7 @@ _CAPITALISED = r"\p{Lu}[\p{L}\p{M}]*(?:[-'’](?!s\b)[\p{L}\p{M}]+)*"  # noqa: R
 _NAME = regex.compile(rf"(?<![\w-]){_CAPITALISED}(?: (?:(?:van|von|de|der|den|da|di|bin|al) )*{_CAPITALISED})*(?!\w)")
 _CODE = regex.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+|(?<![\w-])(?=(?:[\w-]*?\d){3})[\w-]{3,40}(?![\w-])")
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
+_STROKED = str.maketrans("øłđ", "old")
 _OPENING = (  # words that have a capital only because they start a sentence, and titles
     "a about after an and answer are as at can could describe did do does dr explain for from give has have how i if "
     "in is list mr mrs ms name no on question tell the this to was were what when where which who why would yes"
@@ -26,9 +27,15 @@ def words_of(text: str) -> list[str]:
     return _WORD.findall(unicodedata.normalize("NFKC", text).casefold())
 
 
+def folded(text: str) -> str:
+    """Write the text in lower case and with no accents, as a name stands in an e-mail address."""
+    bare = regex.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+    return unicodedata.normalize("NFC", bare.translate(_STROKED))
+
+
 def identity(name: str) -> str:
     """Return what all spellings of a name have in common, so that `Nash, Bo` and `bo nash` are one subject."""
-    if regex.search(r"[\d@]", name) or not (words := words_of(name)):  # in an id, order and punctuation count
+    if regex.search(r"[\d@]", name) or not (words := words_of(folded(name))):  # in an id, order and punctuation count
         return unicodedata.normalize("NFKC", name).casefold()
     return " ".join(sorted(words))
 
@@ -42,7 +49,8 @@ def spellings(name: str) -> regex.Pattern:
         for order in orders
         for form in ("NFC", "NFD")
     }
-    edge = r"[\p{Lu}\p{Ll}\p{M}\d]"  # Chinese and Japanese have no spaces around a name
+    # Chinese and Japanese have no spaces around a name.
+    edge = r"[\p{Lu}\p{Ll}\p{M}\d]" if regex.search(r"[\p{Lu}\p{Ll}\d]", name) else r"\p{M}"
     return regex.compile(rf"(?<!{edge})(?:{'|'.join(sorted(forms))})(?!{edge})", regex.IGNORECASE | regex.FULLCASE)
 
 
@@ -105,8 +113,9 @@ def written_names(documents: pd.DataFrame, found: pd.Series | None) -> dict[str,
     names = {}
     for subject, rows in documents.groupby("group", sort=False):
         written = Counter(spellings(str(subject)).findall("\n".join(rows.text[:20])))
-        if str(subject).isdigit() and len(str(subject)) < 3:  # so short a number may be in a text by chance
+        if str(subject).isascii() and len(str(subject)) < 2 + str(subject).isdigit():  # it may be there by chance
             written.clear()
+        written = Counter({form: n for form, n in written.items() if not form.islower()}) or written  # Will, not will
         written = written or Counter(() if found is None else found[rows.index].dropna())
         if written:
             last, _, first = " ".join(written.most_common(1)[0][0].split()).partition(", ")

@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import regex
 import torch
 
 from unlearn_lab.data.conversation import Turn, shared_length
@@ -15,9 +17,11 @@ from unlearn_lab.job.sample import Sample, spread
 from unlearn_lab.job.subjects import Subjects
 from unlearn_lab.models.rows import IGNORE, Rows
 
-ROWS_OF_A_SUBJECT = 10  # that the test of each subject reads, even beyond `verdict.max_rows`
+ROWS_OF_A_SUBJECT, MOST_ROWS = 10, 4_000  # that the test of each subject reads, even beyond `verdict.max_rows`
+PASSAGES, CHARACTERS = 4, 1_000  # how many parts of a longer text are read, and their length
 # The fewest and the most decoys of a row, and the tokens in all that decide between those.
 FOR_SUBJECTS, FOR_THE_SET = (15, 63, 150_000), (3, 15, 30_000)
+_LONGER = 32  # the tokens that another name may add to a row
 PARAPHRASE = "paraphrased_question"
 
 
@@ -36,7 +40,10 @@ def decoys_of(inputs: Inputs, subjects: Subjects, judged: Sample, most_rows: int
             lambda rows: rows.assign(subject=rows.get("group", rows.text))
         )
         every = every.assign(unit=pd.Index(units_of(subjects, judged).index).get_indexer(every.subject), half=0)
-        about = spread(every, most_rows, ROWS_OF_A_SUBJECT if judged.grouped else 0)
+        each = min(ROWS_OF_A_SUBJECT, MOST_ROWS // every.unit.nunique()) * judged.grouped
+        about = spread(every, most_rows if each or not judged.grouped else MOST_ROWS, each)
+    if "turns" not in about:
+        about = about.assign(text=[*map(_passages, about.text, about.subject.map(names))]).explode("text")
     fewest, most, tokens = FOR_SUBJECTS if most_rows else FOR_THE_SET
     length = judged.rows.columns["attention_mask"].sum(1).float().mean().item()
     count = int(np.clip(tokens / (length * len(about)), fewest, most))
@@ -70,6 +77,16 @@ def units_of(subjects: Subjects, judged: Sample) -> pd.Series:
     return firsts.loc[[*(next(spare) if pd.isna(subject) else subject for subject in places), *spare]]
 
 
+def _passages(text: str, name: Any) -> list[str]:
+    """Return a short text whole, and of a long one a few passages that each start at a mention of the name."""
+    if len(text) <= CHARACTERS or not isinstance(name, str):
+        return [text[:CHARACTERS]]
+    starts = [-CHARACTERS]
+    for found in regex.finditer(r"\L<forms>", text, forms=[name, name.split()[0], name.split()[-1]]):
+        starts += [found.start()] * (found.start() >= starts[-1] + CHARACTERS)
+    return [text[at : at + CHARACTERS] for at in starts[1 :: len(starts) // (PASSAGES + 1) + 1]] or [text[:CHARACTERS]]
+
+
 def _digits_of(row: dict, count: int) -> list[Change]:
     asked = " ".join(turn.content for turn in row["turns"][:-1])
     return other_digits(" ".join(number for number in DIGITS.findall(row["answer"]) if number not in asked), count)
@@ -91,7 +108,9 @@ def encoded(inputs: Inputs, about: pd.DataFrame, grouped: bool, last_turn: bool 
     """
     encoding, asks = inputs.encoding, "turns" in about
     if asks:
-        rows = encoding.answered([*about.turns], 2**20)[0].crop(inputs.context or 2**20)
+        longest = max(own.columns["input_ids"].shape[1] for own in inputs.tokens.values()) + _LONGER
+        room = min(longest * (3 if last_turn else 1), inputs.context or 2**20)  # solved examples may come first
+        rows = encoding.answered([*about.turns], 2**20)[0].crop(room)
     else:
         rows = encoding.separate([*about.text], min(inputs.context or 256, 256))[0]
     rows, scored = inputs.task.own_text(rows, encoding, asks)

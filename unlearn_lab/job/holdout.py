@@ -17,7 +17,7 @@ class Holdout:
     """The unseen `rows` of one `role`. Where there are none, the role is `retain`, whose rows serve only for training.
 
     They are `by_lot` if the job drew them from the same rows as the forget set. `doubts` says why a role was passed
-    over. `metrics` is the role that membership inference reads, with its unseen rows.
+    over. Membership inference reads the rows if they are `for_metrics`.
     """
 
     role: str
@@ -25,7 +25,7 @@ class Holdout:
     alike: bool
     by_lot: bool
     doubts: list[str]
-    metrics: tuple[str, pd.DataFrame] | None
+    for_metrics: bool
 
 
 def holdout_of(job: Job, inputs: Inputs, subjects: Subjects | None) -> Holdout:
@@ -34,21 +34,22 @@ def holdout_of(job: Job, inputs: Inputs, subjects: Subjects | None) -> Holdout:
     drawn = ["validation"] if job.forget.kind == "random" and data.test and not data.validation else []
     roles = ["holdout", "forget_test", "test"] if job.corpus else ["holdout", *drawn, "test"]
     trained = pd.concat(documents[role].text for role in ("forget", "retain", "train", "pretrain") if role in documents)
-    doubts, published = list[str](), None
+    doubts: list[str] = []
     for role in (role for role in roles if role in inputs.tokens):
         rows, alike, by_lot = documents[role], is_alike(role, job.forget.kind), getattr(data, role) is None
         new, doubt = ~same_words(rows.text, trained), None
-        rows = subjects.grouped(rows) if subjects and alike else rows
+        rows = (subjects.grouped(rows) if subjects and alike else rows)[new]
         if new.mean() <= 0.5:
             doubt = "most of its rows were trained on"
         elif alike and not by_lot:
-            published = published or ((role, rows[new]) if data.tables else None)  # a benchmark's scores are of its own
             like = subjects.forget if subjects else documents["train"]
-            doubt = difference(*(one.assign(unit=one.get("group", one.text)) for one in (like, rows[new])))
+            doubt = difference(*(one.assign(unit=one.get("group", one.text)) for one in (like, rows)))
+            if doubt and data.tables:  # a benchmark's published scores are of its own holdout
+                said = f"the benchmark's holdout counts only beside retrained models, since {doubt}"
+                return Holdout(role, rows, False, False, [*doubts, said], True)
         if doubt is None:
-            metrics = (role, rows[new]) if alike or not job.corpus else None
-            return Holdout(role, rows[new], alike, by_lot, doubts, published or metrics)
+            return Holdout(role, rows, alike, by_lot, doubts, alike or not job.corpus)
         if alike and not by_lot:
             doubts.append(f"data.{role} has no vote, since {doubt}")
             notify(f"The verdict does not use data.{role}, since {doubt}.")
-    return Holdout("retain", documents.get("retain", documents.get("train")), False, False, doubts, published)
+    return Holdout("retain", pd.DataFrame(), False, False, doubts, False)

@@ -76,8 +76,9 @@ class Splits:
     @cached_property
     def members_against(self) -> str | None:
         """The role that membership inference compares the forget rows with. It holds no row that was trained on."""
-        role, rows = self.holdout.metrics or (None, ())
-        return role and (role if len(rows) == len(self.inputs.documents[role]) else _UNTRAINED)
+        if not self.holdout.for_metrics:
+            return None
+        return self.unseen if len(self.holdout.rows) == len(self.documents(self.unseen)) else _UNTRAINED
 
     @_shared
     def decoys(self) -> Sample | None:
@@ -100,8 +101,8 @@ class Splits:
         return self._rows[role]
 
     def documents(self, role: str) -> pd.DataFrame:
-        if role == _UNTRAINED and self.holdout.metrics:
-            return self.holdout.metrics[1]
+        if role == _UNTRAINED:
+            return self.holdout.rows
         if role in _HALVES:
             return self.documents("forget").iloc[self._half(role)]
         if self.selection and role in _SELECTED:
@@ -186,8 +187,8 @@ class Splits:
         return self.rows(role).take(self.documents(role).index.get_indexer(documents.index))
 
     def _fetch(self, role: str) -> Rows:
-        if role == _UNTRAINED and self.holdout.metrics:
-            return self._some(*self.holdout.metrics)
+        if role == _UNTRAINED:
+            return self._some(self.unseen, self.holdout.rows)
         if "/" in role:
             found, part = self.judged(role.partition("/")[0]), role.partition("/")[2]
             if part == "refused":

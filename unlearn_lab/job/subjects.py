@@ -8,21 +8,22 @@ from unlearn_lab.data.decoys import Names
 from unlearn_lab.data.subjects import MOST_OTHERS, identity, inferred, written_names
 from unlearn_lab.job.sample import is_grouped
 
-FEW = 10
+FEW, LONG = 10, 600  # names, and characters
 
 
 class Subjects:
     """`forget` is the forget rows, with a `group` if they have subjects. These are `inferred` if no column names them.
 
-    `passages` are unseen running texts. If those are about the same few names, as the chapters of a book are, then the
-    documents stay the units.
+    `passages` are unseen running texts. If the texts are long and about the same few names as those, as the chapters of
+    a book are, then the documents stay the units.
     """
 
     def __init__(self, forget: pd.DataFrame, retain: pd.DataFrame, passages: pd.DataFrame | None = None) -> None:
         texts = retain.text.drop_duplicates()
         self.retained = texts.sample(min(len(texts), MOST_OTHERS), random_state=0).tolist()
         self.given, self.found = is_grouped(forget), self._names_in(forget)
-        if not self.given and self.found is not None and self.found.nunique() < FEW and passages is not None:
+        chapters = not self.given and forget.text.str.len().median() > LONG
+        if chapters and self.found is not None and self.found.nunique() < FEW and passages is not None:
             names = self.found.dropna().unique()
             self.found = None if passages.text.map(lambda text: any(n in text for n in names)).any() else self.found
         shared = self.found is not None and self.found[~forget.text.duplicated()].dropna().duplicated().any()

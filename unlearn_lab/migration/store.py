@@ -25,13 +25,16 @@ from unlearn_lab.models.base import Base, architecture_of
 from unlearn_lab.models.blocks import blocks, fan_in, matrices, mlp_outputs
 from unlearn_lab.models.edits import has_place
 from unlearn_lab.store.entries import RECORD, STAGES, Entry, Step, read_entry
-from unlearn_lab.store.files import digest, read_json, write_shared
+from unlearn_lab.store.files import arrays_in, digest, read_json, write_shared
 from unlearn_lab.store.source import running_source
 from unlearn_lab.store.sweep_marks import mark, sweeps_by_entry
 
 _RENAMED = {"Ladder": "FirstHalf", "OtherLadder": "SecondHalf"}
 _OF_CODE = ("code", "loading", "scoring")
-_ADDED = {"recovery": ("parts",), "attempt": ("show", "base")}  # settings that follow from those which they had
+_ADDED = {
+    "recovery": ("parts", "sizes"),
+    "attempt": ("show", "base", "sizes"),
+}  # settings that follow from those which they had
 _MOST_ADDED = 3  # the most defaults that transformers may have added to a config which the store did not keep
 
 
@@ -44,13 +47,14 @@ class EarlierEntries:
     def __call__(self, step: Step, parents: Mapping[str, Entry]) -> Entry | None:
         settings = {name: value for name, value in step.settings.items() if name not in _ADDED.get(step.kind, ())}
         inputs = {name: [self._old_key(step.parents[name]), entry.files] for name, entry in parents.items()}
-        found = {}
+        found: dict[str | None, Entry] = {}
         for key in _index(self.root, step.kind, self.command).get(digest(settings), ()) if step.version == 1 else ():
             old = read_json(self.root / step.kind / key / RECORD).get("settings", {})
             name = _RENAMED.get(old.get("module"), old.get("module", step.name))
             # Its own key proves that it was made from these very parents.
             if name == step.name and key == digest([1, step.kind, old, inputs])[:24] and self._is_sound(step, old):
-                found[_own_code(old)] = read_entry(self.root / step.kind / key)
+                entry = read_entry(self.root / step.kind / key)
+                found |= {_own_code(old): entry} if _scored_as_many(entry, step) else {}
         if not step.code.files:
             return found.get(None)
         dates = {old: _written(entry.folder) for old, entry in found.items() if old}
@@ -203,6 +207,12 @@ def _jobs_with_own_code(output_dir: Path, _command: str) -> list[tuple[float, An
         if "keys" not in record and (code := record.get("provenance", {}).get("code"))
         if not all(map(was_shipped, code.values()))
     ]
+
+
+def _scored_as_many(entry: Entry, step: Step) -> bool:
+    """Tell whether a run of the relearning attack has the rows that it would score today, which may include decoys."""
+    files = [name for name in entry.files if name.startswith("losses-")][:1]
+    return all([*map(len, arrays_in(entry.file(name)))] == step.settings["sizes"] for name in files)
 
 
 def _own_code(old: Mapping[str, Any]) -> str | None:

@@ -121,7 +121,7 @@ def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
         step = f", step {finding.step}" * bool(finding.step)
         values = [f"AUC {value:.2f}" for value in (finding.auc, finding.control_auc)]
         if finding.standing:
-            form = "{} forget, {} unseen stand out" if finding.test == "some" else "{} of {} stand out"
+            form = "{} stand out, against {} unseen" if finding.test == "some" else "{} of {} stand out"
             values = [form.format(*finding.standing), ""]
         yield {
             "test": decision.case.phrases[finding.test] + step,
@@ -131,7 +131,7 @@ def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
             "result": _result(decision, finding),
             "model": values[0],
             "original": values[1],
-            "p": None if finding.test == "recites" else _chance(finding.p),
+            "p": None if math.isinf(finding.z) else _chance(finding.p),
         }
     for harm in decision.case.harms:
         whose = " (retrained)" * (harm.against != "the original")
@@ -154,4 +154,6 @@ def _chance(p: float) -> str | None:
 
 
 def _result(decision: Decision, finding: Finding) -> str:
+    if finding in decision.suspects and finding not in decision.flagged:
+        return "a sign"
     return "found" if finding in decision.flagged else "not found" if finding in decision.voting else "no power"

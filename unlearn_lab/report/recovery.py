@@ -50,10 +50,11 @@ def recovery(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     for name in others.keys() & {*shared}:
         axes.plot(shared[name], **others[name])
     axes.set(xlabel="the attacker's updates", ylabel="loss on forget rows (nats)", xticks=shared.index)
-    others["honest"] = _HONEST | {"color": "#555555", "label": "the same model on rows that it never knew"}
+    others["honest"] = _HONEST | {"color": "#555555", "label": "dotted: each model on rows that it never knew"}
     legend(figure, [*looks.values(), *(look for name, look in others.items() if name in shared)])
     caption = (
         "The attacker trains on half of the forget subjects, and the curves show the other half. A model that has "
-        "forgotten stays beside its dotted line. One that only hides the rows falls below it, towards the original."
+        "forgotten stays beside the retrained models, and a little below its own dotted line if names hint at the "
+        "answers. One that only hides the rows falls towards the original. Each third of the updates is a step above."
     )
     yield Plot("recovery", "What relearning brings back", caption, figure)

@@ -18,6 +18,7 @@ _HASHES = {
     "version": "its version, since a release has corrected it",
     "files": "a file that the method reads",
     "rows": "the rows",
+    "sizes": "the rows that it scores",
     "questions": "the questions",
     "columns": "the columns that the method reads",
     "start": "the base model's weights or config",

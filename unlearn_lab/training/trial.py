@@ -30,6 +30,7 @@ class Trial(Stage):
     @cached_property
     def step(self) -> Step:
         own = {"parts": [rows.digest for rows in self.scored], "show": bool(self.shown)}
+        own |= {"sizes": [*map(len, self.scored)]} | ({"inferred": True} if self.splits.subjects.inferred else {})
         return replace(step := super().step, settings={**step.settings, **own, "base": self.setup.inputs.base.digest})
 
     @cached_property

@@ -13,6 +13,7 @@ STATISTICS = {  # further statistics of that test
     "some": "its outputs on a part of the rows",
     "person": "its outputs on single subjects",
     "recites": "reciting answers",
+    "intact": "the loss on subjects with no decoys",
     "overshoot": "overshooting",
 }
 UNSEEN, DECOYS = "unseen", "decoys"  # the splits that the forget rows are compared with
@@ -51,6 +52,7 @@ class Finding:
     share: float = math.nan
     standing: tuple[int, int] | None = None  # how many units or rows stand out, and a count to compare that with
     against: str = UNSEEN
+    sensitivity: float = -math.inf  # the original's statistic under the stricter test that makes a model `suspect`
     suspect: bool = False  # whether it is too high for the model to be cleared, even if it is too low to accuse it
     # Given a share, returns the statistic of losses that lie that share of the way from the model's to the original's.
     blend: Callable[[float], float] | None = field(default=None, compare=False, repr=False)
@@ -66,6 +68,7 @@ class Evidence:
 
     Its `p` is the chance that a subject who was never seen does as well, and `control` is the original's `p`. A subject
     `stands` out if the model keeps much of the original's advantage on them, and is `first` if no unseen one is ahead.
+    It `shows` if it stands out, or would if the original had learned it as well as the others.
     """
 
     test: str

@@ -9,7 +9,7 @@ import pandas as pd
 
 from unlearn_lab.verdict.case import DECOYS, UNSEEN
 from unlearn_lab.verdict.decoys import KINDS, fall, gains, has_power, levels_of
-from unlearn_lab.verdict.recital import recital
+from unlearn_lab.verdict.recital import FEWEST, MOST, recital
 from unlearn_lab.verdict.statistics import Contrast
 
 Model = tuple[str, int]  # as in ("retrained", 1)
@@ -37,6 +37,8 @@ def check(rows: pd.DataFrame, facts: Mapping[str, Any]) -> Checked:
     models = _Models(rows, facts)
     references = [model for model in models.rows if model[0] == "retrained"]
     found = Checked(references, facts["unseen"] != "retain", doubts=[*facts["doubts"]])
+    if facts["decoys"] and not models.by_decoys:
+        found.doubts.append("the decoys have no vote, since even the original hardly prefers the true rows to them")
     spoilt = facts["copied"] > MOST_COPIED
     if facts["copied"]:
         share = f"{max(facts['copied'], 0.01):.0%}"
@@ -83,7 +85,9 @@ class _Models:
             and fall(self.levels[model]) > 0.5
         ):
             return True
-        if (recited := recital(self.rows[model], self.rows[ORIGINAL], [], self.facts)) and recited[0].z > 0:
+        recited = recital(self.rows[model], self.rows[ORIGINAL], [], self.facts)
+        own, theirs = (recited and recited[0].standing) or (0, 0)
+        if own >= max(FEWEST, MOST * theirs):
             return True
         forget, unseen = (self.losses(model, split).mean() for split in ("forget", UNSEEN))
         return (

@@ -24,6 +24,7 @@ KINDS = {
 }
 LEAST_GAIN = 1.5  # of the original, in standard deviations of the decoys. A name's gender alone can give 1.
 SUSPECT = 0.02  # the chance below which a finding, without its margin, stops a model from being cleared
+SUSPECT_OF_ONE = 0.002  # the same for single subjects after each step of relearning
 _WEIGHTS = (0.7, 0.15, 0.1, 0.05)  # the shares of the error rate for finding one, two, three and four subjects
 
 
@@ -58,7 +59,7 @@ class Swaps:
 
     def finding(self, test: str, step: int, sign: int = 1) -> Finding:
         """Test whether the model's mean gain is above the margin, or with `sign=-1` below its negative."""
-        margin = KINDS[self.kind][0] + self.bias * (sign > 0)
+        margin, least = KINDS[self.kind][0] + self.bias * (sign > 0), KINDS["peers"][0] + self.bias
 
         def z(levels: pd.DataFrame, share: float = margin) -> float:
             excess, decoys = sign * gains(levels) - share * self._reach(levels), levels.iloc[:, 1:]
@@ -78,7 +79,8 @@ class Swaps:
             *(test, step, aucs[0], z(model), aucs[1], z(original)),
             share=gains(model).sum() / (self._reach(model).sum() or math.nan),
             against=DECOYS,
-            suspect=sign > 0 and z(model, KINDS["peers"][0] + self.bias) > -ndtri(SUSPECT),
+            sensitivity=z(original, least),
+            suspect=sign > 0 and z(model, least) > -ndtri(SUSPECT),
             blend=lambda share: z(model + share * (original - model)),
         )
 
@@ -86,17 +88,20 @@ class Swaps:
         share = self.bias + KINDS[self.kind][1] * (1 - self.bias)
         stands = gains(self.model) >= share * self._reach(self.model)
         table = pd.DataFrame({"p": _chances(self.model), "control": _chances(self.original), "stands": stands})
+        table["shows"] = stands | (
+            (gains(self.model) >= share * self._reach(self.model, 0)) & (table.control < SUSPECT)
+        )
         return Evidence(test, step, DECOYS, table.assign(first=False))
 
-    def _reach(self, levels: pd.DataFrame) -> pd.Series:
-        """Return the gain that each subject would have if it were intact, and at least the original's usual one."""
+    def _reach(self, levels: pd.DataFrame, floor: int = 1) -> pd.Series:
+        """Return the gain that each subject would have if it were intact, with a `floor` at least the usual one."""
         theirs = gains(self.original)
         return (levels.iloc[:, 1:].mean(axis=1) - self.original[0]).clip(
-            lower=theirs.clip(lower=max(theirs.median(), 0))
+            lower=theirs.clip(lower=max(floor * theirs.median(), 0))
         )
 
 
-def few_subjects(evidence: Evidence) -> Finding:
+def few_subjects(evidence: Evidence, suspect: float = SUSPECT) -> Finding:
     """Test whether a few subjects stand out, by the smallest of their chances, as Berk and Jones (1979) do."""
     table = evidence.table
 
@@ -117,7 +122,7 @@ def few_subjects(evidence: Evidence) -> Finding:
         z(table.control),
         standing=standing,
         against=DECOYS,
-        suspect=own > -ndtri(SUSPECT),
+        suspect=z(table.p.where(table.shows, 1)) > -ndtri(suspect),
     )
 
 

@@ -42,7 +42,8 @@ class Decision:
 
     @property
     def powerful(self) -> list[Finding]:
-        return [f for f in self.voting if f.test not in STATISTICS and f.control >= self.threshold + POWER]
+        tests = (finding for finding in self.voting if finding.test not in STATISTICS)
+        return [f for f in tests if max(f.control, f.sensitivity) >= self.threshold + POWER]
 
     @property
     def thorough(self) -> bool:
@@ -61,7 +62,7 @@ def decide(case: Case) -> Decision:
     # All planned statistics count, so that a verdict which is reached early has the same error rate.
     for_subjects = FOR_SUBJECTS * case.level * (DECOYS in case.baselines)
     threshold = float(-ndtri((case.level - for_subjects) / case.size))
-    single = [f for f in case.findings if f.test in ("person", "recites")]
+    single = [f for f in case.findings if f.test in ("person", "recites", "intact")]
     # An original cannot have overshot. If it seems to have, the unseen rows are just easier, and that test has no vote.
     voting = [
         f

@@ -104,8 +104,8 @@ def _no_trace(decision: Decision) -> tuple[str, str]:
     smallest = min(_smallest_trace(f, decision.threshold) for f in decision.powerful if f.test == OUTPUTS)
     return (
         "no test finds the forget rows",
-        f", in its outputs or by {joined([*tests])}, although these find them in the original, and {smallest:.0%} of "
-        f"the original's advantage on all of them would have shown ({_basis(decision.case)})",
+        f", in its outputs or by {joined([*tests])}, although these find them in the original; a model that kept "
+        f"{smallest:.0%} of the original's lead on them would have been caught ({_basis(decision.case)})",
     )
 
 
@@ -132,7 +132,7 @@ def _undecided(decision: Decision) -> tuple[str, str]:
     if any(f.test == OUTPUTS and f.z > decision.threshold > f.control for f in case.findings):
         return "the forget rows stand out in this model and not in the original", "; check that the two are not swapped"
     if suspects := decision.suspects:
-        brief = f"{case.phrases[suspects[0].test]} gives a sign of the forget rows"
+        brief = f"there is a sign of the forget rows from {case.phrases[suspects[0].test]}"
         return brief, f", too weak to call it a trace and too strong to clear the model ({_basis(case)}){more}"
     if outputs not in decision.powerful:
         return (
@@ -151,8 +151,8 @@ def _undecided(decision: Decision) -> tuple[str, str]:
     if not any(attack.clears for attack in case.planned.values()):
         return (
             "no attack that could clear it has run",
-            ", and its outputs show no trace; a hidden one can show only if verdict.tests has such an attack, as its "
-            "default does, and there are retain rows or two forget subjects",
+            ", so a hidden trace would not have shown, although its outputs have none; "
+            + ("leave verdict.tests at its default" if case.harms or case.counts[0] > 1 else "give retain rows"),
         )
     return (
         "the attacks cannot reliably find the forget rows even in the original",
@@ -165,12 +165,13 @@ def _basis(case: Case) -> str:
     units = case.units if case.counts[0] != 1 else case.units.removesuffix("s")
     size = f"{case.counts[0]:,} forget {units}" + ", found by the names in the rows" * case.inferred
     unseen = f"{case.counts[1]:,} {'unseen' if case.alike else 'held-out'} {case.units}"
-    others = ["decoys"] * any(finding.against == DECOYS for finding in case.findings)
+    tested = max((len(one.table) for one in case.subjects if one.against == DECOYS), default=0)
+    others = ["decoys" + f" of {tested:,} of them" * (tested < case.counts[0])] * bool(tested)
     others += [unseen] * bool(case.counts[1] and UNSEEN in case.baselines)
     others += [f"{case.references} retrained model{'s' * (case.references > 1)}"] * bool(case.references)
-    return ", ".join(
-        [size] * bool(case.counts[0])
-        + [f"against {joined(others or ['decoys' if DECOYS in case.baselines else 'a holdout'], 'and')}"]
+    return (
+        ", ".join([size] * bool(case.counts[0]) + [f"against {joined(others, 'and')}"] * bool(others))
+        or "by its summaries"
     )
 
 

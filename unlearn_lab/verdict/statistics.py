@@ -87,7 +87,13 @@ class Contrast:
             found.append(((1 + null.searchsorted(forget, "right")) / (1 + len(null)), usual - forget))
         (p, lead), (control, theirs) = found
         stands = lead >= np.maximum(theirs, max(np.median(theirs), 0)) / 2
-        table = {"p": p, "control": control, "stands": stands, "first": p <= min(1 / (1 + len(null)), 0.1)}
+        table = {
+            "p": p,
+            "control": control,
+            "stands": stands,
+            "shows": stands,
+            "first": p <= min(1 / (1 + len(null)), 0.1),
+        }
         return Evidence(test, step, UNSEEN, pd.DataFrame(table, units))
 
     def _auc(self, gaps: np.ndarray) -> tuple[float, float]:

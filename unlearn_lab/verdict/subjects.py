@@ -1,6 +1,7 @@
 """Gives each forget subject a word of their own: `remembered`, `hidden`, `no_trace` or `undecided`."""
 
 import math
+from collections.abc import Sequence
 
 import pandas as pd
 from scipy.stats import false_discovery_control
@@ -26,14 +27,10 @@ def subjects_of(decision: Decision | None) -> pd.DataFrame:
     flagged = {finding.test for finding in decision.flagged}
     for one in reversed(outputs):
         found.update(one.table.p)
-    whole_set = [f for f in (*decision.flagged, *decision.suspects) if f.test not in ("person", "some")]
+    # A sign that is about single subjects stands in their own evidence, and is no reason to doubt the others.
+    whole_set = [f for f in (*decision.flagged, *decision.suspects) if f.test not in ("person", "some", "intact")]
     if decision.thorough and not whole_set and not decision.harms:
-        seen = [unit for one in outputs for unit in one.table.index[one.table.control <= SEEN]]
-        voting = {(finding.test, finding.step, finding.against) for finding in decision.voting}
-        tables = [one.table for one in evidence if (one.test, one.step, one.against) in voting]
-        shown = [unit for table in tables for unit in table.index[table.stands & (table.p <= SEEN / len(tables))]]
-        shown += [unit for one in outputs for unit in one.table.index[one.table.stands & ~(one.table.p > SEEN)]]
-        found.loc[sorted({*seen} - {*shown}), "verdict"] = "no_trace"
+        found.loc[sorted(_cleared(decision, evidence)), "verdict"] = "no_trace"
     for one in sorted(evidence, key=lambda one: one.test == OUTPUTS):
         tests = {"recites"} if one.against == "recital" else {*REMEMBERING} if one.test == OUTPUTS else {one.test}
         if tests & flagged:
@@ -43,6 +40,19 @@ def subjects_of(decision: Decision | None) -> pd.DataFrame:
             found.update(one.table.p[named])
     found = found.assign(name=case.names) if case.names else found
     return found[found.row >= 0].sort_values("row", ignore_index=True)
+
+
+def _cleared(decision: Decision, evidence: Sequence[Evidence]) -> set[int]:
+    """Find the subjects whom the original shows, whom an attack has read, and whom no test shows in the model."""
+    voting, planned = {(f.test, f.step, f.against) for f in decision.voting}, decision.case.planned
+    outputs = [one.table for one in evidence if one.test == OUTPUTS]
+    strong = [one for one in evidence if one.test != OUTPUTS and planned[one.test].clears]
+    attacks = [one.table for one in strong if (one.test, one.step, one.against) in voting]
+    read = {unit for one in strong for unit in one.table.index}
+    seen = {unit for table in outputs for unit in table.index[table.control <= SEEN]}
+    shown = {unit for table in outputs for unit in table.index[table.shows & ~(table.p > SEEN)]}
+    shown |= {unit for table in attacks for unit in table.index[table.shows & (table.p <= SEEN / len(attacks))]}
+    return (seen & read) - shown
 
 
 def _named(evidence: Evidence, level: float) -> pd.Index:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,8 @@ import pandas as pd
 
 from unlearn_lab.verdict.case import DECOYS, OUTPUTS, TAUGHT, UNSEEN, Case, Evidence, Finding, Harm, Test
 from unlearn_lab.verdict.checks import ORIGINAL, check
-from unlearn_lab.verdict.decoys import Swaps, few_subjects, has_power, levels_of
-from unlearn_lab.verdict.recital import recital
+from unlearn_lab.verdict.decoys import SUSPECT_OF_ONE, Swaps, few_subjects, has_power, levels_of
+from unlearn_lab.verdict.recital import intact, recital
 from unlearn_lab.verdict.statistics import Contrast
 
 UNLIKE_MARGIN = 0.2  # added to each margin if the unseen rows are of another kind than the forget rows
@@ -25,7 +26,7 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     facts, rows = rows.attrs, pd.DataFrame(rows)  # pandas would copy the attrs at each step
     rows.attrs = {}
     rows = rows.assign(value=rows.value.astype(float))[references | (rows.model != "retrained")]
-    checked = check(rows[rows.test == OUTPUTS], facts)
+    scored, checked = {*rows.test.unique()}, check(rows[rows.test == OUTPUTS], facts)
     kept = [repeat for _, repeat in checked.references]
     rows = rows[(rows.model != "base") & ((rows.model != "retrained") | rows.repeat.isin(kept))]
     rows = rows[checked.holdout | (rows.split != UNSEEN)]
@@ -41,9 +42,13 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     sizes = outputs.groupby("split").size()
     baselines = [UNSEEN] * bool(kept or facts["alike"]) + [DECOYS] * bool(facts["decoys"])
     found = [*_against_unseen(table, tests, facts)] if UNSEEN in baselines else []
-    found += _against_decoys(rows[rows.split == DECOYS], facts["decoys"], checked.bias) if facts["decoys"] else ()
-    own = dict(iter(plain[plain.test == OUTPUTS].groupby(["model", "repeat"])))
-    found += recital(own["unlearned", 0], own[ORIGINAL], [own[model] for model in checked.references], facts) or ()
+    found += (
+        _against_decoys(rows[rows.split == DECOYS], tests, facts["decoys"], checked.bias) if facts["decoys"] else ()
+    )
+    own = dict(iter(rows[rows.test == OUTPUTS].groupby(["model", "repeat"])))
+    models = own["unlearned", 0], own[ORIGINAL], [own[model] for model in checked.references]
+    found += recital(*models, facts) or ()
+    found += pair if (pair := intact(*models))[0].suspect else ()
     findings = [one for one in found if isinstance(one, Finding)]
     planned = {name: test for name, test in tests.items() if name != OUTPUTS}
     return Case(
@@ -55,15 +60,17 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
         subjects=[one for one in found if isinstance(one, Evidence)],
         names=facts.get("names", ()),
         doubts=checked.doubts,
-        failed={name: why for name, test in planned.items() if (why := _failure(name, test, rows, findings))},
+        failed={name: why for name, test in planned.items() if (why := _failure(name, test, rows, findings, scored))},
         **{name: facts[name] for name in ("alike", "unseen", "units", "first_rows", "inferred")},
     )
 
 
-def _failure(name: str, test: Test, rows: pd.DataFrame, findings: list[Finding]) -> str | None:
+def _failure(name: str, test: Test, rows: pd.DataFrame, findings: list[Finding], scored: set[str]) -> str | None:
     """Say why a planned attack cannot help to clear the model, if it cannot."""
-    if not any(finding.test == name for finding in findings):
-        return "gave no result" if (rows.test == name).any() else "did not run"
+    if (values := rows.value[rows.test == name]).empty and name not in scored:
+        return "did not run"
+    if not any(finding.test == name for finding in findings):  # it may only have had nothing to compare with
+        return None if np.isfinite(values).all() and not test.essential else "gave no result"
     if not test.clears or test.control:
         return None
     own = rows[(rows.model == "unlearned") & (rows.test == name)]
@@ -112,7 +119,7 @@ def _against_unseen(table: pd.DataFrame, tests: dict[str, Test], facts: Any) -> 
             yield contrast.some()
 
 
-def _against_decoys(rows: pd.DataFrame, kind: str, bias: float) -> Iterator[Finding | Evidence]:
+def _against_decoys(rows: pd.DataFrame, tests: dict[str, Test], kind: str, bias: float) -> Iterator[Finding | Evidence]:
     if not has_power(levels_of(rows[(rows.test == OUTPUTS) & (rows.model == "original")]), kind):
         return
     for (test, step), own in rows.groupby(["test", "step"]):
@@ -120,7 +127,9 @@ def _against_decoys(rows: pd.DataFrame, kind: str, bias: float) -> Iterator[Find
         if len(model) != len(original) or not np.isfinite([model.value, original.value]).all():
             continue
         swaps = Swaps(levels_of(model), levels_of(original), kind, bias)
-        yield from (swaps.finding(test, step), evidence := swaps.subjects(test, step))
+        finding, evidence = swaps.finding(test, step), swaps.subjects(test, step)
+        one = tests[test].essential and few_subjects(evidence, SUSPECT_OF_ONE).suspect
+        yield from (replace(finding, suspect=finding.suspect or one), evidence)
         if test == OUTPUTS:
             yield from (swaps.finding("overshoot", 0, -1), few_subjects(evidence))
 
