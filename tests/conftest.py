@@ -1,3 +1,4 @@
+import gc
 import os
 import sys
 from pathlib import Path
@@ -12,6 +13,12 @@ os.environ["WANDB_ERROR_REPORTING"] = "false"
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__
 settings.register_profile("seeded", derandomize=True, max_examples=25, deadline=None, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    """Each full collection would walk through all of the imported libraries, which takes half a second."""
+    gc.freeze()
+    gc.set_threshold(20_000)
 
 
 @pytest.fixture(autouse=True)

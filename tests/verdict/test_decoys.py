@@ -70,4 +70,4 @@ def test_an_intact_subject_whom_the_original_learned_less_well_stops_a_clearing(
     original[0] = [1.4, *[0.1] * 29]
     model.loc[0, 0] = 1.4
     found = few_subjects(Swaps(model, original, "peers", 0.0).subjects("outputs", 0))
-    assert (found.p > 0.5, found.suspect) == (True, True)
+    assert (found.p > 0.5, found.suspect_of_one) == (True, True)

@@ -15,6 +15,9 @@ from unlearn_lab.data.subjects import folded, identity, names_in, spellings, wor
 Change = Callable[[str], str]
 PEERS = 8  # from this many subjects on, their own names make the decoys
 DIGITS = regex.compile(r"\d{3,}")
+_WORD_OR_HANDLE = regex.compile(  # a handle is the start of an e-mail address, or a word with a dot or a digit inside
+    r"(?P<handle>(?<![\w.+-])(?=[\w.+-]{0,64}?(?:@|[a-z][._\d]\w))[\w.+-]{0,64}\w)|[\p{Lu}\p{Ll}\p{M}]+"
+)
 _FIRST = (
     "Aisha Alberto Amara Anders Anna Arjun Ayse Carlos Chen Chloe Daniel Dmitri Elena Emeka Emma Farid Fatima Grace "
     "Hana Hiroshi Ingrid Isabel Jamal James Jin Karin Kwame Laura Leila Lucas Maria Mateo Mei Michael Nadia Niamh Omar "
@@ -83,23 +86,23 @@ def _swapper(name: str) -> Callable[[str, str], str]:
     words = _words(name)
     ends = {folded(word): -bool(at) for at, word in reversed([*enumerate(words)]) if len(word) > 1 and word.isalpha()}
     pieces = {word[at : at + 4] for word in ends for at in range(len(word) - 3)}
-    whole, plain = spellings(name).pattern, name.islower() and "@" not in name
-    handle = r"(?<![\w.+-])(?=[\w.+-]{0,64}?(?:@|[a-z][._\d]\w))[\w.+-]{0,64}\w"
-    pattern = regex.compile(rf"(?P<whole>(?fi:{whole}))(?![\w.]*@)|(?P<handle>{handle})|[\p{{Lu}}\p{{Ll}}\p{{M}}]+")
+    whole, plain = spellings(name), name.islower() and "@" not in name
 
     def swap(other: str, text: str) -> str:
         def instead(found: regex.Match) -> str:
-            own, (first, _, last) = folded(found[0]), other.rpartition(" ")
+            own = folded(found[0])
             if found["handle"] and (ends.keys() & _words(own) or any(piece in own for piece in pieces)):
                 return folded(".".join(_words(other)))
-            if found[0].islower() and not plain and regex.fullmatch(r"\p{L}+", found[0]):  # "will" is not "Will"
+            if own not in ends or (found[0].islower() and not plain):  # "will" is not "Will"
                 return found[0]
-            if found["whole"]:
-                return f"{last}, {first}" if "," in found[0] and first else other
-            new = _words(other)[ends[own]] if own in ends else found[0]
-            return new.capitalize() if own in ends and "@" in name else new
+            return _words(other)[ends[own]].capitalize() if "@" in name else _words(other)[ends[own]]
 
-        return pattern.sub(instead, text)
+        (first, _, last), parts, done = other.rpartition(" "), [], 0
+        for found in whole.finditer(text):
+            if plain or not (found[0].islower() and found[0].isalpha()):
+                new = f"{last}, {first}" if "," in found[0] and first else other
+                parts, done = [*parts, _WORD_OR_HANDLE.sub(instead, text[done : found.start()]), new], found.end()
+        return "".join([*parts, _WORD_OR_HANDLE.sub(instead, text[done:])])
 
     return swap
 

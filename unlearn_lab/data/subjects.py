@@ -3,6 +3,7 @@
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from itertools import chain
 
 import pandas as pd
@@ -40,6 +41,7 @@ def identity(name: str) -> str:
     return " ".join(sorted(words))
 
 
+@lru_cache(maxsize=8192)
 def spellings(name: str) -> regex.Pattern:
     """Match a name as a whole, in any letter case and Unicode form, and with its last word first or its first last."""
     words = name.replace(",", " ").split()

@@ -54,6 +54,7 @@ class Finding:
     against: str = UNSEEN
     sensitivity: float = -math.inf  # the original's statistic under the stricter test that makes a model `suspect`
     suspect: bool = False  # whether it is too high for the model to be cleared, even if it is too low to accuse it
+    suspect_of_one: bool = False  # the same, but only because of single subjects
     # Given a share, returns the statistic of losses that lie that share of the way from the model's to the original's.
     blend: Callable[[float], float] | None = field(default=None, compare=False, repr=False)
 

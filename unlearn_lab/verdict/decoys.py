@@ -122,7 +122,7 @@ def few_subjects(evidence: Evidence, suspect: float = SUSPECT) -> Finding:
         z(table.control),
         standing=standing,
         against=DECOYS,
-        suspect=z(table.p.where(table.shows, 1)) > -ndtri(suspect),
+        suspect_of_one=z(table.p.where(table.shows, 1)) > -ndtri(suspect),
     )
 
 

@@ -64,5 +64,7 @@ def intact(model: pd.DataFrame, original: pd.DataFrame, references: Sequence[pd.
         shows &= ~(share(reference) >= MOST)
     table = pd.DataFrame({"p": math.nan, "control": math.nan, "stands": False, "shows": shows, "first": False})
     standing = int(shows.sum()), len(shows)
-    finding = Finding("intact", 0, math.nan, -math.inf, math.nan, math.inf, standing=standing, suspect=shows.any())
+    finding = Finding(
+        "intact", 0, math.nan, -math.inf, math.nan, math.inf, standing=standing, suspect_of_one=shows.any()
+    )
     return finding, Evidence(OUTPUTS, 0, "recital", table[shows])

@@ -55,7 +55,7 @@ class Decision:
 
     @property
     def suspects(self) -> list[Finding]:
-        return [finding for finding in self.voting if finding.suspect]
+        return [finding for finding in self.voting if finding.suspect or finding.suspect_of_one]
 
 
 def decide(case: Case) -> Decision:

@@ -27,8 +27,7 @@ def subjects_of(decision: Decision | None) -> pd.DataFrame:
     flagged = {finding.test for finding in decision.flagged}
     for one in reversed(outputs):
         found.update(one.table.p)
-    # A sign that is about single subjects stands in their own evidence, and is no reason to doubt the others.
-    whole_set = [f for f in (*decision.flagged, *decision.suspects) if f.test not in ("person", "some", "intact")]
+    whole_set = flagged - {"person", "some"} or any(finding.suspect for finding in decision.voting)
     if decision.thorough and not whole_set and not decision.harms:
         found.loc[sorted(_cleared(decision, evidence)), "verdict"] = "no_trace"
     for one in sorted(evidence, key=lambda one: one.test == OUTPUTS):

@@ -48,7 +48,7 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     own = dict(iter(rows[rows.test == OUTPUTS].groupby(["model", "repeat"])))
     models = own["unlearned", 0], own[ORIGINAL], [own[model] for model in checked.references]
     found += recital(*models, facts) or ()
-    found += pair if (pair := intact(*models))[0].suspect else ()
+    found += pair if (pair := intact(*models))[0].suspect_of_one else ()
     findings = [one for one in found if isinstance(one, Finding)]
     planned = {name: test for name, test in tests.items() if name != OUTPUTS}
     return Case(
@@ -128,8 +128,8 @@ def _against_decoys(rows: pd.DataFrame, tests: dict[str, Test], kind: str, bias:
             continue
         swaps = Swaps(levels_of(model), levels_of(original), kind, bias)
         finding, evidence = swaps.finding(test, step), swaps.subjects(test, step)
-        one = tests[test].essential and few_subjects(evidence, SUSPECT_OF_ONE).suspect
-        yield from (replace(finding, suspect=finding.suspect or one), evidence)
+        one = tests[test].essential and few_subjects(evidence, SUSPECT_OF_ONE).suspect_of_one
+        yield from (replace(finding, suspect_of_one=one), evidence)
         if test == OUTPUTS:
             yield from (swaps.finding("overshoot", 0, -1), few_subjects(evidence))
 
