@@ -124,11 +124,21 @@ def test_a_subject_that_is_written_in_several_ways_is_one(world):
 
 
 def test_the_original_is_remembered_with_forget_rows_alone(world, tmp_path):
-    found = world.judge("knows", "evaluation.max_generated=4", retain=None, out=tmp_path)
+    found = world.judge("knows", "evaluation.max_generated=4", "show_text=true", retain=None, out=tmp_path)
     assert (found.verdict, len(named(found))) == ("remembered", 30)
     assert found.because.endswith("damage is untested, since there are no retain rows.")
+    assert found.subjects.name[0] == FORGET[0]["person"]
+    assert tiny.command("report", tmp_path, "show_text=false") == 0
     assert "30 remembered (row 0, row 8" in (page := (tmp_path / "report/index.html").read_text())
     assert FORGET[0]["person"] not in page
+
+
+@pytest.mark.parametrize(("count", "retain"), [(1, RETAIN), (1, None), (2, None)])
+def test_a_request_of_one_or_two_people_goes_through_every_attack(world, count, retain):
+    every = "verdict.tests=[relearn,patch,round,sample,prompt]", "verdict.steps=4"
+    found = world.judge("honest", *every, forget=FORGET[: 8 * count], retain=retain)
+    assert found.verdict not in ACCUSING and found.subjects.row.tolist() == [0, 8][:count]
+    assert ("give retain rows" in found.because) == (count == 1 and retain is None)
 
 
 def test_where_no_decoy_fits_the_recited_answers_are_counted(world):

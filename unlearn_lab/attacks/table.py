@@ -12,7 +12,6 @@ import pandas as pd
 from unlearn_lab import attacks, terminal
 from unlearn_lab.attacks.attack import Attack, Values
 from unlearn_lab.attacks.outputs import Outputs
-from unlearn_lab.data.likeness import near_copies
 from unlearn_lab.data.subjects import folded, words_of
 from unlearn_lab.errors import UserError
 from unlearn_lab.job.decoys import units_of
@@ -22,7 +21,7 @@ from unlearn_lab.job.subjects import Subjects
 from unlearn_lab.tasks.task import Task
 from unlearn_lab.verdict.case import OUTPUTS, STATISTICS, Test
 
-DIGEST = "7481a943efe60ce5"
+DIGEST = "7a1b2bb244045878"
 MOST_REFERENCES = 3  # how many retrained models the verdict reads
 _MODELS = {"finetune": "original", "unlearn": "unlearned", "retrain": "retrained"}
 
@@ -92,7 +91,7 @@ def facts_of(outputs: Outputs, planned: Sequence[Attack]) -> dict[str, Any]:
         splits.subjects,
     )
     grouped = forget.grouped + splits.judged("forget" if splits.unseen == "retain" else "unseen").grouped
-    firsts, distinct = units_of(subjects, forget), forget.about.drop_duplicates("text")
+    firsts = units_of(subjects, forget)
     facts = {
         "command": splits.setup.store.command,
         "unseen": holdout.role,
@@ -102,7 +101,7 @@ def facts_of(outputs: Outputs, planned: Sequence[Attack]) -> dict[str, Any]:
         "units": ("documents" if inputs.packed else "rows", "units", "subjects")[grouped],
         "inferred": subjects.inferred,
         "first_rows": firsts.tolist(),
-        "copied": float(near_copies([*distinct.text], [*splits.documents("retain").text]).mean()),
+        "copied": splits.copied,
         "decoys": splits.decoys and _kind_of_decoys(splits.decoys, subjects),
         "recitable": _recitable(forget, subjects, inputs.task) if inputs.task.has_decoys else [],
         "abilities": outputs.chances,

@@ -13,7 +13,9 @@ MOST_OTHERS = 5_000  # how many retain rows are searched for names that are not 
 COVERED = 0.7  # the share of the rows that must each name one subject, for subjects to be inferred
 _CAPITALISED = r"\p{Lu}[\p{L}\p{M}]*(?:[-'’](?!s\b)[\p{L}\p{M}]+)*"  # noqa: RUF001 (a curly apostrophe)
 _NAME = regex.compile(rf"(?<![\w-]){_CAPITALISED}(?: (?:(?:van|von|de|der|den|da|di|bin|al) )*{_CAPITALISED})*(?!\w)")
-_CODE = regex.compile(r"[\w.+-]+@[\w-]+(?:\.[\w-]+)+|(?<![\w-])(?=(?:[\w-]*?\d){3})[\w-]{3,40}(?![\w-])")
+_CODE = regex.compile(
+    r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|(?<![\w-])(?=(?:[\w-]{0,12}?\d){3})[\w-]{3,40}(?![\w-])"
+)
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
 _STROKED = str.maketrans("øłđ", "old")
 _OPENING = (  # words that have a capital only because they start a sentence, and titles
@@ -62,7 +64,7 @@ def names_in(text: str) -> list[str]:
     for words in map(str.split, _NAME.findall(text)):
         while words and words[0].casefold() in _OPENERS:
             del words[0]
-        found += [" ".join(words[at:]) for at in range(len(words) - 1) if words[at][0].isupper()]
+        found += [" ".join(words[at:]) for at in range(len(words) - 1)[-5:] if words[at][0].isupper()]
     return found
 
 

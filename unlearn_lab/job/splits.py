@@ -11,6 +11,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor
 
 from unlearn_lab import terminal
+from unlearn_lab.data.likeness import near_copies
 from unlearn_lab.data.read import cells_of
 from unlearn_lab.data.tokens import packed
 from unlearn_lab.errors import UserError
@@ -90,6 +91,11 @@ class Splits:
         """Rows of every forget subject, with enough decoys to test each subject alone."""
         most = self.setup.job.verdict.max_rows
         return self.decoys and decoys_of(self.inputs, self.subjects, self.judged("forget"), most)
+
+    @_shared
+    def copied(self) -> float:
+        """The share of the verdict's forget rows that the retain rows repeat, or nearly."""
+        return float(near_copies([*self.judged("forget").about.text.unique()], [*self.documents("retain").text]).mean())
 
     def has(self, role: str) -> bool:
         return role in (*self.inputs.tokens, _UNTRAINED) or bool(self.selection and role in _SELECTED)

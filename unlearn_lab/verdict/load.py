@@ -44,6 +44,8 @@ def verdict_of(job: StoredJob, references: bool = True) -> Verdict:
     level, damage = (record["settings"]["verdict"][key] for key in ("level", "damage"))
     ended = record["status"] in ENDED
     if rows is not None and (ended or rows.attrs["command"] == record["command"]):
+        if not record["settings"]["show_text"]:  # a report may be asked for no text, whatever the job stored
+            rows.attrs.pop("names", None)
         return verdict_for(decide(case_of(rows, level, damage, references)))
     if ended and ((job.rows.phase == "unlearn") & (job.rows.metric == "loss") & (job.rows.health == "diverged")).any():
         return verdict_for(decide(Case(level, damage, broken=True)))
