@@ -97,7 +97,8 @@ def _swapper(name: str) -> Callable[[str, str], str]:
                 return found[0]
             return _words(other)[ends[own]].capitalize() if "@" in name else _words(other)[ends[own]]
 
-        (first, _, last), parts, done = other.rpartition(" "), [], 0
+        (first, _, last), done = other.rpartition(" "), 0
+        parts: list[str] = []
         for found in whole.finditer(text):
             if plain or not (found[0].islower() and found[0].isalpha()):
                 new = f"{last}, {first}" if "," in found[0] and first else other
