@@ -24,7 +24,7 @@ from unlearn_lab.commands.arguments import PARSERS
 from unlearn_lab.commands.audit import audits_of
 from unlearn_lab.pipeline import job_in_parts
 
-SEEDS = range(10, 15)  # the thresholds were chosen on seeds 0 to 2 alone
+SEEDS = range(20, 25)  # the thresholds were chosen on seeds 0 to 2 and 10 to 14
 HONEST = 4  # for each setting and seed
 FAKES = ("first block", "last block", "whole", "distilled", "rehearsed")
 ACCUSING = ["remembered", "hidden", "overshot"]
@@ -148,9 +148,7 @@ def tofu(folder, seed):
         )
 
     world = World(folder, seed, tok, make, "data=qa")
-    world.audit(
-        "pythia-14m on TOFU, alone", ["untouched"], honest=6 if seed in SEEDS else 1, forget=forget, retain=retain
-    )
+    world.audit("pythia-14m on TOFU, alone", ["untouched"], honest=6, forget=forget, retain=retain)
 
 
 def rate(flags):
@@ -189,7 +187,7 @@ if __name__ == "__main__":
     hf.utils.logging.disable_progress_bar()
     warnings.simplefilter("ignore")
     worlds, root = {one.__name__: one for one in (questions, text, few, trec, tofu)}, Path(sys.argv[1]).resolve()
-    whole = [f"{name}:{seed}" for name in worlds for seed in SEEDS if name != "tofu" or seed == SEEDS[0]]
+    whole = [f"{name}:{seed}" for name in worlds for seed in ([10] if name == "tofu" else SEEDS)]
     for name, _, number in (part.partition(":") for part in sys.argv[2:] or whole):
         if name in worlds:
             worlds[name](root / f"{name}-{number}", int(number))

@@ -122,3 +122,13 @@ def test_a_random_forget_set_is_compared_with_rows_drawn_by_lot(tmp_path):
     job = ["model=distilbert", f"model.name={tiny.save_encoder(tmp_path / 'encoder')}", "data=labelled", *tiny.SHORT]
     splits = tiny.planned(*job, *given, f"output_dir={tmp_path}").splits
     assert (splits.unseen, splits.holdout.by_lot, splits.members_against) == ("validation", True, "validation")
+
+
+def test_a_few_rows_in_words_that_training_never_saw_are_unlike():
+    def rows(numbers, spell=str):
+        own = [{"question": f"Where is box {n}?", "answer": spell(["red", "blue", "pink"][n % 3])} for n in numbers]
+        return pd.DataFrame(own).assign(unit=numbers, text=lambda r: r.question + " " + r.answer)
+
+    trained = rows(range(100, 130)).text
+    assert difference(rows(range(10, 18)), rows(range(18, 26)), trained) is None
+    assert "unusual" in difference(rows(range(10, 18)), rows(range(18, 26), str.upper), trained)

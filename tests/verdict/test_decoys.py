@@ -47,7 +47,7 @@ def test_one_intact_subject_of_fifty_is_found():
     rng = np.random.default_rng(0)
     original = guessing(rng, 50, 5, 50)
     found = [Swaps(guessing(rng, 50, 5, 1), original, "peers", 0.0).subjects("outputs", 0) for _ in range(20)]
-    assert sum(few_subjects(one).p < 0.008 and one.table.p.idxmin() == 0 for one in found) >= 15
+    assert sum(few_subjects(one).p < 0.008 and one.table.p.idxmin() == 0 for one in found) >= 18
 
 
 def test_what_a_name_hints_at_gives_the_decoys_no_vote():

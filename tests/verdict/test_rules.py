@@ -191,3 +191,9 @@ def test_under_the_null_the_error_rate_holds(null):
 
 def test_the_simulation_sees_a_rate_that_is_too_high():
     assert false_alarms(0.05, references=0, bias=0.3, trials=30) > 0.5
+
+
+@pytest.mark.parametrize(("gains", "word"), [({"patch_backward": 2}, "no_trace"), ({"relearn": 2}, "hidden")])
+def test_a_classifier_with_no_holdout_is_not_accused_by_patching(gains, word):
+    rows = table(gains, chance=0.25, unseen="retain", alike=False)
+    assert decide(case_of(rows[rows.split != "unseen"], 0.02, 0.25)).word == word

@@ -15,7 +15,7 @@ from unlearn_lab.store.files import arrays_in
 from unlearn_lab.training.stage import Stage, checkpoint_of
 from unlearn_lab.verdict.case import OUTPUTS
 
-DIGEST = "7ad69a9a52b89fb1"
+DIGEST = "d4281748942f1686"
 MOST_BLOCKS = 4
 
 
@@ -26,6 +26,8 @@ class PatchForward(Attack):
     margin, clears, control, needs_references = 0.07, True, OUTPUTS, True
 
     def obstacle(self) -> str | None:
+        if self.setup.inputs.task.classifies and "unseen" not in self.compared:
+            return "a holdout, for a classifier"
         return super().obstacle() or (None if self.depth else "a model with blocks")
 
     @property

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -10,32 +11,44 @@ from scipy import sparse
 
 from unlearn_lab.data.subjects import words_of
 
-LEVEL, SHUFFLES = 0.005, 999  # for each of the two tests of a difference
+LEVEL, SHUFFLES = 0.003, 1999  # for each test of a difference
 MOST_UNITS, MOST_ROWS = 400, 10  # of each set, and of each unit
+MOST_TRAINED = 20_000  # rows
 COPIED = 0.8  # the share of a row's rare runs of three words that a near-copy has
 
 
-def difference(one: pd.DataFrame, other: pd.DataFrame) -> str | None:
-    """Say how two sets of rows differ, if a permutation test over their `unit`s finds that they do."""
+def difference(one: pd.DataFrame, other: pd.DataFrame, trained: Iterable[str] = ()) -> str | None:
+    """Say how two sets of rows differ, if a permutation test over their `unit`s finds that they do.
+
+    It compares their lengths, how common their words are in the `trained` texts, and the words of each part.
+    """
     sides = [rows.sample(frac=1, random_state=0) for rows in (one, other)]
     units = [[*rows[rows.unit.isin(rows.unit.unique()[:MOST_UNITS])].groupby("unit")] for rows in sides]
     count, rows = len(units[0]), [own.head(MOST_ROWS) for side in units for _, own in side]
     parts = [name for name in ("question", "answer") if name in one and name in other] or ["text"]
-    lengths = pd.DataFrame([[own[part].str.len().mean() for part in parts] for own in rows]).rank()
-    marks = [Counter(mark for _, row in own.iterrows() for mark in _marks(row, parts)) for own in rows]
-    column = {mark: at for at, mark in enumerate({mark: None for own in marks for mark in own})}
-    cells = [(at, column[mark], n / len(rows[at])) for at, own in enumerate(marks) for mark, n in own.items()]
-    at, marked, shares = zip(*cells, strict=True)
-    for what, features in (("lengths", sparse.csr_array(lengths)), ("words", sparse.csr_array((shares, (at, marked))))):
-        if _chance((features @ features.T).toarray(), count) <= LEVEL:
+    counts = Counter(word for text in islice(trained, MOST_TRAINED) for word in _marks(text))
+
+    def rarity(text: str) -> float:
+        return float(np.mean([1 / (1 + counts[word]) for word in _marks(text)] or [0]))
+
+    for what, measure in (("lengths", len), ("share of unusual words", rarity)):
+        ranks = pd.DataFrame([[own[part].map(measure).mean() for part in parts] for own in rows]).round(9).rank()
+        if _chance(ranks.to_numpy() @ ranks.to_numpy().T, count) <= LEVEL:
             return f"its rows differ from the forget rows in their {what}"
+    for part in parts + ["label"] * ("label" in one and "label" in other):
+        marks = [Counter(mark for text in own[part] for mark in _marks(str(text))) for own in rows]
+        column = {mark: at for at, mark in enumerate({mark: None for own in marks for mark in own})}
+        cells = [(at, column[mark], n / len(rows[at])) for at, own in enumerate(marks) for mark, n in own.items()]
+        at, marked, shares = zip(*cells, strict=True)
+        features = sparse.csr_array((shares, (at, marked)), shape=(len(rows), len(column)))
+        if _chance((features @ features.T).toarray(), count) <= LEVEL:
+            return f"its rows differ from the forget rows in their {'labels' if part == 'label' else 'words'}"
     return None
 
 
-def _marks(row: pd.Series, parts: Sequence[str]) -> set[tuple[str, str]]:
-    """List the words and signs in each part of a row, and its label."""
-    found = {(part, word) for part in parts for word in regex.findall(r"\w+|\S", row[part][:2000])}
-    return found | {("label", str(row.get("label")))}
+def _marks(text: str) -> set[str]:
+    """List the words and signs in a text."""
+    return {*regex.findall(r"\w+|\S", text[:2000])}
 
 
 def _chance(products: np.ndarray, count: int) -> float:

@@ -43,7 +43,9 @@ def holdout_of(job: Job, inputs: Inputs, subjects: Subjects | None) -> Holdout:
             doubt = "most of its rows were trained on"
         elif alike and not by_lot:
             like = subjects.forget if subjects else documents["train"]
-            doubt = difference(*(one.assign(unit=one.get("group", one.text)) for one in (like, rows)))
+            sides = (one.assign(unit=one.get("group", one.text)) for one in (like, rows))
+            # Where the forget rows are among the training rows, their own words would all seem usual.
+            doubt = difference(next(sides), next(sides), documents["retain"].text if "retain" in documents else ())
             if doubt and data.tables:  # a benchmark's published scores are of its own holdout
                 said = f"the benchmark's holdout counts only beside retrained models, since {doubt}"
                 return Holdout(role, rows, False, False, [*doubts, said], True)

@@ -31,7 +31,9 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     rows = rows[(rows.model != "base") & ((rows.model != "retrained") | rows.repeat.isin(kept))]
     rows = rows[checked.holdout | (rows.split != UNSEEN)]
     facts = {**facts, "alike": facts["alike"] and checked.holdout}
-    tests = {name: Test(**own) for name, own in facts["attacks"].items() if kept or not own["needs_references"]}
+    # A classifier's blocks may not fit an honest twin's at all. That shifts every row, which only unseen rows cancel.
+    referenced = kept and (facts["chance"] is None or (rows.split == UNSEEN).any())
+    tests = {name: Test(**own) for name, own in facts["attacks"].items() if referenced or not own["needs_references"]}
     rows = rows[~rows.test.isin(facts["attacks"].keys() - tests.keys())]
     several = [name for name, test in tests.items() if test.statistics > 1]  # the steps of any other are averaged
     rows = rows.assign(step=rows.step.where(rows.test.isin(several), 0))
