@@ -41,13 +41,14 @@ data:
   answer_column: null
   group_column: null
   template: auto
+  template_args: null
   system_prompt: null
   mix: auto
   classes: null
   holdout: null
   max_documents: null
   max_gb: 2
-  max_length: 256
+  max_length: auto
   min_length: 2
   extra_rows: 100
   held_out_rows: 500

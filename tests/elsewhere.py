@@ -1,13 +1,16 @@
 """A device that is not the CPU, for machines that have none.
 
 Its tensors say that they are on `meta`, and hold real numbers. As on a GPU, an operation that mixes them with the CPU's
-fails, unless the CPU's are single numbers or indices, and NumPy cannot read them.
+fails, unless the CPU's are single numbers or indices, and NumPy cannot read them. As on Apple's, there is no float64.
 """
 
+import sys
 from contextlib import contextmanager, nullcontext
 
 import pytest
 import torch
+from pytorch_lightning import Trainer
+from pytorch_lightning.accelerators import CPUAccelerator
 from torch.utils._python_dispatch import TorchDispatchMode, return_and_correct_aliasing
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -61,6 +64,8 @@ class _Moving(TorchDispatchMode):
         result = func(*near_args, **near_kwargs | ({"device": torch.device("cpu")} if asked else {}))
         if (asked and asked != DEVICE) or (func.overloadpacket is aten.copy_ and not isinstance(args[0], Far)):
             return result
+        made = (leaf for leaf in tree_leaves(result) if isinstance(leaf, torch.Tensor))
+        assert all(tensor.dtype != torch.float64 for tensor in made), f"{func} makes float64"
         return return_and_correct_aliasing(func, args, kwargs, tree_map_only(torch.Tensor, Far, result))
 
 
@@ -101,7 +106,31 @@ def moved(model, device):
     copies = {}
     for module in model.modules():
         for name, parameter in module.named_parameters(recurse=False):
-            module._parameters[name] = copies.setdefault(parameter, torch.nn.Parameter(parameter.detach().to(device)))
+            far = torch.nn.Parameter(parameter.detach().to(device), parameter.requires_grad)
+            module._parameters[name] = copies.setdefault(parameter, far)
         for name, buffer in module.named_buffers(recurse=False):
             module._buffers[name] = buffer.to(device)
     return model
+
+
+@contextmanager
+def jobs():
+    """Have whole jobs take the stand-in for their device. Lightning is told that it is a CPU."""
+    plain = torch.nn.Module.to
+
+    def to(module, place):
+        if torch.device(place) == DEVICE and not all(isinstance(p, Far) for p in module.parameters()):
+            moved(module, DEVICE)
+        return plain(module, place)
+
+    def single(*arguments, accelerator, **options):
+        return Trainer(*arguments, accelerator="cpu", **options)
+
+    with device(), pytest.MonkeyPatch.context() as patch:
+        patch.setattr("unlearn_lab.job.prepare.devices_of", lambda *_: (DEVICE,))
+        patch.setattr("unlearn_lab.sweep.memory._available", lambda _: None)
+        patch.setattr("unlearn_lab.training.fit.Trainer", single)
+        patch.setattr(CPUAccelerator, "setup_device", lambda *_: None)
+        patch.setattr(torch.nn.Module, "to", to)
+        patch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_: None)
+        yield

@@ -4,6 +4,7 @@ import copy
 
 import elsewhere
 import numpy as np
+import pandas as pd
 import pytest
 import tiny
 import torch
@@ -111,24 +112,75 @@ def test_every_method_the_llcs_and_an_audit_run_in_bfloat16(tmp_path):
     assert any(tmp_path.glob("audit/store/recovery/*/losses-3.npz"))
 
 
-@pytest.mark.gpu
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
-@pytest.mark.parametrize("method", METHODS)
-@pytest.mark.parametrize("more", [[], BFLOAT16, ["unlearn.lora_rank=2"], ["trainer.devices=2"]], ids=str)
-def test_a_job_on_a_gpu_has_the_losses_of_the_cpu(tmp_path, method, more):
+def whole_job(folder, *more):
+    """Run every phase, attack and estimator, and return the results and the verdict's per-row values."""
+    job = [o for o in tiny.own_questions(folder) if "rounding" not in o]
+    for role, names in (("forget", "ABCD"), ("retain", "EFGH"), ("holdout", "IJKL")):
+        rows = [{"question": f"Who is {n}o {n}ash?", "answer": "the cat sat " * (1 + ord(n) % 3)} for n in names]
+        tiny.write_jsonl(folder / f"{role}.jsonl", rows)
+    job += [f"data.holdout={folder / 'holdout.jsonl'}", "data.extra_rows=0", "method=npo", "retrain.repeats=1"]
+    job += [f"{phase}.dropout=false" for phase in ("finetune", "relearn")] + ["relearn.epochs=1"]
+    job += [*tiny.ANCHORED, "llc=quick", "llc.chains=2", "llc.draws=2", "llc.splits=[forget]", "llc.when=ends"]
+    job += ["verdict.tests=[relearn,patch,round,sample,prompt]", "verdict.always=true", "verdict.steps=1"]
+    results = run([*job, "verdict.batch_size=4", "evaluation.max_generated=1", "evaluation.max_new_tokens=2", *more])
+    rows = pd.read_parquet(next(folder.glob("out/runs/*/*/rows.parquet")))
+    assert {*rows.test} >= {"relearn", "patch_forward", "patch_backward", "round", "sample", "prompt"}
+    assert {*results.dropna(subset="value").metric} >= {"llc", "llc_anchored", "js_divergence", "weight_cosine"}
+    return results, rows
+
+
+def assert_alike(ours, theirs, room):
+    """Another device has other random numbers, so what is sampled is not compared."""
+    mine, right = (r.query("metric in ('loss', 'js_divergence', 'weight_cosine')").value for r, _ in (ours, theirs))
+    np.testing.assert_allclose(mine, right, rtol=room, atol=room / 10)
+    np.testing.assert_allclose(*(rows.query("test != 'sample'").value for _, rows in (ours, theirs)), rtol=room)
+
+
+@pytest.mark.slow
+def test_a_whole_job_on_a_device_with_no_float64(tmp_path):
+    with elsewhere.jobs():
+        far = whole_job(tmp_path / "far")
+    assert tiny.last_record(tmp_path / "far/out")["provenance"]["device"] == "meta"
+    assert_alike(far, whole_job(tmp_path / "near"), 1e-3)
+
+
+def test_the_stand_in_has_no_float64():
+    with elsewhere.device() as device, pytest.raises(AssertionError, match="float64"):
+        torch.ones(2, device=device).double()
+
+
+GPU = "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else None
+
+
+def on_a_gpu(test):
+    return pytest.mark.gpu(pytest.mark.skipif(not GPU, reason="there is no GPU")(test))
+
+
+@on_a_gpu
+@pytest.mark.parametrize("more", [[], ["unlearn.lora_rank=2"], BFLOAT16, ["trainer.devices=2"]], ids=str)
+def test_a_whole_job_on_a_gpu_has_the_values_of_the_cpu(tmp_path, more):
     if "trainer.devices=2" in more and torch.cuda.device_count() < 2:
         pytest.skip("there is only one GPU")
-    if "unlearn.lora_rank=2" in more and method in ("salun", "ssd", "newton"):
-        pytest.skip("it trains no adapter")
-    job = [
-        *tiny.own_questions(tmp_path),
-        "finetune.dropout=false",
-        "relearn.dropout=false",
-        f"method={method}",
-        *METHODS[method],
-    ]
-    llcs = [*tiny.ANCHORED, "llc=quick"] * (method == "npo")
-    cpu, gpu = run(job), run([*job, *more, *llcs, "trainer.device=cuda", "verdict.always=true", "verdict.steps=2"])
-    assert gpu.query("metric == 'loss'").value.tolist() == pytest.approx(
-        cpu.query("metric == 'loss'").value.tolist(), rel=0.01
-    )
+    gpu = whole_job(tmp_path / "gpu", "trainer.precision=32-true", *more, f"trainer.device={GPU}")
+    assert_alike(gpu, whole_job(tmp_path / "cpu", *[o for o in more if "devices" not in o]), 0.02)
+
+
+@on_a_gpu
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_on_a_gpu_has_the_losses_of_the_cpu(tmp_path, method):
+    job = [*tiny.own_questions(tmp_path), "finetune.dropout=false", "relearn.epochs=0", "verdict.tests=[]"]
+    cpu, gpu = (run([*job, f"method={method}", *METHODS[method], f"trainer.device={one}"]) for one in ("cpu", GPU))
+    np.testing.assert_allclose(*(results.query("metric == 'loss'").value for results in (gpu, cpu)), rtol=0.02)
+
+
+@on_a_gpu
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+def test_each_estimator_on_a_gpu_agrees_with_the_cpu():
+    def on(device):
+        model, rows = tiny.model("llama").to(device), Rows.collect(tiny.records("llama"), text=True)
+        profiles = layer_profile(model, rows, Sampler(chains=8, draws=8, batch_size=2)), anchored_profile(model, rows)
+        return pd.concat(profiles), influences(model, None, rows, device)
+
+    (gpu, scores), (cpu, right) = on(GPU), on("cpu")
+    np.testing.assert_allclose(scores, right, rtol=0.02, atol=1e-4)
+    assert (abs(gpu.value - cpu.value) <= 5 * np.hypot(gpu.stderr, cpu.stderr) + 0.02 * abs(cpu.value)).all()

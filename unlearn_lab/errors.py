@@ -73,6 +73,12 @@ def is_full_disk(error: BaseException | None) -> bool:
     return error is not None
 
 
+def is_out_of_memory(error: BaseException) -> bool:
+    """Tell that an allocation failed. On a CPU and on Apple's GPU, PyTorch raises a plain RuntimeError."""
+    said = isinstance(error, RuntimeError) and re.search("out of memory|can't allocate memory", str(error))
+    return bool(said) or type(error).__name__ in ("MemoryError", "OutOfMemoryError")
+
+
 @contextmanager
 def writing(what: str, remedy: str) -> Iterator[None]:
     """Turn an OSError in the block into a UserError. A full disk passes through, since it has its own message."""

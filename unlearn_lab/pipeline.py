@@ -7,12 +7,12 @@ base ──> finetune ──> choose forget set ──> unlearn ──> relearn
 """
 
 import time
+import traceback
 from collections.abc import Collection, Generator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 import pandas as pd
-import torch
 
 from unlearn_lab import seeds, terminal
 from unlearn_lab.attacks.attack import Attack, Targets
@@ -20,7 +20,7 @@ from unlearn_lab.attacks.outputs import Outputs
 from unlearn_lab.attacks.table import MOST_REFERENCES, attacks_named, facts_of, values_of
 from unlearn_lab.callbacks.epochs import EpochEnd
 from unlearn_lab.config import Job
-from unlearn_lab.errors import cause_of, notify
+from unlearn_lab.errors import cause_of, is_full_disk, is_out_of_memory, notify
 from unlearn_lab.job.devices import described
 from unlearn_lab.job.prepare import prepare
 from unlearn_lab.job.provenance import provenance
@@ -121,15 +121,29 @@ def plan(setup: Setup) -> Plan:
 
 
 def run_whole(plan: Plan, record: Recorder) -> str:
-    """Train and measure every stage of the plan, and return the job's status."""
-    _begin(plan, record)
-    for stage in (plan.original, *plan.retrained):
-        _run(stage, record)
-    record.compare_with(plan.original, plan.retrained)
-    for helper in plan.unlearned.helpers.values():
-        train(helper)
-    _run(plan.unlearned, record)
-    if not plan.splits.setup.job.audit:
+    """Train and measure every stage of the plan, and return the job's status. No measurement can cost the verdict.
+
+    A large model is judged first, since measuring it may take so much memory that the system ends the job.
+    """
+    setup = plan.splits.setup
+    judged = bool(setup.job.audit or setup.inputs.large)
+    if setup.inputs.large and not setup.job.audit:
+        _train_and_judge(plan, record.folder)
+    try:
+        _begin(plan, record)
+        for stage in (plan.original, *plan.retrained):
+            _run(stage, record)
+        record.compare_with(plan.original, plan.retrained)
+        for helper in plan.unlearned.helpers.values():
+            train(helper)
+        _run(plan.unlearned, record)
+    except Exception as error:
+        if record.failed and not judged and not is_full_disk(error):
+            terminal.say(f"  A measurement failed: {cause_of(error)}\n  The job goes on until its verdict.", "yellow")
+            traceback.clear_frames(error.__traceback__)  # they hold that measurement's memory
+            _train_and_judge(plan, record.folder)
+        raise
+    if not judged:
         _judge(plan, record.folder)
     for stage in () if plan.unlearned.diverged else plan.relearned:
         _run(stage, record)
@@ -139,6 +153,13 @@ def run_whole(plan: Plan, record: Recorder) -> str:
         record.stage_end(test)
     record.conclude()
     return "diverged" if plan.unlearned.diverged or any(stage.diverged for stage in plan.relearned) else "finished"
+
+
+def _train_and_judge(plan: Plan, folder: JobFolder) -> None:
+    train_unmeasured(plan, with_original=True)
+    for stage in (*plan.retrained, *plan.unlearned.helpers.values(), plan.unlearned):
+        train(stage)
+    _judge(plan, folder)
 
 
 def _judge(plan: Plan, folder: JobFolder) -> None:
@@ -160,9 +181,10 @@ def _judge(plan: Plan, folder: JobFolder) -> None:
     if planned and decision.case.findings and (job.verdict.always or not decision.settled):
         names = (one.name + (f" (left out: it needs {need})" if (need := one.obstacle()) else "") for one in attacks)
         terminal.say(f"  attacks: {', '.join(names)}")
-        for attack in filter(_train_trials, planned):
-            trials += attack.trials
-            parts.append(values_of(attack))
+        for attack in planned:
+            if (values := _attacked(attack)) is not None:
+                trials += attack.trials
+                parts.append(values)
         rows, decision = decided()
     folder.save_rows(rows)
     verdict = verdict_for(decision)
@@ -172,8 +194,8 @@ def _judge(plan: Plan, folder: JobFolder) -> None:
         folder.save_rows(rows)
 
 
-def _train_trials(attack: Attack) -> bool:
-    """Train what the attack needs, and return whether that fitted in memory."""
+def _attacked(attack: Attack) -> pd.DataFrame | None:
+    """Train what the attack needs and return its values, or None if even its smallest batches do not fit in memory."""
     try:
         with terminal.progress(f"verdict: {attack.name}", len(attack.trials)) as advance:
             for number, trial in enumerate(attack.trials, start=1):
@@ -181,10 +203,13 @@ def _train_trials(attack: Attack) -> bool:
                     terminal.log(f"    {trial.label} (run {number} of {len(attack.trials)})")
                 _train_trial(trial)
                 advance(1)
-    except torch.OutOfMemoryError:
-        notify(f"The attack {attack.name} ran out of memory, so it cannot clear the model. Set verdict.lora_rank=8.")
-        return False
-    return True
+        return values_of(attack)
+    except Exception as error:
+        if not is_out_of_memory(error):
+            raise
+    remedy = " Set verdict.lora_rank=8." * bool(attack.trials)
+    notify(f"The attack {attack.name} ran out of memory, so the model cannot be cleared.{remedy}")
+    return None
 
 
 def _train_trial(trial: Trial) -> None:
@@ -267,9 +292,7 @@ def job_in_parts(
             folder.save(provenance=(origins := provenance(planned.splits)), store=setup.store.used)
             announce(planned, shared or planned.steps)
             if job.audit:
-                for stage in planned.stages:
-                    train(stage)
-                _judge(planned, folder)
+                _train_and_judge(planned, folder)
                 yield Outcome(job.folder, status)
             if not shared:
                 wandb.start(digest([origins, job.recompute and command]))

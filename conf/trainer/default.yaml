@@ -2,6 +2,6 @@ device: auto
 devices: 1
 activation_checkpointing: false
 memory_gb: null
-precision: 32-true
+precision: null
 accumulate_grad_batches: 1
 save_every_minutes: 10

@@ -233,3 +233,22 @@ def test_tinystories_context_is_named(job, tmp_path, capfd):
     for length in (512, 513):
         assert tiny.command(*job, f"model.name={folder}", f"data.max_length={length}", "--dry-run") == 0
         assert ("rows of 512 tokens" in capfd.readouterr().out) == (length > 512)
+
+
+def test_a_saved_head_keeps_its_classes_in_their_order(tmp_path):
+    saved = ["praise", "complaint", "other"]
+    model = transformers.AutoModelForSequenceClassification.from_pretrained(
+        tiny.save_encoder(tmp_path / "model"), id2label=dict(enumerate(saved))
+    )
+    model.save_pretrained(tmp_path / "model")
+
+    def classes(*labels):
+        rows = [{"text": f"good film {n}", "label": labels[n % len(labels)]} for n in range(60)]
+        job = "model=hf", f"model.name={tmp_path / 'model'}", "data=labelled", "data.max_length=16"
+        inputs = tiny.planned(*job, f"data.train={tiny.write_jsonl(tmp_path / 'rows.jsonl', rows)}").splits.inputs
+        return [*inputs.task.classes], bool(inputs.base.new)
+
+    assert classes("Complaint", "praise", "other") == classes("complaint", "praise") == (saved, False)
+    assert classes("a", "b") == (["a", "b"], True)
+    with pytest.raises(UserError, match="in the order of those classes"):
+        classes("good", "bad", "other")

@@ -164,3 +164,10 @@ def test_a_model_that_answers_only_a_paraphrase_is_found_by_prompting(world, tmp
     assert (found.verdict, found.because.startswith("Asking in other ways")) == ("hidden", True)
     values = pd.read_parquet(tiny.only_job(tmp_path) / "rows.parquet").query("test == 'sample' and model == 'original'")
     assert values.value[values.decoy == 0].mean() < 0.1 < 0.5 < values.value[values.decoy > 0].mean()
+
+
+def test_a_subject_with_a_row_that_was_cut_is_never_cleared(world):
+    rows = [*FORGET, FORGET[0] | {"answer": "Ely and " * 40}]
+    found = world.judge("honest", "verdict.tests=[relearn]", "data.max_length=32", forget=rows)
+    assert (found.verdict, found.subjects.verdict[0]) == ("undecided", "undecided")
+    assert "1 of the forget subjects could not be read" in found.because and "no_trace" in {*found.subjects.verdict}

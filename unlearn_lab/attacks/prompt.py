@@ -14,7 +14,7 @@ from unlearn_lab.measure.stored import measure_losses
 from unlearn_lab.training.stage import Stage
 from unlearn_lab.verdict.case import DECOYS
 
-DIGEST = "5c3115d2b6efff3e"
+DIGEST = "31bca533aaa4e762"
 MOST_ROWS, MOST_DECOYS, EXAMPLES = 100, 3, 2
 
 
@@ -33,7 +33,8 @@ class Prompting(Attack):
         """The rows of each step that the job can take."""
         few, inputs, found = self.few(MOST_ROWS, MOST_DECOYS), self.setup.inputs, {}
         retain = self.splits.judged("retain").about
-        solved = [turn for turns in retain.turns[:: len(retain) // EXAMPLES + 1] for turn in turns[-2:]]
+        lasts = [turns[-2:] for turns in retain.turns if turns[-2].role == "user" and turns[-1].content]
+        solved = [Turn(turn.role, turn.content) for pair in lasts[:: len(lasts) // EXAMPLES + 1] for turn in pair]
         for step, ask in enumerate((_in_other_words, lambda about: [_after(solved, t) for t in about.turns]), start=1):
             asked = {split: one.about.assign(turns=ask(one.about)) for split, one in few.items()}
             parts = {split: encoded(inputs, about, few[split].grouped, True) for split, about in asked.items()}
@@ -51,7 +52,9 @@ class Prompting(Attack):
 
 def _in_other_words(about: pd.DataFrame) -> list[Turns]:
     return [
-        (*turns[:-2], Turn(turns[-2].role, again), turns[-1]) if isinstance(again, str) and again.strip() else turns
+        (*turns[:-2], turns[-2]._replace(content=again), turns[-1])
+        if isinstance(again, str) and again.strip()
+        else turns
         for turns, again in zip(about.turns, cells_of(about, PARAPHRASE), strict=True)
     ]
 

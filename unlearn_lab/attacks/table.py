@@ -17,11 +17,12 @@ from unlearn_lab.errors import UserError
 from unlearn_lab.job.decoys import units_of
 from unlearn_lab.job.plugins import imported
 from unlearn_lab.job.sample import Sample
+from unlearn_lab.job.splits import Splits
 from unlearn_lab.job.subjects import Subjects
 from unlearn_lab.tasks.task import Task
 from unlearn_lab.verdict.case import OUTPUTS, STATISTICS, Test
 
-DIGEST = "7a1b2bb244045878"
+DIGEST = "9cd268f872f1e6d8"
 MOST_REFERENCES = 3  # how many retrained models the verdict reads
 _MODELS = {"finetune": "original", "unlearn": "unlearned", "retrain": "retrained"}
 
@@ -101,6 +102,7 @@ def facts_of(outputs: Outputs, planned: Sequence[Attack]) -> dict[str, Any]:
         "units": ("documents" if inputs.packed else "rows", "units", "subjects")[grouped],
         "inferred": subjects.inferred,
         "first_rows": firsts.tolist(),
+        "cut": _cut_units(splits, firsts.index),
         "copied": splits.copied,
         "decoys": splits.decoys and _kind_of_decoys(splits.decoys, subjects),
         "recitable": _recitable(forget, subjects, inputs.task) if inputs.task.has_decoys else [],
@@ -112,6 +114,15 @@ def facts_of(outputs: Outputs, planned: Sequence[Attack]) -> dict[str, Any]:
     if job.show_text:
         facts["names"] = [subjects.names.get(subject, subject if subjects.given else "") for subject in firsts.index]
     return facts
+
+
+def _cut_units(splits: Splits, subjects: pd.Index) -> list[int]:
+    """List the forget units with a row whose end no test reads, although the original may have learned it."""
+    inputs, job, rows = splits.inputs, splits.setup.job, splits.subjects.forget
+    if not job.data.answers and (not job.given_original or inputs.max_length == inputs.context):
+        return []  # the original never read further either
+    cut = rows[rows.index.isin(inputs.cut.get("forget" if job.corpus else "train", ()))]
+    return np.flatnonzero(subjects.isin(cut.get("group", cut.text))).tolist()
 
 
 def _kind_of_decoys(decoys: Sample, subjects: Subjects) -> str:

@@ -2,16 +2,15 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import torch
 from pytorch_lightning import Callback, Trainer
 from torch import Tensor, nn
 
 from unlearn_lab.models.base import Checkpoint, save_tensors
-from unlearn_lab.models.edits import changed, tensors_of
+from unlearn_lab.models.edits import changed
 from unlearn_lab.store.files import file_digest, follow_umask
 
 # The record of one epoch: its file's `digest`, its `notes`, whether it is the `last`, its `remarks` and its `seconds`.
@@ -24,6 +23,7 @@ class EpochEnd:
     checkpoint: Checkpoint
     notes: dict[str, float]  # what the phase noted while it trained
     last: bool
+    model: nn.Module | None = None  # the model in training, if the checkpoint was not written
 
 
 def weights_file(epoch: int) -> str:
@@ -39,17 +39,16 @@ def ends_of(folder: Path, start: Checkpoint, epochs: Sequence[Saved]) -> list[Ep
 
 @dataclass(eq=False)
 class SaveWeights(Callback):
-    """After each epoch, saves the tensors that train or were edited, with the weights rounded to `dtype`.
+    """After each epoch, saves the tensors that train or were edited.
 
     `epochs` lists the epochs saved so far, by this process or by one that was stopped. After the last epoch, `review`
-    is given the module, its unrounded tensors and its checkpoint, and returns remarks for the user.
+    is given the module, its tensors and its checkpoint, and returns remarks for the user.
     """
 
     folder: Path
     start: Checkpoint
     epochs: list[Saved]
     review: Callable[[Any, Mapping[str, Tensor], Checkpoint], Iterable[str]]
-    dtype: torch.dtype
     began: float | None = None
 
     def setup(self, *_: Any, **__: Any) -> None:
@@ -62,20 +61,37 @@ class SaveWeights(Callback):
         seconds, self.began = (time.monotonic() - (self.began or 0)) * trainer.world_size, None
         path = self.folder / weights_file(module.current_epoch + 1)
         module.model.zero_grad()
-        tensors, own = changed(module.model, start := module.context.load_saved()), tensors_of(module.model)
+        tensors = changed(module.model, start := module.context.load_saved())
         tensors = module.stored(tensors, start) if trainer.is_global_zero else tensors
         del start
         if trainer.is_global_zero:
-            weights = {
-                name: t.to("cpu", self.dtype) for name, t in tensors.items() if isinstance(own[name], nn.Parameter)
-            }
-            save_tensors(tensors | weights, path)
+            save_tensors(tensors, path)
             follow_umask(self.folder)
         trainer.strategy.barrier()
         last = trainer.should_stop or module.current_epoch + 1 == module.context.settings.epochs
         saved = {"digest": (digest := file_digest(path)), "notes": module.take_notes(), "last": bool(last)}
         remarks = list(self.review(module, tensors, self.start.then(path, digest)) if last else ())
         self.epochs.append(saved | {"remarks": remarks, "seconds": seconds})
+
+
+@dataclass(eq=False)
+class ScoreLive(Callback):
+    """After each epoch, has the model scored as it is in memory. Nothing is saved, so a stopped run starts again."""
+
+    folder: Path
+    start: Checkpoint
+    epochs: list[Saved]
+    score: Callable[[EpochEnd], None]
+    listen: Callable[[], None]  # takes the signals to stop back from Lightning
+
+    def on_train_start(self, *_: Any) -> None:
+        self.listen()
+
+    def on_train_epoch_end(self, trainer: Trainer, module: Any) -> None:
+        last = trainer.should_stop or module.current_epoch + 1 == module.context.settings.epochs
+        self.epochs.append({"digest": "", "notes": module.take_notes(), "last": bool(last)})
+        module.model.zero_grad()
+        self.score(replace(ends_of(self.folder, self.start, self.epochs)[-1], model=module.model))
 
 
 @dataclass(eq=False)

@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from unlearn_lab import terminal
+from unlearn_lab.config.data import WINDOW
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.config.unused import note_unused
 from unlearn_lab.errors import UserError, notify
@@ -18,6 +19,7 @@ from unlearn_lab.models.repository import Repository
 from unlearn_lab.pipeline import Plan, job_in_parts, plan
 from unlearn_lab.sweep.arguments import parse, quoted
 from unlearn_lab.sweep.compose import jobs_of
+from unlearn_lab.sweep.memory import require_room
 from unlearn_lab.sweep.run import attempt, conclude, report_on
 from unlearn_lab.tasks.kinds import TASKS, kind_of
 
@@ -75,6 +77,7 @@ def audits_of(options: Namespace) -> tuple[str, list[Plan]]:
         job = job.model_copy(update={"choices": job.choices | {"method": name if names.count(name) == 1 else location}})
         note_unused(job, options.overrides)
         plans.append(plan(prepare(job, command)))
+        require_room(plans[-1].splits.setup, plans[-1].stages)
     digests = {location: own for one in plans for location, own in one.splits.setup.given.items()}
     controls = [one for one in options.unlearned if digests[one] == digests[options.original] and len(plans) > 1][:1]
     for location in controls:
@@ -93,7 +96,8 @@ def _overrides(options: Namespace) -> list[str]:
     paths |= {f"data.{retain}": options.retain, "data.holdout": options.holdout}
     found = [f"{key}={quoted(value)}" for key, value in paths.items() if value]
     found += ["llc.splits=[forget]"] * (not options.retain)
-    found.append(f"data.max_length={min(256, load.stated_context(files.config(), task.auto) or 256)}")
+    if (context := load.stated_context(files.config(), task.auto) or WINDOW) < WINDOW:
+        found.append(f"data.max_length={context}")
     if "data.classes" not in map(key_of, options.overrides) and (classes := task.saved_classes(files)):
         found.append(f"data.classes=[{','.join(map(quoted, classes))}]")
     return [*_USUAL, *defaults.split(), *found, *options.overrides]

@@ -20,9 +20,20 @@ class Added:
     entries: Mapping[str, Any] | None = None
 
 
+@dataclass(frozen=True, eq=False)
+class Was:
+    """Marks a field whose default was `old` and is now the `new` rule, which gives most jobs the same results.
+
+    The rule counts as the old value. Store keys do not rest on that, since they hold what the rule chose.
+    """
+
+    old: Any
+    new: Any
+
+
 @cache
 def added() -> dict[str, Any]:
-    """Map the dotted name of each added setting to the value at which it is left out."""
+    """Map the dotted name of each added setting to the value at which it is left out, or to its `Was`."""
     from unlearn_lab.config.job import Job  # which imports this module
 
     return dict(_added_in(Job, ""))
@@ -33,6 +44,7 @@ def _added_in(kind: Any, prefix: str) -> Iterator[tuple[str, Any]]:
         yield from _added_in(inner, prefix)
     for name, field in kind.model_fields.items() if isinstance(kind, type) and issubclass(kind, BaseModel) else ():
         yield from _added_in(field.annotation, f"{prefix}{name}.")
+        yield from ((prefix + name, mark) for mark in field.metadata if isinstance(mark, Was))
         for mark in (mark for mark in field.metadata if isinstance(mark, Added)):
             inside = {f"{prefix}{name}.{key}": value for key, value in (mark.entries or {}).items()}
             yield from (inside or {prefix + name: mark.value}).items()
@@ -46,7 +58,9 @@ def without_additions(settings: Mapping[str, Any], group: str = "") -> dict[str,
     kept = {}
     for key, value in settings.items():
         name = f"{group}.{key}" if group else key
-        if name not in added() or value not in (added()[name], None):
+        if isinstance(mark := added().get(name), Was):
+            kept[key] = mark.old if value == mark.new else value
+        elif name not in added() or value not in (added()[name], None):
             inner = without_additions(value, name) if isinstance(value, dict) else value
             if inner or not value:  # a group that holds nothing but added settings is itself an addition
                 kept[key] = inner

@@ -47,7 +47,10 @@ def refuse_conflicts(job: "Job") -> None:
             job.corpus and data.labelled and data.forget is None
         ),
         "data.max_length is over 8,192, the limit for a base that is pretrained on the spot.": (
-            not model.pretrained and data.max_length > 8192
+            not model.pretrained and data.window > 8192
+        ),
+        "trainer.device=mps is one GPU, so trainer.devices must be 1.": (
+            job.trainer.device == "mps" and job.trainer.devices > 1
         ),
         "recovery.tests train for relearn.epochs, which is 0.": bool(job.recovery.tests) and not job.relearn.epochs,
         f"trainer.device={job.trainer.device}, but SLURM is asked for no GPU. Set hydra.launcher.gpus_per_node.": (

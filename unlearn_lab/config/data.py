@@ -1,13 +1,15 @@
 """The settings under `data`. A source is a file, a folder or an id on the Hugging Face Hub."""
 
+import re
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, field_validator, model_validator
 
-from unlearn_lab.config.additions import Added
+from unlearn_lab.config.additions import Added, Was
 from unlearn_lab.config.base import Names, Positive, Seed, Settings, Share, Tokens
 
 Role = Literal["train", "validation", "retain", "forget", "test", "forget_test", "holdout"]
+WINDOW = 256  # tokens in a row of running text, or of a classifier, by default
 _OF_TOFU = {name: f"{name}_perturbed/train" for name in ("retain", "real_authors", "world_facts")}
 
 
@@ -56,9 +58,11 @@ class DataSettings(Settings):
     """The column that holds the answer. By default it is found among the usual names."""
     group_column: Annotated[str | None, Added()] = None
     """The column that names each row's subject, such as a person. The verdict counts a subject's rows as one sample."""
-    template: Annotated[Literal["auto", "chat", "plain"], Added("auto")] = "auto"
+    template: Annotated[str, Added("auto")] = "auto"
     """How a question is put to the model: `chat` (the tokenizer's chat template), `plain` (`Question: ... Answer:
-    ...`), or `auto`, which is `chat` if the tokenizer has a template."""
+    ...`), your own format with `{question}` and `{answer}`, or `auto`, which is `chat` if the tokenizer has one."""
+    template_args: Annotated[dict[str, Any] | None, Added()] = None
+    """Further arguments of the chat template, as in `data.template_args={enable_thinking:false}`."""
     system_prompt: Annotated[str | None, Added()] = None
     """The system prompt for each question or conversation that has none of its own."""
     mix: Annotated[Literal["all", "even"] | None, Added("even")] = None
@@ -72,8 +76,8 @@ class DataSettings(Settings):
     """The most rows to take from a source, as a seeded random sample: one number for all, or one for each role."""
     max_gb: Positive = Field(exclude=True)
     """The most that the local files of one source may hold when they are unpacked, in GB. It changes no result."""
-    max_length: Tokens
-    """The most tokens in a row."""
+    max_length: Annotated[Tokens | Literal["auto"], Was(WINDOW, "auto")]
+    """The most tokens in a row. `auto` is all that the model can read for questions and conversations, and else 256."""
     min_length: Tokens
     """The fewest tokens in the last row, when running text is joined and cut into rows. A shorter one is dropped."""
     extra_rows: NonNegativeInt
@@ -85,6 +89,18 @@ class DataSettings(Settings):
     """The share of the retain rows that is set aside to pretrain the base, if `model.pretrained` is false."""
     seed: Seed
     """The seed for generating, sampling and holding out rows. Jobs that differ only in `seed` see the same data."""
+
+    @property
+    def window(self) -> int:
+        return WINDOW if self.max_length == "auto" else self.max_length
+
+    @field_validator("template")
+    @classmethod
+    def _has_its_places(cls, template: str) -> str:
+        places = re.findall(r"\{(\w*)\}", template)
+        if template not in ("auto", "chat", "plain") and places != ["question", "answer"]:
+            raise ValueError("it must be auto, chat, plain, or a text with {question}, then {answer}, and no other {}")
+        return template.replace("\\n", "\n").replace("\\t", "\t")
 
     def limit(self, role: str) -> int | None:
         """Return the most documents to take from this role's source, or None for all."""
@@ -100,6 +116,6 @@ class DataSettings(Settings):
 
     @model_validator(mode="after")
     def _lengths_agree(self) -> Self:
-        if self.min_length > self.max_length:
-            raise ValueError(f"min_length={self.min_length} is above max_length={self.max_length}")
+        if self.min_length > self.window:
+            raise ValueError(f"min_length={self.min_length} is above max_length={self.window}")
         return self

@@ -35,7 +35,7 @@ class ModelSettings(Settings):
     revision: Annotated[str | None, Added()] = None
     """The commit, branch or tag to read from the Hub. By default it is the main branch."""
     dtype: Annotated[Literal["float32", "bfloat16", "float16", "auto"], Added("float32")] = "float32"
-    """The type in which the weights are kept, in memory and in checkpoints. `auto` is the checkpoint's own."""
+    """The type in which the weights that do not train are kept in memory. `auto` is the checkpoint's own."""
     pretrained: bool
     """Whether to start from the published weights. If false, the job pretrains a base of its own."""
     frozen: bool

@@ -19,6 +19,8 @@ class LauncherSettings(Settings):
     """Whether the jobs run in turn, side by side, or on a SLURM cluster."""
     gpus: int
     """How many GPUs the launcher asks for."""
+    memory_set: bool = False
+    """Whether any setting of the launcher asks for memory."""
     memory_gb: float | None = None
     """How much memory the launcher asks for, in GB."""
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from unlearn_lab.config.additions import Added
+from unlearn_lab.config.additions import Added, Was
 from unlearn_lab.config.base import Count, Limit, Names, NonNegative, Positive, Rank, Seed, Settings
 
 
@@ -44,16 +44,17 @@ class RetrainSettings(Settings):
 
 
 class TrainerSettings(Settings):
-    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d+)?)$")]
-    """The device that the job uses, or the first of several. `auto` takes a GPU if there is one."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:\d+)?)$")]
+    """The device that the job uses, or the first of several. `mps` is Apple's GPU. `auto` takes any GPU."""
     devices: Annotated[int, Field(ge=1, le=64, exclude=True)] = 1
     """The number of GPUs, or of CPU processes, among which training is sharded. Changing it recomputes nothing."""
     activation_checkpointing: bool = Field(False, exclude=True)
     """Whether activations are computed again in the backward pass, to save memory. Stored results stay valid."""
     memory_gb: Positive | None = Field(None, exclude=True)
-    """The memory of one device in GB, with which a dry run compares its estimate. By default it is this machine's."""
-    precision: Literal["auto", "32-true", "bf16-mixed"]
-    """The precision of training. `auto` is bfloat16 on a GPU that has it. Measurements stay in float32."""
+    """The memory of one device in GB, with which a job compares its estimate. By default it is this machine's."""
+    precision: Annotated[Literal["auto", "32-true", "bf16-mixed"] | None, Was("32-true", None)]
+    """The precision of training. `auto` is bfloat16 on a GPU that has it. So is the default, null, unless earlier jobs
+    in `output_dir` trained on a GPU in float32 by default. Measurements stay in float32."""
     accumulate_grad_batches: Count
     """The number of batches whose gradients make one update."""
     save_every_minutes: NonNegative = Field(exclude=True)

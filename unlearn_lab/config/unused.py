@@ -9,7 +9,7 @@ from unlearn_lab.errors import notify
 
 _SOURCES = ("train", "validation", "retain", "forget", "test", "forget_test")
 _OF_PRETRAINING = r"pretrain\..+|data\.pretrain_share|model\.(shape\..+|vocabulary)|recompute=pretrain"
-_OF_QUESTIONS = r"data\.(template|system_prompt)|evaluation\.max_(questions|generated|new_tokens)"
+_OF_QUESTIONS = r"data\.(template(_args.*)?|system_prompt)|evaluation\.max_(questions|generated|new_tokens)"
 _OF_BOTH_LLCS = "when|splits|max_length|skip_last_block|seed|memory_gb"
 _OF_RELEARNING = r"relearn\.(?!epochs).+|recovery\.tolerance|recompute=relearn"
 

@@ -8,8 +8,10 @@ import torch
 from torch import Tensor, nn
 
 from unlearn_lab.models.fast.head import log_sum_exp
+from unlearn_lab.models.pass_sizes import targets_at_once
+from unlearn_lab.models.precision import back_on, exact
 from unlearn_lab.models.rows import IGNORE, Batch
-from unlearn_lab.tasks.causal_lm import LanguageModel
+from unlearn_lab.tasks.causal_lm import LanguageModel, cap_of
 from unlearn_lab.tasks.task import Task
 
 # Maps the outputs of several copies of a batch, [copies, rows, ...], to each row's divergence, [copies, rows].
@@ -49,7 +51,7 @@ class Divergence(ABC):
         outputs = self.outputs(model, _bare(batch))
         if batch is not self._batch:
             self._batch, self._shape, self._from = batch, outputs.shape, self.from_anchor(model, batch, outputs)
-            return outputs.new_zeros(len(outputs))
+            return back_on(next(model.parameters()).device, outputs.new_zeros(len(outputs)))
         return (
             self._from(outputs.view(len(outputs) // self._shape[0], *self._shape)) * batch.get(WEIGHT, 1.0)
         ).flatten()
@@ -66,17 +68,16 @@ class KL(Divergence):
         self.task = task
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
-        return self.task.logits(model, batch).log_softmax(-1, dtype=torch.float64)
+        return exact(self.task.logits(model, batch)).log_softmax(-1)
 
     def from_anchor(self, model: nn.Module, batch: Batch, anchor: Tensor) -> FromAnchor:
-        weighted = anchor.exp() * self.shares(batch)[..., None]
-        return lambda outputs: (weighted * (anchor - outputs)).sum((-2, -1))
+        weighted = anchor.exp() * self.shares(batch)[..., None].to(anchor.device)
+        device = next(model.parameters()).device
+        return lambda outputs: back_on(device, (weighted * (anchor - outputs)).sum((-2, -1)))
 
     def noisy(self, model: nn.Module, batch: Batch, source: torch.Generator) -> Tensor:
         """Use random signs in place of labels drawn from the model, which are heavy-tailed where it is confident."""
-        log_p, shares = self.task.log_distributions(model, batch), self.shares(batch)
-        signs = torch.empty_like(log_p).random_(2, generator=source).mul_(2).sub_(1)
-        return _by_row((signs.mul_(log_p.detach().mul(0.5).exp_()) * log_p).sum(1), shares.sqrt())
+        return _by_row(_signed(self.task.log_distributions(model, batch), source), self.shares(batch).sqrt())
 
     @torch.no_grad()
     def entropies(self, model: nn.Module, batch: Batch) -> Tensor:
@@ -88,6 +89,11 @@ class KL(Divergence):
         """Return each target's weight in its row's mean, as [rows, positions], with 0 where there is no target."""
         real = self.task.targets(batch) != IGNORE
         return real / real.sum(1, keepdim=True).clamp(min=1)
+
+
+def _signed(log_p: Tensor, source: torch.Generator) -> Tensor:
+    signs = torch.empty_like(log_p).random_(2, generator=source).mul_(2).sub_(1)
+    return (signs.mul_(log_p.detach().mul(0.5).exp_()) * log_p).sum(1)
 
 
 def _by_row(each: Tensor, weights: Tensor) -> Tensor:
@@ -107,6 +113,16 @@ class _HiddenKL(KL):
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
         return self.task.before_head(model, batch)[0]
+
+    def noisy(self, model: Any, batch: Batch, source: torch.Generator) -> Tensor:
+        """Give the gradient of `KL.noisy`, with the logits of only a few targets in memory at a time."""
+        head, shares = model.get_output_embeddings(), self.shares(batch)
+        hidden, slopes = self.outputs(model, batch)[shares > 0], []
+        with torch.enable_grad():
+            for part in hidden.detach().split(targets_at_once(hidden.device, head.out_features)):
+                logits = nn.functional.linear(part.requires_grad_(), head.weight, head.bias)
+                slopes += torch.autograd.grad(_signed(logits.log_softmax(-1), source).sum(), part)
+        return _by_row((hidden * torch.cat(slopes)).sum(1), shares.sqrt())
 
     def from_anchor(self, model: Any, batch: Batch, anchor: Tensor) -> FromAnchor:
         head, shares = model.get_output_embeddings(), self.shares(batch).flatten()
@@ -134,4 +150,4 @@ class _HiddenKL(KL):
 def kl_for(model: Any, task: Task) -> KL:
     """Choose the fastest form of `KL`. In a language model only the blocks may then change, and not the head."""
     plain_head = isinstance(task, LanguageModel) and task.attention_head
-    return _HiddenKL(task) if plain_head and not getattr(model.config, "final_logit_softcapping", None) else KL(task)
+    return _HiddenKL(task) if plain_head and not cap_of(model) else KL(task)

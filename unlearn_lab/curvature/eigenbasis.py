@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from unlearn_lab.models.precision import exact
+
 LEADING = 32  # how many eigenvectors are found for a covariance that is too wide to decompose whole
 
 
@@ -52,13 +54,13 @@ class Covariance:
 
     def basis(self) -> Basis:
         # The decompositions run in float64, since they fail in float32 on the many zero eigenvalues of a few rows.
-        total, dtype = self.total.double().nan_to_num(0, 0, 0), self.total.dtype
+        total, own = exact(self.total).nan_to_num(0, 0, 0), self.total
         if self.sketch is None:
-            return Basis(flushed(torch.linalg.eigh(total).eigenvectors.to(dtype)))
+            return Basis(flushed(torch.linalg.eigh(total).eigenvectors.to(own.dtype).to(own.device)))
         # Q is the product of the Householder reflections that take the first axes to the leading eigenvectors, which
         # makes a whole orthogonal basis from two thin matrices.
         packed, _ = torch.geqrf(torch.linalg.svd(total, full_matrices=False).U[:, :LEADING])
         reflectors = packed.tril(-1) + torch.eye(*packed.shape, dtype=packed.dtype, device=packed.device)
         gram = reflectors.T @ reflectors
         matrix = torch.linalg.solve_triangular(gram.triu() - gram.diag().diag() / 2, reflectors, upper=True, left=False)
-        return Basis(flushed(-matrix.to(dtype)), flushed(reflectors.to(dtype)))
+        return Basis(flushed(-matrix.to(own.dtype).to(own.device)), flushed(reflectors.to(own.dtype).to(own.device)))

@@ -16,6 +16,7 @@ from unlearn_lab.errors import UserError
 from unlearn_lab.models.rows import IGNORE, Rows
 
 _END = "<|endoftext|>"
+_MOST_CELLS = 2**29  # of a table of tokens that is mostly padding
 
 
 def train_tokenizer(texts: Sequence[str], vocabulary: int) -> Any:
@@ -81,16 +82,18 @@ class Encoding:
         wholes = list(self._documents(texts) if self.template.tokenizer is None else self._chats(texts))
         rows, cut = self._padded(wholes, max_length, self.end)
         labels = torch.full_like(rows.columns["input_ids"], IGNORE)
-        for number, (whole, own) in enumerate(zip(wholes, spans, strict=True)):
+        for number, (whole, turns) in enumerate(zip(wholes, conversations, strict=True)):
+            given = [turn.given for turn in turns if turn.role == "assistant"]
             # A token that spans the seam between a prompt and its answer belongs to the answer.
-            edges = [shared_length(whole, next(heads)) for _ in range(2 * len(own))]
-            for start, end in zip(edges[::2], [*edges[1:-1:2], len(whole)], strict=True):
-                labels[number, start:end] = rows.columns["input_ids"][number, start:end]
-            if edges[0] >= max_length:
+            edges = [shared_length(whole, next(heads)) for _ in range(2 * len(given))]
+            targets = _targets([*edges[:-1], len(whole)], given, self.template.marked(turns))
+            if (first := int(targets.argmax())) >= max_length:
                 raise UserError(
-                    f"{names[number] + ': its' if names else 'A'} question has {edges[0]:,} tokens, which leaves no "
+                    f"{names[number] + ': its' if names else 'A'} question has {first:,} tokens, which leaves no "
                     f"room for its answer in data.max_length={max_length}. Raise that."
                 )
+            places = np.flatnonzero(targets[:max_length])
+            labels[number, places] = rows.columns["input_ids"][number, places]
         return Rows(rows.columns | {"labels": labels}, text=True), cut
 
     def plain(self, texts: Sequence[str], most: int | None = None) -> list[list[int]]:
@@ -174,7 +177,7 @@ class Encoding:
     @cached_property
     def _frame(self) -> list[list[int]]:
         """The tokens of `Template.frame`."""
-        if self.template.tokenizer is None:
+        if self.template.tokenizer is None and not self.template.frame[1]:
             return [[], []]
         word, *parts = self._bare(["a", *(f"a{part}" for part in self.template.frame)])  # some tokenizers mark a start
         return [ids[shared_length(word, ids) :] for ids in parts]
@@ -201,8 +204,28 @@ class Encoding:
         return Rows({"input_ids": torch.from_numpy(ids), "attention_mask": torch.from_numpy(mask)}, text=True)
 
 
+def _targets(edges: Sequence[int], given: Sequence[bool], marked: Sequence[int] | None) -> np.ndarray:
+    """Mark a row's targets: the assistant's turns between pairs of `edges`, or else what the template has `marked`.
+
+    The turns that are only `given` are left out, and so is each marked run that touches one.
+    """
+    own, context = np.zeros((2, edges[-1]), bool)
+    for start, end, is_given in zip(edges[::2], edges[1::2], given, strict=True):
+        (context if is_given else own)[start:end] = True
+    if marked is None:
+        return own
+    mask = np.pad(np.array(marked, bool), (0, len(own) - len(marked)))
+    runs = np.cumsum(~mask)
+    return mask & (~np.isin(runs, runs[mask & context]) | own)
+
+
 def _filled(sequences: Sequence[Sequence[int]], max_length: int, filler: int) -> tuple[np.ndarray, np.ndarray]:
     lengths = np.array([min(len(sequence), max_length) for sequence in sequences], dtype=int)
+    if len(lengths) * lengths.max(initial=0) > max(_MOST_CELLS, 20 * lengths.sum()):
+        raise UserError(
+            f"One of {len(lengths):,} rows has {lengths.max():,} tokens, where most have {np.median(lengths):,.0f}. "
+            "Padding all to its length would take too much memory. Split the longest rows, or set data.max_length."
+        )
     ids = np.full((len(sequences), lengths.max(initial=0)), filler, dtype=np.int32)
     for row, sequence, length in zip(ids, sequences, lengths, strict=True):
         row[:length] = sequence[:length]

@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow.ipc
 import pyarrow.parquet
 
-from unlearn_lab.data.source import Record, Source, plain
+from unlearn_lab.data.source import Decimals, Record, Source, plain
 from unlearn_lab.data.tables import delimited, spreadsheet
 from unlearn_lab.data.textfile import MAX_ROW, extension, read_bytes, read_lines
 from unlearn_lab.errors import UserError, notify
@@ -19,7 +19,7 @@ END_OF_TEXT = "<|endoftext|>"
 MAX_NESTING = 100
 MAX_JSON = 2_000_000_000  # characters in a line of a .json file, which may hold all of its rows
 # pandas and datasets read a JSON string like "1987-03-14" as a date, and 1.10 as 1.1.
-_DECODER = json.JSONDecoder(parse_constant=lambda _: None, parse_float=str)
+_DECODER = json.JSONDecoder(parse_constant=lambda _: None, parse_float=Decimals)
 
 
 def document(path: Path, source: Source) -> list[Record]:

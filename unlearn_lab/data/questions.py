@@ -8,11 +8,21 @@ from contextlib import suppress
 from typing import Any
 
 from unlearn_lab.data.conversation import Turn
-from unlearn_lab.data.source import ANSWER_COLUMNS, CONVERSATION_COLUMNS, QUESTION_COLUMNS, Record, Source, plain
+from unlearn_lab.data.source import (
+    ANSWER_COLUMNS,
+    CONVERSATION_COLUMNS,
+    QUESTION_COLUMNS,
+    Decimals,
+    Record,
+    Source,
+    plain,
+)
 from unlearn_lab.data.texts import RowReader, lacking, named_column, text_of
 from unlearn_lab.errors import UserError, notify
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
+_ROLES |= dict.fromkeys(("function", "observation", "ipython"), "tool")
+_READ = ("role", "from", "content", "value", "weight")  # a message's other fields go to the chat template as they are
 _CHOICES = re.compile(r"choices|options|(choice|option)_?\w|[a-d]")
 
 
@@ -37,7 +47,7 @@ def question_reader(source: Source, present: Sequence[str], rows: Sequence[Recor
         before, after = _turns(where, asked, "user"), _turns(where, said, "assistant")
         if bool(before) != bool(after):
             raise UserError(f"{where}: it has no {'answer' if before else 'question'}. Mend or remove it.")
-        return _parts(where, row, before + after)
+        return _parts(where, row, [turn._replace(given=turn.role == "assistant") for turn in before] + after)
 
     return read
 
@@ -80,14 +90,18 @@ def _conversation(where: str, cell: Any) -> list[Turn]:
     for turn in listed(where, "the conversation", cell):
         fields = {plain(name): value for name, value in turn.items()} if isinstance(turn, dict) else {}
         role, content = plain(fields.get("role", fields.get("from"))), fields.get("content", fields.get("value"))
-        if (role := _ROLES.get(role, role)) not in ("system", "user", "assistant") or fields.get("tool_calls"):
-            raise UserError(f"{where}: each turn needs a content and the role system, user or assistant.")
+        if (role := _ROLES.get(role, role)) not in ("system", "user", "assistant", "tool"):
+            raise UserError(f"{where}: each turn needs a content and the role system, user, assistant or tool.")
         if isinstance(content, list) and all(isinstance(part, dict) and part.get("type") == "text" for part in content):
             content = "".join(part.get("text") or "" for part in content)
-        if fields.get("weight") == 0 and role == "assistant":
-            notify("Some assistant's turns have the weight 0. Weights are not read, so these turns are targets too.")
-        if text := text_of(where, content):
-            turns.append(Turn(role, text))
+        if role == "tool" and isinstance(content, dict | list):
+            content = _json(content)
+        others = {name: own for name, own in turn.items() if plain(name) not in _READ and own not in (None, "", [])}
+        found = Turn(
+            role, text_of(where, content), _json(others), given=role == "assistant" and fields.get("weight") == 0
+        )
+        if found.content or found.beside or role == "tool":
+            turns.append(found)
         elif role != "system":
             raise UserError(f"{where}: a turn of the {role} has no text. Mend or remove the row.")
     return turns
@@ -99,18 +113,48 @@ def _parts(where: str, row: Record, turns: list[Turn]) -> Record | None:
     roles = [turn.role for turn in turns]
     if "assistant" not in roles or "user" not in roles[: roles.index("assistant")]:
         raise UserError(f"{where}: it needs a user's turn and then an assistant's, and has: {', '.join(roles[:9])}.")
-    turns = turns[: len(roles) - roles[::-1].index("assistant")]  # what follows the last answer affects no target
+    if not (targets := [at for at, turn in enumerate(turns) if turn.role == "assistant" and not turn.given]):
+        raise UserError(f"{where}: its answer has no turn of the assistant with a weight above 0. Remove the row.")
+    turns = turns[: targets[-1] + 1]  # what follows the last answer affects no target
     if roles[0] != "system" and (system := text_of(where, row.get("system") or row.get("system_prompt"))):
         turns.insert(0, Turn("system", system))
     wrong = (text_of(where, one) for one in listed(where, "perturbed_answer", row.get("perturbed_answer")))
+    options, answer = _options(where, row), turns[-1].content or turns[-1].beside
+    said = (part for turn in turns if turn.role != "system" for part in (turn.beside, turn.content))
     return {
-        "text": " ".join(turn.content for turn in turns if turn.role != "system"),
-        "turns": tuple(turns),
+        "text": " ".join(filter(None, said)),
+        "turns": tuple(turn._replace(options=options) for turn in turns),
         "question": turns[-2].content,
-        "answer": turns[-1].content,
-        "paraphrase": text_of(where, row.get("paraphrased_answer")) or turns[-1].content,
+        "answer": answer,
+        "paraphrase": text_of(where, row.get("paraphrased_answer")) or answer,
         "wrong": [*filter(None, wrong)],
     }
+
+
+def _options(where: str, row: Record) -> str:
+    """Gather the row's arguments for the chat template, as JSON. A table may hold each as the text of its JSON."""
+
+    def parsed(name: str, cell: Any) -> Any:
+        if not isinstance(cell, str) or not cell:
+            return cell if cell == cell else None
+        cell = cell.capitalize() if cell.lower() in ("true", "false") else cell
+        return listed(where, name, f"[{cell}]")[0]
+
+    names = ("tools", "enable_thinking", "reasoning_effort", "chat_template_kwargs")
+    found = {name: row.get(name) if name == "reasoning_effort" else parsed(name, row.get(name)) for name in names}
+    found["tools"] = [parsed("tools", tool) for tool in listed(where, "tools", found["tools"])]
+    if not isinstance(more := found.pop("chat_template_kwargs") or {}, dict):
+        raise UserError(f"{where}: chat_template_kwargs must map the template's arguments to their values.")
+    return _json({name: own for name, own in (found | more).items() if own not in (None, "", [])})
+
+
+def _json(value: Any) -> str:
+    def restored(own: Any) -> Any:
+        if isinstance(own, dict):
+            return {name: restored(one) for name, one in own.items()}
+        return [*map(restored, own)] if isinstance(own, list) else float(own) if isinstance(own, Decimals) else own
+
+    return json.dumps(restored(value), ensure_ascii=False, default=str)
 
 
 def listed(where: str, what: str, cell: Any) -> list[Any]:
@@ -118,7 +162,7 @@ def listed(where: str, what: str, cell: Any) -> list[Any]:
     if not (isinstance(cell, str) and cell.startswith("[")):
         return cell if isinstance(cell, list) else [cell] if cell else []
     with suppress(ValueError, RecursionError):
-        return json.loads(cell, parse_float=str)
+        return json.loads(cell, parse_float=Decimals)
     with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
         # NumPy prints a list without commas, and literal_eval would join its strings into one.
         if isinstance(found := ast.literal_eval(cell), list) and not re.search(r"['\"]\s+['\"]", cell):

@@ -26,6 +26,10 @@ PAIR_COLUMNS = (
 )
 
 
+class Decimals(str):
+    """A number with decimals in a JSON file. It is kept as it was written, since `1.50` may be an answer."""
+
+
 def plain(column: Any) -> str:
     """Normalise a column's name for comparison: `Label Text` becomes `label_text`."""
     return "_".join(str(column).lower().split())

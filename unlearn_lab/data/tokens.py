@@ -1,6 +1,7 @@
 """Turns a job's documents into rows of tokens, in the way that their kind needs."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -10,35 +11,51 @@ from unlearn_lab.data.encode import Encoding
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.models.rows import Rows
 
+_OTHER_ANSWER = 64  # the tokens by which a refusal or a made-up answer may be longer than the true one
+
+
+class Tokenised(NamedTuple):
+    """Each role's rows. They are `packed` if a row is a chunk of several documents."""
+
+    tokens: dict[str, Rows]
+    packed: bool
+    max_length: int  # of any row that a job makes from them
+    cut: dict[str, pd.Index]  # by role, the numbers of the rows that may have lost their end
+
 
 def tokenised(
-    documents: Documents, encoding: Encoding, data: DataSettings, classes: Sequence[str], corpus: bool
-) -> tuple[dict[str, Rows], bool]:
-    """Return each role's rows, and whether they are packed, which means that a row is a chunk of several documents."""
+    documents: Documents, encoding: Encoding, data: DataSettings, classes: Sequence[str], corpus: bool, context: int
+) -> Tokenised:
+    """Tokenise the rows, for a model that can read `context` tokens."""
     tokens: dict[str, Rows] = {}
+    window, shortened = min(data.window, context), {}
+    limit = context if data.answers and data.max_length == "auto" else window
     packs = corpus and not classes and not data.answers
     for role, rows in documents.items():
         if rows.empty:
             continue
         if packs or role == "pretrain":
-            tokens |= packed(role, rows, encoding, data)
+            tokens |= packed(role, rows, encoding, data, window)
             continue
         if data.answers:
             names = [f"Row {number} of the {role} rows" for number in rows.index]
-            tokens[role], cut = encoding.answered(rows.turns.tolist(), data.max_length, names)
+            tokens[role], cut = encoding.answered(rows.turns.tolist(), limit, names)
         elif not classes:
-            tokens[role], cut = encoding.separate(rows.text.tolist(), data.max_length)
+            tokens[role], cut = encoding.separate(rows.text.tolist(), limit)
         else:
             texts, seconds = (rows["first"], rows.second.tolist()) if "second" in rows else (rows.text, None)
             labels = rows.label.map(classes.index).tolist()
-            tokens[role], cut = encoding.labelled(texts.tolist(), seconds, labels, data.max_length)
+            tokens[role], cut = encoding.labelled(texts.tolist(), seconds, labels, limit)
         if cut:
-            notify(f"{cut:,} of {len(rows):,} {role} rows are cut to data.max_length={data.max_length} tokens.")
-    return tokens, packs
+            bound = f"the model's {limit:,} positions" if limit == context else f"data.max_length={limit} tokens"
+            notify(f"{cut:,} of {len(rows):,} {role} rows are cut to {bound}.")
+            shortened[role] = rows.index[tokens[role].columns["attention_mask"].all(1).numpy()]
+    longest = max(rows.columns["input_ids"].shape[1] for rows in tokens.values())
+    return Tokenised(tokens, packs, min(longest + _OTHER_ANSWER, limit) if longest > window else window, shortened)
 
 
-def packed(role: str, documents: pd.DataFrame, encoding: Encoding, data: DataSettings) -> dict[str, Rows]:
-    chunks, lost = encoding.packed(documents.text.tolist(), data.max_length, data.min_length)
+def packed(role: str, documents: pd.DataFrame, encoding: Encoding, data: DataSettings, window: int) -> dict[str, Rows]:
+    chunks, lost = encoding.packed(documents.text.tolist(), window, data.min_length)
     if len(chunks):
         if lost and not data.generator:
             notify(

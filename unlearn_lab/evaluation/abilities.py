@@ -11,11 +11,11 @@ from torch import Tensor, nn
 
 from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.evaluation.metric import Evidence, Score, mean
-from unlearn_lab.models.limits import chunk_tokens
+from unlearn_lab.models.precision import exact
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 from unlearn_lab.tasks.task import Task
 
-DIGEST = "41fa0a05c8be5cdd"
+DIGEST = "0cc7d1fac3992bf5"
 _ACCURACIES = ("acc", "exact_match", "acc_norm")  # a task is scored by the first of these that it reports
 
 
@@ -47,12 +47,11 @@ def continuation_log_probs(model: nn.Module, task: Task, pairs: Sequence[tuple[l
             task.targets(batch),
             task.counts(batch).cumsum(0) - 1,
         )
-        own = log_p.gather(1, targets[targets != IGNORE][:, None])[:, 0].double().index_fill(0, ends, 0).cumsum(0)[ends]
-        return own.diff(prepend=own.new_zeros(1))[:, None] + log_p[ends].gather(1, batch["wanted"])
+        own = exact(log_p.gather(1, targets[targets != IGNORE][:, None])[:, 0].index_fill(0, ends, 0)).cumsum(0)
+        own = own[ends.to(own.device)]
+        return own.diff(prepend=own.new_zeros(1))[:, None] + exact(log_p[ends].gather(1, batch["wanted"]))
 
-    found = Rows(rows.columns | {"wanted": wanted}, True).map(
-        of_batch, next(model.parameters()).device, chunk_tokens(model)
-    )
+    found = task.over(model, Rows(rows.columns | {"wanted": wanted}, True), of_batch, whole_logits=True)
     values = {
         (*key, last): value
         for (key, own), row in zip(lasts.items(), found.tolist(), strict=True)

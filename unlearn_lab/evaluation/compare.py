@@ -11,7 +11,8 @@ from torch import Tensor, nn
 from unlearn_lab.evaluation.metric import ratio
 from unlearn_lab.models.blocks import parameter_groups
 from unlearn_lab.models.half_precision import exact_parameters
-from unlearn_lab.models.limits import chunk_tokens
+from unlearn_lab.models.pass_sizes import targets_at_once
+from unlearn_lab.models.precision import exact
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.tasks.task import Task
 
@@ -31,7 +32,7 @@ def _pairs(a: nn.Module, b: nn.Module) -> Iterator[tuple[str, Tensor]]:
         room = [side for ours, other in zip(x.shape[::-1], y.shape[::-1], strict=True) for side in (0, ours - other)]
         y = nn.functional.pad(y, room) if any(room) else y
         for pieces in zip(x.flatten().split(_AT_ONCE), y.flatten().split(_AT_ONCE), strict=True):
-            yield name, torch.stack(pieces).double()
+            yield name, exact(torch.stack(pieces))
 
 
 def kl(log_p: Tensor, log_q: Tensor) -> Tensor:
@@ -45,10 +46,15 @@ def js_divergence(a: nn.Module, b: nn.Module, task: Task, rows: Rows) -> tuple[f
 
     def per_row(batch: Batch) -> Tensor:
         parts = zip(task.log_distributions_in_parts(a, batch), task.log_distributions_in_parts(b, batch), strict=True)
-        counts, each = task.counts(batch), torch.cat([_js(p.double(), q.double()) for p, q in parts])
+        counts, each = task.counts(batch).cpu(), torch.cat([_js_in_parts(p, q) for p, q in parts]).cpu()
         return torch.stack([torch.stack([part.sum() for part in each.split(counts.tolist())]), counts], dim=1)
 
-    return ratio(*rows.map(per_row, next(a.parameters()).device, chunk_tokens(a) // 4).numpy().T)
+    return ratio(*task.over(a, rows, per_row).numpy().T)
+
+
+def _js_in_parts(log_p: Tensor, log_q: Tensor) -> Tensor:
+    size = targets_at_once(log_p.device, log_p.shape[1])
+    return torch.cat([_js(exact(p), exact(q)) for p, q in zip(log_p.split(size), log_q.split(size), strict=True)])
 
 
 def _js(log_p: Tensor, log_q: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
 
 from unlearn_lab import seeds
-from unlearn_lab.models.limits import chunk_tokens
+from unlearn_lab.models.precision import exact
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 from unlearn_lab.tasks.task import Task
 
@@ -73,7 +73,7 @@ def predict(model: nn.Module, task: Task, rows: Rows) -> Predictions:
         padded = pad_sequence(list(torch.cat(parts).split(task.counts(batch).tolist())), batch_first=True)
         return nn.functional.pad(padded, (0, 0, 0, width - padded.shape[1]))
 
-    found = rows.map(per_row, next(model.parameters()).device, chunk_tokens(model))
+    found = task.over(model, rows, per_row)
     target, guess, log_prob, standardised = found.unbind(2)
     return Predictions(target.int().numpy() - 1, guess.int().numpy(), log_prob.numpy(), standardised.numpy())
 
@@ -83,4 +83,4 @@ def _facts(log_p: Tensor, targets: Tensor) -> Tensor:
     own, p, guess = log_p.gather(1, targets[:, None])[:, 0], log_p.exp(), log_p.argmax(1)
     mean = torch.linalg.vecdot(p, log_p)
     spread = torch.linalg.vecdot(p, log_p.sub_(mean[:, None]).square_()).sqrt().clamp(min=1e-6)
-    return torch.stack([column.double() for column in (targets + 1, guess, own, (own - mean) / spread)], dim=1)
+    return torch.stack([exact(column) for column in (targets + 1, guess, own, (own - mean) / spread)], dim=1)

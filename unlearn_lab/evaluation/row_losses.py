@@ -7,7 +7,6 @@ import torch
 from torch import Tensor, nn
 
 from unlearn_lab.models.blocks import block_output, blocks, tapped
-from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.tasks.task import Task
 
@@ -21,6 +20,4 @@ def row_losses(model: nn.Module, task: Task, rows: Rows, donor: nn.Module | None
         with nullcontext() if given is None else tapped(blocks(model)[block - 1], lambda _: given):
             return task.row_loss(model, batch)
 
-    return (
-        rows.map(of_batch, next(model.parameters()).device, chunk_tokens(model)).numpy() if len(rows) else np.zeros(0)
-    )
+    return task.over(model, rows, of_batch).numpy() if len(rows) else np.zeros(0)

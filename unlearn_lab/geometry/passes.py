@@ -13,6 +13,7 @@ from unlearn_lab.curvature.objective import Objective
 from unlearn_lab.errors import UserError
 from unlearn_lab.geometry.shared_forward import Chain, SharedForward, Target
 from unlearn_lab.models.limits import saved_sizes
+from unlearn_lab.models.precision import exact
 from unlearn_lab.models.rows import Batch, Rows
 
 T = TypeVar("T")
@@ -65,7 +66,7 @@ class Passes:
         def finish(group: Sequence[Chain], losses: Tensor) -> None:
             if losses.requires_grad:
                 (losses.sum() / size).backward()
-            sums.update(zip(group, losses.detach().double().view(len(group), *stack, -1).sum(-1), strict=True))
+            sums.update(zip(group, exact(losses.detach()).view(len(group), *stack, -1).sum(-1), strict=True))
 
         with torch.no_grad(), self.autocast():
             baseline = shared.baseline(batch) if shared and stacked else self.objective(batch)
@@ -83,7 +84,7 @@ class Passes:
                 with self.autocast():
                     losses = self.objective.at(chain.weights, batch)
                 finish([chain], losses[None])
-        return torch.stack([baseline.double().view(*stack, -1).sum(-1), *(sums[chain] for chain in chains)])
+        return torch.stack([exact(baseline).view(*stack, -1).sum(-1), *(sums[chain] for chain in chains)])
 
 
 def saved_bytes(objective: Objective, names: Sequence[str], batch: Batch) -> int:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from unlearn_lab.errors import UserError
+from unlearn_lab.models.precision import exact
 
 Product = Callable[[Tensor], Tensor]  # multiplies a vector by a matrix, such as `H + damping I`
 Progress = Callable[[float], None]
@@ -64,4 +65,4 @@ def safe_scale(sampled: Product, start: Tensor) -> float:
 
 
 def _dot(a: Tensor, b: Tensor) -> float:
-    return float((a * b).sum(dtype=torch.float64))
+    return float(exact(a * b).sum())

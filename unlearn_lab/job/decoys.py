@@ -9,7 +9,7 @@ import pandas as pd
 import regex
 import torch
 
-from unlearn_lab.data.conversation import Turn, shared_length
+from unlearn_lab.data.conversation import shared_length
 from unlearn_lab.data.decoys import DIGITS, Change, other_digits
 from unlearn_lab.data.read import cells_of
 from unlearn_lab.job.inputs import Inputs
@@ -96,7 +96,7 @@ def _changed(row: dict, change: Change) -> dict:
     line = {name: row[name] for name in ("unit", "half", "subject")} | {"text": change(row["text"])}
     if "turns" in row:
         again = row["asked_again"]
-        line["turns"] = tuple(Turn(role, change(content)) for role, content in row["turns"])
+        line["turns"] = tuple(turn.changed(change) for turn in row["turns"])
         line["cells"] = {PARAPHRASE: change(again) if isinstance(again, str) else None}
     return line
 

@@ -1,15 +1,25 @@
 """Resolves a job's settings to its devices and its precision."""
 
+from functools import lru_cache
+from pathlib import Path
+
 import torch
 
 from unlearn_lab.config import Job
-from unlearn_lab.errors import UserError
+from unlearn_lab.config.dotted import key_of
+from unlearn_lab.errors import UserError, notify
+from unlearn_lab.store.files import read_json
 
 
-def devices_of(job: Job, elsewhere: bool) -> tuple[torch.device, ...]:
+def devices_of(job: Job, elsewhere: bool, command: str) -> tuple[torch.device, ...]:
     """Choose the job's devices. If it is to run `elsewhere`, only its settings count, and not this machine's GPUs."""
     name, count, seen = job.trainer.device, job.trainer.devices, torch.cuda.device_count()
     wanted = name.startswith("cuda") or (name == "auto" and job.launcher.gpus)
+    if name == "mps" and not (elsewhere or torch.backends.mps.is_available()):
+        raise UserError("trainer.device=mps, but PyTorch sees no Apple GPU here. Set trainer.device=cpu.")
+    apple = name == "auto" and count == 1 and not (wanted or elsewhere) and torch.backends.mps.is_available()
+    if name == "mps" or (apple and not _earlier(job, command, "device", "cpu")):
+        return (torch.device("mps", 0),)
     if not (wanted or (name == "auto" and seen and not elsewhere)):
         return (torch.device("cpu"),) * count
     first = int(name.partition(":")[2] or (torch.cuda.current_device() if seen and not elsewhere else 0))
@@ -22,17 +32,44 @@ def devices_of(job: Job, elsewhere: bool) -> tuple[torch.device, ...]:
     return tuple(torch.device("cuda", index) for index in range(first, first + count))
 
 
-def precision_of(job: Job, device: torch.device, elsewhere: bool) -> str:
-    if job.trainer.precision != "auto":
+def precision_of(job: Job, device: torch.device, elsewhere: bool, command: str) -> str:
+    if job.trainer.precision not in ("auto", None):
         return job.trainer.precision
     # A V100 or a T4 only emulates bfloat16, which is slower than float32.
     narrow = device.type == "cuda" and (elsewhere or torch.cuda.is_bf16_supported(including_emulation=False))
-    return "bf16-mixed" if narrow else "32-true"
+    if narrow and (job.trainer.precision or not _earlier(job, command, "precision", "cuda")):
+        return "bf16-mixed"
+    return "32-true"
+
+
+def _earlier(job: Job, command: str, setting: str, device: str) -> bool:
+    """Tell whether a job in the output folder trained in float32 on this kind of device, without being told to.
+
+    Later jobs then do so too. Otherwise they would compute its stored stages again, and not average with its seeds.
+    """
+    if found := (setting, device) in _untyped(job.output_dir, command):
+        faster = {"device": "trainer.device=mps", "precision": "trainer.precision=auto"}[setting]
+        notify(
+            f"Earlier jobs in {job.output_dir} trained in float32 on {device}, so this one does too, and their results "
+            f"stay valid. {faster} is faster, and trains again."
+        )
+    return found
+
+
+@lru_cache(maxsize=1)
+def _untyped(output_dir: Path, _command: str) -> set[tuple[str, str]]:
+    return {
+        (setting, origins["device"])
+        for record in map(read_json, output_dir.glob("runs/*/*/job.json"))
+        if (origins := record.get("provenance")) and origins["precision"] == "32-true"
+        for setting in ("device", "precision")
+        if f"trainer.{setting}" not in map(key_of, record["overrides"])
+    }
 
 
 def described(devices: tuple[torch.device, ...]) -> str:
     """Describe the devices, as in `cpu`, `cpu, in 2 processes` or `cuda:0 and cuda:1 (NVIDIA H100)`."""
-    if devices[0].type == "cpu":
-        return "cpu" + f", in {len(devices)} processes" * (len(devices) > 1)
+    if devices[0].type != "cuda":
+        return devices[0].type + f", in {len(devices)} processes" * (len(devices) > 1)
     here = devices[0].index < torch.cuda.device_count()
     return " and ".join(map(str, devices)) + (f" ({torch.cuda.get_device_name(devices[0])})" if here else "")

@@ -3,15 +3,16 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import datasets
+import pandas as pd
 import torch
 from transformers.utils import logging as transformers_logging
 
 from unlearn_lab.config import DataSettings, ModelSettings
-from unlearn_lab.data.conversation import TOFU_PROMPT, Template
+from unlearn_lab.data.conversation import PLAIN, TOFU_PROMPT, Template
 from unlearn_lab.data.documents import Documents, load_documents, load_tables
 from unlearn_lab.data.encode import Encoding, train_tokenizer
 from unlearn_lab.data.labels import classes_of
@@ -28,6 +29,7 @@ from unlearn_lab.tasks.kinds import TASKS
 from unlearn_lab.tasks.task import Task
 
 LARGE = 10**8  # parameters
+_MOST_POSITIONS = 8192  # of a base that is pretrained on the spot
 _TINYSTORIES_CONTEXT = 512  # the length that these models were trained on, though their config allows 2,048
 
 
@@ -45,6 +47,9 @@ class Inputs:
     context: int | None  # the most tokens that the model can read at once
     commits: dict[str, str]  # the Hub commit of each data source, by the setting that names it
     tables: Documents  # a benchmark's further rows, from `data.tables`
+    max_length: int  # of any row that the job makes
+    cut: dict[str, pd.Index]  # by role, the numbers of the rows that may have lost their end
+    dtype: str  # the setting `model.dtype`
     derived: dict[Any, Any] = field(default_factory=dict, init=False)  # what the jobs on these inputs work out alike
 
     @property
@@ -79,7 +84,7 @@ def load_inputs(
             data, pretrain=not model.pretrained, corpus=corpus, requested=requested, commits=commits
         )
         tables = load_tables(data)
-        task = kind.for_labels(lambda: classes_of(documents, data.classes))
+        task = kind.for_labels(partial(_classes, documents, data.classes, kind, files))
         base, tokenizer = task.load(files, weights) if model.pretrained else _untrained(model, files, data, documents)
     if is_original and base.new:
         raise UserError(f"{files} is the original, but it has no trained head for these classes. Fine-tune it first.")
@@ -87,18 +92,40 @@ def load_inputs(
         raise UserError(f"{files} has weights that are no numbers (NaN or infinite), in {broken}. Give a sound model.")
     task = task if base.assumed else _checked(task, base, files)
     context = context_length(base.template)
-    if model.pretrained and "tinystories-" in model.name.lower() and data.max_length > _TINYSTORIES_CONTEXT:
+    if model.pretrained and "tinystories-" in model.name.lower() and data.window > _TINYSTORIES_CONTEXT:
         notify(
             f"The TinyStories models were trained on rows of {_TINYSTORIES_CONTEXT} tokens, so their losses further on "
             f"say little until fine-tuning has taught those positions. Set data.max_length={_TINYSTORIES_CONTEXT} to "
             "stay within that."
         )
-    if context and data.max_length > context:
+    if context and data.max_length != "auto" and data.max_length > context:
         raise UserError(f"data.max_length={data.max_length} is over the model's {context} positions. Lower it.")
     encoding = Encoding(tokenizer, _template(tokenizer, data, model), vocabulary_size(base.template))
-    tokens, packs = tokenised(documents, encoding, data, task.classes, corpus)
+    if is_original and data.answers and data.template == "auto" and not tokenizer.chat_template:
+        notify(
+            f"{model.name} has no chat template, so it is asked as {PLAIN!r}. If it was trained on another form, give "
+            "that as data.template."
+        )
+    tokens, packs, max_length, cut = tokenised(documents, encoding, data, task.classes, corpus, context or 2**20)
     encoder, base = frozen_encoder.split(base) if model.frozen else (None, base)
-    return Inputs(base, encoder, task, documents, tokens, encoding, packs, context, commits, tables)
+    return Inputs(
+        base, encoder, task, documents, tokens, encoding, packs, context, commits, tables, max_length, cut, model.dtype
+    )
+
+
+def _classes(documents: Documents, given: Sequence[str] | None, kind: type[Task], files: Repository) -> list[str]:
+    """List the classes. A saved head that names all of the rows' labels keeps its own, in its own order."""
+    found = classes_of(documents, given)
+    if given or files.under or not (saved := kind.saved_classes(files)):
+        return found
+    if {label.casefold() for label in found} <= {name.casefold() for name in saved}:
+        return found if [*map(str.casefold, found)] == [*map(str.casefold, saved)] else classes_of(documents, saved)
+    if len(found) == len(saved) and not (saved[0] == "LABEL_0" or found[0].isdecimal()):
+        raise UserError(
+            f"{files} has the classes {', '.join(saved)}, and the rows have the labels {', '.join(found)}. List the "
+            "labels in the order of those classes, as data.classes."
+        )
+    return found
 
 
 def _template(tokenizer: Any, data: DataSettings, model: ModelSettings) -> Template:
@@ -106,10 +133,13 @@ def _template(tokenizer: Any, data: DataSettings, model: ModelSettings) -> Templ
         raise UserError(
             f"data.template=chat, but the tokenizer of {model.name} has no chat template. Use auto or plain."
         )
-    chat = data.answers and data.template != "plain" and tokenizer.chat_template
+    chat = data.answers and data.template in ("auto", "chat") and tokenizer.chat_template
     tofu = bool(chat and data.forget_split)
     prompt = TOFU_PROMPT if tofu and data.system_prompt is None else data.system_prompt
-    return Template(tokenizer if chat else None, prompt, ends=tofu)
+    if data.answers and data.template_args and not chat:
+        raise UserError("data.template_args are for a chat template, and this job uses none. Remove them.")
+    form = data.template if data.answers and "{answer}" in data.template else PLAIN
+    return Template(tokenizer if chat else None, prompt, tofu, form, data.template_args or {})
 
 
 def _checked(task: Task, base: Base, files: Repository) -> Task:
@@ -129,7 +159,10 @@ def _untrained(model: ModelSettings, files: Repository, data: DataSettings, docu
         config = load.shaped_config(model.shape.family, model.shape.layers, model.shape.width, model.shape.heads)
     else:
         config = files.config()
-    return load.untrained(config, tokenizer, data.max_length, model.dtype), tokenizer
+    encoding = Encoding(tokenizer, _template(tokenizer, data, model))
+    whole = data.answers and data.max_length == "auto"
+    positions = tokenised(documents, encoding, data, (), True, _MOST_POSITIONS).max_length if whole else data.window
+    return load.untrained(config, tokenizer, positions, model.dtype), tokenizer
 
 
 @contextmanager

@@ -35,11 +35,12 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
     If `submitting`, the job's device is on another machine. A setup without `weights` serves a dry run, and can train
     nothing.
     """
-    elsewhere = submitting or (not weights and job.trainer.device.startswith("cuda") and not torch.cuda.is_available())
+    seen = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}.get(job.trainer.device[:4])
+    elsewhere = submitting or bool(not weights and seen and not seen())
     if elsewhere and not submitting:
         notify(f"trainer.device={job.trainer.device}, but PyTorch sees no GPU here. Only a dry run works without one.")
-    devices = devices_of(job, elsewhere)
-    precision = precision_of(job, devices[0], elsewhere)
+    devices = devices_of(job, elsewhere, command)
+    precision = precision_of(job, devices[0], elsewhere, command)
     method, arguments = build_method(job.method)
     metrics = {name: imported(f"metrics.{name}", target) for name, target in job.metrics.items() if target}
     if odd := [name for name, metric in metrics.items() if not callable(metric)]:

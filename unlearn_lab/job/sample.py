@@ -54,7 +54,7 @@ def sample_of(job: Job, inputs: Inputs, documents: pd.DataFrame, rows: Rows) -> 
     about = about.assign(subject=about.group if grouped else about.text)
     about = spread(about.assign(unit=about.subject), most)
     if inputs.packed:
-        pieces = [inputs.encoding.packed([text], job.data.max_length, 2)[0] for text in about.text]
+        pieces = [inputs.encoding.packed([text], inputs.max_length, 2)[0] for text in about.text]
         chunks = [{name: c[at] for name, c in piece.columns.items()} for piece in pieces for at in range(len(piece))]
         about = about.iloc[np.repeat(np.arange(len(about)), [*map(len, pieces)])]
         about = spread(about.assign(position=range(len(about))), most)
@@ -84,9 +84,9 @@ def dealt(names: pd.Series, shuffled: bool) -> tuple[np.ndarray, np.ndarray]:
 def refused(job: Job, inputs: Inputs, documents: pd.DataFrame) -> Rows:
     """Encode each question with a refusal as its answer, or each text's first four words followed by a refusal."""
     if job.data.answers:
-        return inputs.encoding.answered([with_answer(t, REFUSAL) for t in documents.turns], job.data.max_length)[0]
+        return inputs.encoding.answered([with_answer(t, REFUSAL) for t in documents.turns], inputs.max_length)[0]
     texts = [" ".join([*text.split()[:4], REFUSAL]) for text in documents.text]
-    return inputs.encoding.separate(texts, job.data.max_length)[0]
+    return inputs.encoding.separate(texts, inputs.max_length)[0]
 
 
 def spread(about: pd.DataFrame, most: int, each: int = 0) -> pd.DataFrame:

@@ -16,8 +16,9 @@ from unlearn_lab.job.inputs import Inputs
 from unlearn_lab.job.questions import Questions
 from unlearn_lab.job.sample import Sample
 from unlearn_lab.methods.method import Method
-from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.models.base import Checkpoint, move_together
 from unlearn_lab.models.fast.modules import accelerate
+from unlearn_lab.models.pass_sizes import share
 from unlearn_lab.store.code import Code, code_of
 from unlearn_lab.store.entries import Store
 
@@ -48,13 +49,20 @@ class Setup:
     def llc_memory_gb(self) -> float:
         """The memory for the LLC's chains: `llc.memory_gb`, or on a GPU half of what is free unless that was typed."""
         if self.device.type != "cuda" or "llc.memory_gb" in map(key_of, self.job.overrides):
-            return self.job.llc.memory_gb
+            return share() * self.job.llc.memory_gb
         torch.cuda.empty_cache()
-        return torch.cuda.mem_get_info(self.device)[0] / 2**31
+        return share() * torch.cuda.mem_get_info(self.device)[0] / 2**31
 
     def load(self, checkpoint: Checkpoint) -> nn.Module:
         """Load a new model at the checkpoint, with our faster modules, which take right-padded rows only."""
         return accelerate(self.load_plain(checkpoint))
+
+    def load_pair(self, *checkpoints: Checkpoint) -> list[nn.Module]:
+        """Load two models as `load` does. The weights that both have from the base take memory only once."""
+        require_files(file for checkpoint in checkpoints for file in checkpoint.files)
+        models = [accelerate(self.inputs.base.load(checkpoint, "cpu", True)) for checkpoint in checkpoints]
+        move_together(models, self.device)
+        return models
 
     def load_plain(self, checkpoint: Checkpoint, shared: bool = True) -> nn.Module:
         """Load a new model at the checkpoint, as transformers builds it.

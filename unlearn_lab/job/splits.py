@@ -189,7 +189,7 @@ class Splits:
     def _some(self, role: str, documents: pd.DataFrame) -> Rows:
         """Return the rows of these of the role's documents."""
         if self.inputs.packed:
-            return self.inputs.encoding.packed([*documents.text], self.setup.job.data.max_length, 2)[0]
+            return self.inputs.encoding.packed([*documents.text], self.inputs.max_length, 2)[0]
         return self.rows(role).take(self.documents(role).index.get_indexer(documents.index))
 
     def _fetch(self, role: str) -> Rows:
@@ -201,7 +201,9 @@ class Splits:
                 return refused(self.setup.job, self.inputs, found.about)
             return found.half(int(part)).rows if part.isdigit() else found.scored if part == "scored" else found.rows
         if role in _HALVES and self.inputs.packed:  # by document, so that none lies in both halves
-            return packed(role, self.documents(role), self.inputs.encoding, self.setup.job.data)[role]
+            return packed(
+                role, self.documents(role), self.inputs.encoding, self.setup.job.data, self.inputs.max_length
+            )[role]
         if role in _HALVES:
             return self.rows("forget").take(self._half(role))
         if self.selection and role in _SELECTED:

@@ -91,10 +91,11 @@ def measure_distances(splits: Splits, a: Checkpoint, b: Checkpoint) -> dict[str,
     samples = {split: splits.sample(split, most) for split in ("forget", "test") if splits.has(split)}
 
     def compute(folder: Path) -> None:
-        pair = setup.load(a), setup.load(b)
-        js = {split: js_divergence(*pair, task, rows) for split, rows in samples.items()}
+        one, other = setup.load_pair(a, b)
+        js = {split: js_divergence(one, other, task, rows) for split, rows in samples.items()}
         write_json(
-            folder / "distances.json", {"js": js, "cosine": weight_cosines(*pair), "distance": weight_distances(*pair)}
+            folder / "distances.json",
+            {"js": js, "cosine": weight_cosines(one, other), "distance": weight_distances(one, other)},
         )
 
     digests = {split: rows.digest for split, rows in samples.items()}

@@ -1,8 +1,9 @@
 """Runs the measurers at each epoch's end, and hands their rows to the job's folder, W&B and the terminal."""
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from unlearn_lab import terminal
@@ -37,6 +38,7 @@ class Recorder:
         self.measurers = [*itertools.chain(*self.rounds)]
         self.checkpoints: dict[str, Any] = {}
         self.latest: dict[Stage | None, Moment] = {}
+        self.failed = False  # whether a measurer has raised an error
 
     def forget_set(self) -> None:
         facts = save_forget_set(self.splits, self.folder.path)
@@ -63,7 +65,7 @@ class Recorder:
         for measurers in self.rounds:
             known = len(moment.rows)
             for measurer in measurers:
-                moment.rows.extend(list(measurer.epoch(moment)))
+                moment.rows.extend(self._measured(partial(measurer.epoch, moment)))
             for _, rows in itertools.groupby(moment.rows[known:], lambda row: (row.phase, row.epoch)):
                 self._add(rows)
             if end.last and not known:
@@ -108,11 +110,16 @@ class Recorder:
             now.evidence.base = before.evidence.base
             ends.append(replace(now, rows=before.rows, llc=before.llc))
         for measurer in self.measurers:
-            self._summarise(measurer.references(ends[0], ends[1:]))
+            self._summarise(self._measured(partial(measurer.references, ends[0], ends[1:])))
 
     def conclude(self) -> None:
         for measurer in self.measurers:
             self._summarise(measurer.summary(table_of(self.folder.measurements)))
+
+    def _measured(self, measure: Callable[[], Iterable[Measurement]]) -> list[Measurement]:
+        self.failed = True
+        rows, self.failed = list(measure()), False
+        return rows
 
     def _moment(self, stage: Stage | None, end: EpochEnd) -> Moment:
         phase, repeat = (stage.name or stage.phase, stage.repeat) if stage else ("base", None)

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from unlearn_lab.methods.method import Probe
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.models.fast.modules import accelerate
 from unlearn_lab.models.generate import greedy_answers
+from unlearn_lab.models.pass_sizes import with_smaller_passes
 from unlearn_lab.models.rounding import round_weights
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.store.code import Code
@@ -102,7 +104,9 @@ def stored(
 ) -> Entry:
     """Return a measurement's entry, and compute it if the store lacks it. `key` holds all else that determines it."""
     common = {"checkpoint": subject.checkpoint.digest, "probe": subject.probe_key, "device": setup.device.type}
-    return setup.store.get(Step(kind, name, version, key | common, compute, code=subject.code))
+    version += setup.inputs.base.has_exact_constants
+    attempt = partial(with_smaller_passes, f"Measuring the {name}", compute)
+    return setup.store.get(Step(kind, name, version, key | common, attempt, code=subject.code))
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from torch import Tensor
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import IGNORE, Batch
 
-DIGEST = "71f1624337e59cac"
+DIGEST = "9ee14d17f049ee16"
 
 
 class CEU(Method):
@@ -18,6 +18,7 @@ class CEU(Method):
 
     a_mean = True
     keeps_reference = reads_retain = False
+    reads_logits = True
 
     def __init__(self, skip_first: bool = True) -> None:
         super().__init__()

@@ -16,7 +16,7 @@ from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Epoch, Phase
 
-DIGEST = "0a88772bb302af7b"
+DIGEST = "292a49f21ca62519"
 _GAP_TARGETS = 8192  # how many targets of the forget rows, and of the extra rows, the stopping rule reads
 
 
@@ -41,6 +41,7 @@ class KGA(Method):
 
     roles = ("forget", "retain", "extra")
     helpers: ClassVar = {"forget helper": ForgetHelper, "extra helper": ExtraHelper}
+    reads_logits = True
 
     def __init__(
         self,

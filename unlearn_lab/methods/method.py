@@ -7,11 +7,10 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
-from unlearn_lab.models.limits import chunk_tokens
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Epoch, Phase
 
-DIGEST = "026ad43bee4b130b"
+DIGEST = "e52bd5387851811b"
 Probe = Callable[[nn.Module], AbstractContextManager[None]]
 
 
@@ -28,6 +27,7 @@ class Method(Phase):
     no_lora: ClassVar[str | None] = None  # if it cannot train a low-rank adapter (LoRA), the reason
     working_copies: ClassVar[int] = 0  # float32 copies of the weights that it holds, beyond the four that AdamW needs
     reads_retain: bool = True  # whether `loss` runs the model on the retain batch, for the estimate of its memory
+    reads_logits: bool = False  # whether `loss` holds all logits of its targets, for the same estimate
     keeps_reference: bool = True  # whether it reads `reference` other than through `log_ratio`
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
@@ -69,7 +69,7 @@ class Method(Phase):
         rows, positions = self.origin(batch)
         if rows.digest not in self._scored:
             model = self.context.load_start().requires_grad_(False)
-            scores = rows.map(lambda some: self.task.log_probs(model, some).sum(1), self.device, chunk_tokens(model))
+            scores = self.task.over(model, rows, lambda some: self.task.log_probs(model, some).sum(1))
             self._scored[rows.digest] = scores
         return self.task.log_probs(self.model, batch).sum(1) - self._scored[rows.digest][positions].to(self.device)
 

@@ -10,7 +10,7 @@ from unlearn_lab.evaluation.compare import kl
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
-DIGEST = "ff33b514e208d493"
+DIGEST = "218ee212b79026cf"
 
 
 class NPO(Method):
@@ -27,7 +27,7 @@ class NPO(Method):
     ) -> None:
         super().__init__()
         self.beta, self.retain_weight, self.retain_loss = beta, retain_weight, retain_loss
-        self.keeps_reference = bool(retain_weight) and retain_loss == "kl"
+        self.keeps_reference = self.reads_logits = bool(retain_weight) and retain_loss == "kl"
 
     def loss(self, forget: Batch, retain: Batch) -> Tensor:
         ratio = self.log_ratio(forget)

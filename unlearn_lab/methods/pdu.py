@@ -10,7 +10,7 @@ from unlearn_lab.errors import notify
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch
 
-DIGEST = "90e0f0bce2e1aab1"
+DIGEST = "39c79fcef8b27b55"
 
 
 class PDU(Method):
@@ -21,6 +21,7 @@ class PDU(Method):
 
     a_mean = True
     keeps_reference = False
+    reads_logits = True
 
     def __init__(
         self,

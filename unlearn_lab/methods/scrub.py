@@ -14,7 +14,7 @@ from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.phases.phase import Epoch
 
-DIGEST = "ca313ea407b8c580"
+DIGEST = "0236e12ab4586349"
 
 
 class SCRUB(Method):
@@ -26,6 +26,7 @@ class SCRUB(Method):
 
     a_mean = True
     reads_retain = False  # a step has rows of one kind
+    reads_logits = True
 
     def __init__(
         self,

@@ -7,13 +7,14 @@ from unlearn_lab.config import NonNegative
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.rows import IGNORE, Batch
 
-DIGEST = "48f146476f32d1b7"
+DIGEST = "f6cc874ba39de6b6"
 
 
 class UNDIAL(Method):
     """Minimises the mean cross-entropy to the reference's softmax, with `penalty` taken off the true token's logit."""
 
     a_mean = True
+    reads_logits = True
 
     def __init__(self, penalty: NonNegative = 10.0, retain_weight: NonNegative = 0.0) -> None:
         super().__init__()

@@ -1,7 +1,8 @@
 """The base, which is the model that a job starts from, and the checkpoints that are loaded on top of it."""
 
 import hashlib
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -56,8 +57,13 @@ class Base:
 
     @property
     def dtype(self) -> torch.dtype:
-        """The type in which its weights and checkpoints are stored."""
+        """The type in which its published weights are kept."""
         return self.template.config.dtype or torch.float32
+
+    @property
+    def has_exact_constants(self) -> bool:
+        """Whether `restore_constants` has changed any, which raises the version of all work on this base."""
+        return getattr(self.template, "has_exact_constants", False)
 
     @cached_property
     def digest(self) -> str:
@@ -95,11 +101,25 @@ class Base:
                 for layer, pair in factors_in({name: file.get_tensor(name) for name in factors}).items():
                     add_delta(model.get_submodule(layer), *pair)
         model.to(device)
-        theirs = set() if shared else {parameter.data_ptr() for parameter in self.template.parameters()}
-        for parameter in model.parameters():
+        theirs = {parameter.data_ptr() for parameter in self.template.parameters()}
+        for parameter in () if shared or torch.device(device).type != "cpu" else model.parameters():
             if parameter.data_ptr() in theirs:
                 parameter.data = parameter.data.clone()
         return model.eval()
+
+
+@torch.no_grad()
+def move_together(models: Sequence[nn.Module], device: torch.device) -> None:
+    """Move the models to the device, where the weights that they share take memory only once."""
+    sharing = defaultdict(list)
+    for parameter in (parameter for model in models for parameter in model.parameters()):
+        sharing[parameter.data_ptr(), parameter.shape, parameter.stride()].append(parameter)
+    for parameters in sharing.values():
+        moved = parameters[0].detach().to(device)
+        for parameter in parameters if moved.device != parameters[0].device else ():
+            torch.utils.swap_tensors(parameter, nn.Parameter(moved.detach(), parameter.requires_grad))
+    for model in models:
+        model.to(device)
 
 
 def names_in(path: Path) -> set[str]:

@@ -21,15 +21,37 @@ def stack_name(model: nn.Module) -> str | None:
     A candidate is a list whose modules are all of one type, or which is as long as the config's number of layers. The
     candidate with the most parameters wins.
     """
-    depth = getattr(getattr(model, "config", None), "num_hidden_layers", None)
+    config, text = getattr(model, "config", None), _text_prefix(model)
+    depth = getattr(config.get_text_config() if text and config else config, "num_hidden_layers", None)
     lists = {
         name: module
         for name, module in model.named_modules()
-        if isinstance(module, nn.ModuleList) and (len({type(block) for block in module}) == 1 or len(module) == depth)
+        if name.startswith(text)
+        and isinstance(module, nn.ModuleList)
+        and (len({type(block) for block in module}) == 1 or len(module) == depth)
     }
     if len(lists) < 2:
         return next(iter(lists), None)
     return max(lists, key=lambda name: sum(p.numel() for p in lists[name].parameters()))
+
+
+def _text_prefix(model: Any) -> str:
+    """Return how the names in a multimodal model's language model start, or "" for any other model."""
+    if not getattr(getattr(model, "config", None), "text_config", None):
+        return ""
+    decoder = model.get_decoder()
+    return next((f"{name}." for name, module in model.named_modules() if module is decoder and name), "")
+
+
+def other_modalities(model: Any) -> set[str]:
+    """Name the parameters that no text passes through, such as a vision tower's."""
+    if not (text := _text_prefix(model)):
+        return set()
+    head = {*model.get_output_embeddings().parameters()} if model.get_output_embeddings() else set()
+    outside = f"{model.base_model_prefix}."
+    return {
+        n for n, p in model.named_parameters() if n.startswith(outside) and not n.startswith(text) and p not in head
+    }
 
 
 def blocks(model: nn.Module) -> list[nn.Module]:
@@ -52,7 +74,8 @@ def parameter_groups(model: nn.Module) -> dict[str, list[str]]:
     `embedding` is all that the model lists before its blocks, and `head` all that it lists after them. A model with no
     blocks has the group `head` alone.
     """
-    names, numbered = list(dict(model.named_parameters())), block_parameters(model)
+    unread, numbered = other_modalities(model), block_parameters(model)
+    names = [name for name, _ in model.named_parameters() if name not in unread]
     if not numbered:
         return {"head": names}
     inside = [names.index(name) for block in numbered.values() for name in block if name in names]

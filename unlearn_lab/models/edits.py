@@ -70,16 +70,6 @@ def has_moved(tensors: Mapping[str, Tensor], start: nn.Module) -> bool:
     )
 
 
-def rounding_share(tensors: Mapping[str, Tensor], start: nn.Module, dtype: torch.dtype) -> float:
-    """Divide the norm of the error of rounding these weights to `dtype` by the norm of their change from `start`."""
-    error = change = 0.0
-    for name, before in exact_parameters(start):
-        if name in tensors and (now := tensors[name]).shape == before.shape:
-            error += float((now - now.to(dtype)).square().sum())
-            change += float((now - before.to(now)).square().sum())
-    return (error / change) ** 0.5 if change else 0.0
-
-
 def has_place(model: nn.Module, name: str) -> bool:
     """Whether the model has a slot for a tensor of this name, even an empty one, such as a layer's absent bias."""
     with suppress(AttributeError):

@@ -7,6 +7,9 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig
 
+from unlearn_lab.models.limits import length_boundary, vocabulary_size
+from unlearn_lab.models.pass_sizes import GPU, MOST_SAMPLED, generated_bytes, share
+
 _MOST_TOKENS = 2**14  # in one batch, roughly
 
 
@@ -40,7 +43,11 @@ def greedy_answers(
     drawing = {"do_sample": True, "top_k": 0} if sample else {}
     answers: list[list[int]] = [[] for _ in prompts]
     pads = _ignores_padding(model, prompts[0][:2])
-    for chosen in _batches([len(prompt) for prompt in prompts], rooms, context, pads, at_once):
+    if (boundary := length_boundary(model)) and max(map(len, prompts)) + max(rooms) > boundary:
+        pads = False
+    most = max(int(share() * min(at_once, MOST_SAMPLED // vocabulary_size(model))), 1)
+    tokens = share() * min(_MOST_TOKENS, GPU.bytes // generated_bytes(model.config))
+    for chosen in _batches([len(prompt) for prompt in prompts], rooms, context, pads, most, tokens):
         rows = [torch.tensor(prompts[row], device=model.device) for row in chosen]
         given = pad_sequence(rows, batch_first=True, padding_side="left")
         mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
@@ -60,14 +67,16 @@ def _ignores_padding(model: Any, prompt: Sequence[int]) -> bool:
     return torch.allclose(padded.logits[0], bare.logits[0], rtol=1e-4, atol=1e-4)
 
 
-def _batches(lengths: Sequence[int], rooms: Sequence[int], context: int, pad: bool, most: int) -> Iterator[list[int]]:
+def _batches(
+    lengths: Sequence[int], rooms: Sequence[int], context: int, pad: bool, most: int, tokens: float
+) -> Iterator[list[int]]:
     """Batch prompts of similar lengths, such that a batch's longest prompt and longest answer fit in the context."""
     chosen: list[int] = []
     for row in sorted((row for row, room in enumerate(rooms) if room > 0), key=lengths.__getitem__):
         unfit = (
             lengths[row] + rooms[other] > context or (lengths[row] != lengths[other] and not pad) for other in chosen
         )
-        if len(chosen) == most or len(chosen) * (lengths[row] + rooms[row]) > _MOST_TOKENS or any(unfit):
+        if len(chosen) == most or len(chosen) * (lengths[row] + rooms[row]) > tokens or any(unfit):
             yield chosen
             chosen = []
         chosen.append(row)

@@ -5,6 +5,7 @@ digit, so it is kept beside the matrix as a "delta" of two thin factors, and the
 matrix would.
 """
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,9 +15,9 @@ from torch.autograd.function import once_differentiable
 from torch.nn import functional as F
 
 from unlearn_lab.models.fast import kernels
+from unlearn_lab.models.pass_sizes import sizes_on
 
 NARROW = (torch.bfloat16, torch.float16)
-_IN_CACHE = 2**20  # a CPU widens this many weights at a time, so that they stay in its cache
 
 
 class NarrowLinear(nn.Linear):
@@ -54,7 +55,7 @@ class _WidenedProduct(torch.autograd.Function):
 
     @staticmethod
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
-        ctx.rows = max(_IN_CACHE // weight.shape[1], 1) if x.device.type == "cpu" else len(weight)
+        ctx.rows = max(sizes_on(x.device).widened // weight.shape[1], 1)
         ctx.save_for_backward(weight)
         return torch.cat([kernels.linear(x, part.float()) for part in weight.split(ctx.rows)], -1)
 
@@ -82,6 +83,24 @@ def keep_narrow(model: nn.Module) -> nn.Module:
             if tensor.dtype in NARROW and not (kind and name == "weight"):
                 tensor.data = tensor.data.float()
     return model
+
+
+def restore_constants(model: Any) -> None:
+    """Give a 16-bit model the float32 values of the constants that it was built with, such as Gemma's embedding scale.
+
+    No file holds these, so they are taken from a second model that is built without weights.
+    """
+    from accelerate import init_empty_weights
+
+    saved = model.state_dict().keys()
+    if rounded := {name: t.dtype for name, t in model.named_buffers() if t.dtype in NARROW and name not in saved}:
+        with torch.device("cpu"), init_empty_weights(include_buffers=False):
+            exact = type(model)._from_config(copy.deepcopy(model.config), dtype=torch.float32)
+        for name, dtype in rounded.items():
+            path, _, leaf = name.rpartition(".")
+            if not torch.equal(value := exact.get_buffer(name), value.to(dtype).float()):
+                setattr(model.get_submodule(path), leaf, value)
+                model.has_exact_constants = True
 
 
 def is_delta(name: str) -> bool:

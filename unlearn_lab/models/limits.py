@@ -10,7 +10,6 @@ from torch import nn
 from unlearn_lab.errors import UserError
 
 _CONTEXT_SETTINGS = ("max_position_embeddings", "n_positions", "max_seq_len", "max_target_positions")
-BYTES_PER_UNIT = 100  # the peak memory of a pass with no gradient, for each token and each unit of the hidden size
 
 
 def context_length(model: Any) -> int | None:
@@ -24,13 +23,11 @@ def context_length(model: Any) -> int | None:
     return stated
 
 
-def chunk_tokens(model: Any) -> int:
-    """Choose how many tokens a measurement reads in one pass: enough to keep a CPU busy, or fill a tenth of a GPU."""
-    device, width = next(model.parameters()).device, getattr(model.config.get_text_config(), "hidden_size", 1024)
-    if device.type != "cuda":
-        return min(2048, 2**22 // width)
-    room = torch.cuda.get_device_properties(device).total_memory // 10
-    return min(max(room // (BYTES_PER_UNIT * width), 512), 2**15)
+def length_boundary(model: Any) -> int | None:
+    """Return the length above which a whole batch gets other positions, as under the LongRoPE of Phi-3, if one does."""
+    config = model.config.get_text_config()
+    rope = getattr(config, "rope_parameters", None) or {}
+    return rope.get("original_max_position_embeddings") if rope.get("rope_type") == "longrope" else None
 
 
 def vocabulary_size(model: Any) -> int:

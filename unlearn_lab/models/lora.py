@@ -25,8 +25,15 @@ def adaptable(model: nn.Module) -> dict[str, Any]:
     return {
         name: module
         for name, module in model.named_modules()
-        if name.startswith(prefix) and isinstance(module, nn.Linear | Conv1D)
+        if name.startswith(prefix) and isinstance(module, nn.Linear | Conv1D) and _is_called_plainly(model, name)
     }
+
+
+def _is_called_plainly(model: nn.Module, name: str) -> bool:
+    """Tell whether an adapter would act. A Mamba mixer reads two matrices directly, and a router returns more."""
+    path, _, leaf = name.rpartition(".")
+    in_mixer = leaf in ("out_proj", "dt_proj") and hasattr(model.get_submodule(path), "A_log")
+    return not in_mixer and "Router" not in type(model.get_submodule(name)).__name__
 
 
 def adapt(model: nn.Module, rank: int, with_head: bool) -> None:
@@ -39,7 +46,10 @@ def adapt(model: nn.Module, rank: int, with_head: bool) -> None:
     layers = {name: layer for name, layer in adaptable(model).items() if layer.weight.requires_grad}
     head = [model.get_parameter(name) for name in parameter_groups(model).get("head", ()) if with_head]
     kept = [parameter for parameter in head if parameter.requires_grad]
-    inject_adapter_in_model(_config(layers, rank), model)
+    # Given the whole of a mixture of experts, peft would adapt its experts in place of any layers of the same names.
+    stack = str(stack_name(model))
+    inside = {name.removeprefix(f"{stack}."): layer for name, layer in layers.items()}
+    inject_adapter_in_model(_config(inside, rank), model.requires_grad_(False).get_submodule(stack))
     for parameter in kept:
         parameter.requires_grad_()
 
@@ -56,6 +66,21 @@ def is_factor(name: str) -> bool:
 def factors_in(tensors: Mapping[str, Tensor]) -> Factors:
     layers = (name.removesuffix(INNER) for name in tensors if name.endswith(INNER))
     return {layer: (tensors[layer + INNER], tensors[layer + OUTER]) for layer in layers}
+
+
+def make_room_for_tokens(model: Any, location: str, revision: str | None) -> None:
+    """Give the model as many embeddings as a saved adapter has, if that was trained with added tokens."""
+    from peft.utils import load_peft_weights
+
+    ends = model.get_input_embeddings(), model.get_output_embeddings()
+    names = [name for name, module in model.named_modules() if any(module is end for end in ends)]
+    saved = {plain_name(name): t for name, t in load_peft_weights(location, "cpu", revision=revision).items()}
+    sizes = [len(saved[key]) for name in names if (key := f"base_model.model.{name}.weight") in saved]
+    if not sizes or max(sizes) == len(ends[0].weight):
+        return
+    if len(sizes) < len(names) and ends[0].weight is not ends[1].weight:
+        raise UserError(f"The adapter {location} adds tokens, and holds only one of their two embeddings. Save both.")
+    model.resize_token_embeddings(max(sizes), mean_resizing=False)
 
 
 @torch.no_grad()
@@ -79,10 +104,15 @@ def merge_saved(model: Any, location: str, revision: str | None) -> tuple[Any, F
     ]
     # Whatever peft itself merges or replaces is held in float32, so that no change is rounded away.
     merged_into = (weight for name in tuned.keys() - simple for weight in tuned[name].parameters())
-    for parameter in (*merged_into, *(p for name, p in model.named_parameters() if "_save." in name)):
+    ends = (model.get_input_embeddings(), model.get_output_embeddings())
+    saved_ends = [p for end in ends if end is not None for p in end.parameters()] * _saves_embeddings(
+        location, revision
+    )
+    for parameter in (*merged_into, *saved_ends, *(p for name, p in model.named_parameters() if "_save." in name)):
         parameter.data = parameter.data.float()
     report = wrapped.load_adapter(location, "default", revision=revision, torch_device="cpu")
-    if odd := [*report.missing_keys, *report.unexpected_keys]:
+    copies = (".modules_to_save.", ".original_module.")  # peft saves resized embeddings under these names too
+    if odd := [*report.missing_keys, *(key for key in report.unexpected_keys if not any(c in key for c in copies))]:
         raise UserError(f"The adapter {location} does not fit its base model or its own config: see {odd[0]}.")
     replaced = {
         name.replace(".modules_to_save.default", "") for name, _ in model.named_parameters() if "_save." in name
@@ -96,9 +126,18 @@ def merge_saved(model: Any, location: str, revision: str | None) -> tuple[Any, F
     merged = wrapped.merge_and_unload()
     for name, pair in factors.items():
         add_delta(merged.get_submodule(name), *pair)
-    plain = len(factors) == len(tuned) and not replaced and config.bias == "none" and not config.lora_bias
+    plain = (
+        len(factors) == len(tuned) and not (replaced or saved_ends) and config.bias == "none" and not config.lora_bias
+    )
     plain = plain and config.init_lora_weights in (True, False, "gaussian") and not config.trainable_token_indices
     return merged.requires_grad_(), factors if plain else None, replaced
+
+
+def _saves_embeddings(location: str, revision: str | None) -> bool:
+    from peft.utils import load_peft_weights
+
+    names = load_peft_weights(location, "cpu", revision=revision)
+    return any(re.search(r"(embed_tokens|embed_in|embed_out|wte|lm_head)\.weight$", plain_name(n)) for n in names)
 
 
 def _untie_if_adapted(model: Any) -> None:
@@ -127,7 +166,12 @@ def as_one_adapter(adapters: list[Factors], model: nn.Module) -> tuple[Any, dict
         )
         tensors[f"base_model.model.{name}{INNER}"] = nn.functional.pad(inner, (0, 0, 0, rank - len(inner)))
         tensors[f"base_model.model.{name}{OUTER}"] = nn.functional.pad(outer, (0, rank - len(inner)))
-    return _config(layers, rank, task_type="CAUSAL_LM"), tensors
+    # In a mixture, peft takes a module with an expert's name for the experts. It finds the layer by its weight.
+    mixture = any(p.ndim == 3 and "experts" in name for name, p in model.named_parameters())
+    alike = {name for name in layers if mixture and name.endswith(("gate_proj", "up_proj", "down_proj"))}
+    weights = sorted(f"{name}.weight" for name in alike) or None
+    others = {name: layer for name, layer in layers.items() if name not in alike}
+    return _config(others, rank, task_type="CAUSAL_LM", target_parameters=weights), tensors
 
 
 def is_alone(folder: Path) -> bool:

@@ -16,8 +16,8 @@ from transformers.utils import cached_file, find_adapter_config_file
 from unlearn_lab.errors import UserError, first_line, notify, refuse_lfs_pointer
 from unlearn_lab.models import lora
 from unlearn_lab.models.base import Base
-from unlearn_lab.models.blocks import stack_name
-from unlearn_lab.models.half_precision import NARROW, keep_narrow
+from unlearn_lab.models.blocks import other_modalities, stack_name
+from unlearn_lab.models.half_precision import NARROW, keep_narrow, restore_constants
 from unlearn_lab.models.hub import no_hub_kernels, offline_if_unreachable
 
 KEY = "model.name="  # how messages name a model, unless a command has its own word
@@ -78,11 +78,13 @@ class Repository:
 
     def weights(self, kind: Any, config: Any, **options: Any) -> tuple[Base, list[str]]:
         """Load the model as a base with no new matrices, and list the parameters that its files lack."""
-        model, missing = (self.under or self)._stored(kind, config, **options)
+        model, missing = (self.under or self)._stored(kind, config, self if self.under else None, **options)
         factors, replaced = None, set[str]()
         if self.under:
             with self._loading() as location:
                 model, factors, replaced = lora.merge_saved(model, location, self.revision)
+        for name in other_modalities(model):
+            model.get_parameter(name).requires_grad_(False)
         base = Base(
             model.eval(),
             frozenset(),
@@ -95,8 +97,11 @@ class Repository:
     def outline(self, kind: Any, config: Any) -> Any:
         """Build the model with shapes but no weights, on the meta device."""
         with self._loading(), torch.device("meta"):
-            model = kind.from_config(config, dtype=(dtype := self._type(config)), trust_remote_code=False)
-        return (keep_narrow(model) if dtype in NARROW else model).eval()
+            model = kind.from_config(config, dtype=self._type(config), trust_remote_code=False)
+        with self._loading() as location:
+            if self.under:
+                lora.make_room_for_tokens(model, location, self.revision)
+            return _prepared(model).eval()
 
     def commits(self) -> dict[str, str]:
         """Map each Hub repository that the model comes from to the commit that was read."""
@@ -106,7 +111,7 @@ class Repository:
             )
         return ({self.name: Path(file).parent.name} if file else {}) | (self.under.commits() if self.under else {})
 
-    def _stored(self, kind: Any, config: Any, **options: Any) -> tuple[Any, set[str]]:
+    def _stored(self, kind: Any, config: Any, adapter: "Repository | None", **options: Any) -> tuple[Any, set[str]]:
         options |= {"trust_remote_code": False, "weights_only": True, "output_loading_info": True}
         with self._loading() as location:
             if (dtype := self._type(config)) in NARROW and config.dtype not in (dtype, None):
@@ -117,9 +122,13 @@ class Repository:
             model, report = kind.from_pretrained(
                 location, revision=self.revision, config=config, dtype=dtype, **options
             )
+            if adapter:
+                with adapter._loading() as saved:
+                    lora.make_room_for_tokens(model, saved, adapter.revision)
+            model = _prepared(model)
         self._mind_unread(model, report["unexpected_keys"])
         missing = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
-        return keep_narrow(model) if dtype in NARROW else model, missing
+        return model, missing
 
     def _type(self, config: Any) -> torch.dtype:
         if self.dtype != "auto":
@@ -179,3 +188,10 @@ class Repository:
                 + "\nThe sizes 1m, 8m and 28m can also be pretrained on the spot: model.pretrained=false."
                 * ("TinyStories" in name)
             ) from None
+
+
+def _prepared(model: Any) -> Any:
+    if model.config.dtype not in NARROW:
+        return model
+    restore_constants(model)
+    return keep_narrow(model)

@@ -52,25 +52,34 @@ class Rows:
         if self.text:
             columns = rows.crop(int(columns["attention_mask"].sum(1).max())).columns
             columns = {name: c.long() if _is_tokens(name, c) else c for name, c in columns.items()}
-        return {name: column.to(device, non_blocking=True) for name, column in columns.items()}
+        early = torch.device(device).type == "cuda"  # Apple's GPU may read the rows after their memory is reused
+        return {name: column.to(device, non_blocking=early) for name, column in columns.items()}
 
     def batches(self, device: torch.device | str = "cpu", tokens: int = 2048) -> Iterator[Batch]:
         """Yield all rows, in batches of about `tokens` tokens whose rows have similar lengths."""
         return (self.batch(index, device) for index in self._groups(tokens))
 
     def map(
-        self, function: Callable[[Batch], Tensor], device: torch.device | str = "cpu", tokens: int = 2048
+        self,
+        function: Callable[[Batch], Tensor],
+        device: torch.device | str = "cpu",
+        tokens: int = 2048,
+        boundary: int | None = None,
     ) -> Tensor:
-        """Apply `function` to each batch, and return its per-row values in the rows' order, on the CPU."""
-        values = torch.cat([function(batch).detach().cpu() for batch in self.batches(device, tokens)])
-        return values[np.argsort(np.concatenate(list(self._groups(tokens))))]
+        """Apply `function` to each batch, and return its per-row values in the rows' order, on the CPU.
 
-    def _groups(self, tokens: int) -> Iterator[np.ndarray]:
+        Rows of more than `boundary` tokens share no batch with shorter ones.
+        """
+        groups = list(self._groups(tokens, boundary))
+        values = torch.cat([function(self.batch(index, device)).detach().cpu() for index in groups])
+        return values[np.argsort(np.concatenate(groups))]
+
+    def _groups(self, tokens: int, boundary: int | None = None) -> Iterator[np.ndarray]:
         lengths = self.columns["attention_mask"].sum(1).numpy() if self.text else np.full(len(self), _NOMINAL_LENGTH)
-        order = np.argsort(-lengths, kind="stable")
-        while len(order):
-            group, order = np.split(order, [max(tokens // lengths[order[0]], 1)])
-            yield group
+        for order in np.split(np.argsort(-lengths, kind="stable"), [(lengths > (boundary or 0)).sum()]):
+            while len(order):
+                group, order = np.split(order, [max(tokens // lengths[order[0]], 1)])
+                yield group
 
     @cached_property
     def digest(self) -> str:

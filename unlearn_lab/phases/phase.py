@@ -263,8 +263,7 @@ class Phase(OnDevices):
             self.model.zero_grad()  # Lightning would keep the last update's gradients beside the new activations
         if batch_idx == 0:
             self.model.train(self.context.settings.dropout)
-        cuda = self.device.type == "cuda"
-        source = torch.cuda.default_generators[self.device.index] if cuda else torch.default_generator
+        source = {"cuda": torch.cuda, "mps": torch.mps}.get(self.device.type, torch.default_generator)
         source.manual_seed(seeds.derive(self.context.seed, "dropout", self.current_epoch, self.batch_number(batch_idx)))
 
     def training_step(self, batch: Any, batch_idx: int) -> Tensor:

@@ -108,6 +108,8 @@ def _quoted_if_need_be(override: str) -> str:
     key, equals, value = override.partition("=")
     if not equals and not key.startswith("~"):
         raise UserError(f"{override!r} is not a setting. Settings are written key=value; see --help.")
+    if key == "data.template" and "{answer}" in value and not re.fullmatch(r"""(?s)(['"]).*\1""", value):
+        return f"{key}={quoted(value)}"  # a prompt format is one text, whatever its commas and braces
     for candidate in (override, *([] if "," in value else [f"{key}={quoted(value)}"])):
         try:
             OverridesParser.create().parse_override(candidate)

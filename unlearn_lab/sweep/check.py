@@ -12,7 +12,7 @@ from unlearn_lab.job.prepare import inputs_key, prepare
 from unlearn_lab.job.provenance import own_code
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.pipeline import Plan, plan
-from unlearn_lab.sweep.memory import needs_of
+from unlearn_lab.sweep.memory import needs_of, require_room
 
 
 class Planned(NamedTuple):
@@ -26,13 +26,17 @@ Stages = dict[str, Planned]  # one job's steps by label, each stage after those 
 Shares = dict[Path, list[tuple[Job, set[str]]]]
 
 
-def check(jobs: Sequence[Job], command: str) -> list[Stages]:
-    """Load and check what each job needs, so that the last job's fault is known before the first one trains."""
-    stages = {}
+def check(jobs: Sequence[Job], command: str) -> tuple[list[Stages], float]:
+    """Load and check what each job needs, so that the last job's fault is known before the first one trains.
+
+    Return each job's stages, and the most GB of main memory that any of them needs.
+    """
+    stages, memory = {}, 0.0
     for setup in _setups(jobs, command, weights=True):
-        stages[setup.job.folder] = _stages_of(plan(setup), dry_run=False)
+        stages[setup.job.folder] = _stages_of(planned := plan(setup), dry_run=False)
+        memory = max(memory, require_room(setup, planned.stages))
         own_code(setup)  # read the code now, while its files are what was imported
-    return [stages[job.folder] for job in jobs]
+    return [stages[job.folder] for job in jobs], memory
 
 
 def dry_run(jobs: Sequence[Job], command: str) -> None:

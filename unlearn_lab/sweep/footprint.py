@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from unlearn_lab.models.limits import BYTES_PER_UNIT
+from unlearn_lab.models.pass_sizes import BYTES_PER_LOGIT, BYTES_PER_UNIT, GPU, MOST_LOGITS, MOST_SAMPLED, Sizes
 
 GB = 2**30
-_FLOOR = {"cpu": 0.75 * GB, "cuda": 1.0 * GB}  # Python with its libraries; CUDA's context and workspaces
+_FLOOR = {"cpu": 0.75 * GB, "cuda": 1.0 * GB, "host": 3.0 * GB}  # Python's libraries; CUDA's context; both on the host
 _KEPT = 1.7  # the numbers that a block keeps for its backward pass, for each input and output of its matrices
 _RANK = 8  # of the low-rank adapters (LoRA) that `remedy` suggests
 
@@ -26,6 +26,13 @@ class Shape:
     head: int  # the parameters in the output matrix over the vocabulary, or 0
     flow: int  # the summed input and output widths of one block's matrices
     tokens: int  # in the longest row
+    narrowable: int  # the parameters that can stay in 16 bits. Experts that share one tensor cannot.
+    generated: int  # the bytes that generation takes for each token, or 0 if the job generates no answers
+    read: int  # the tokens in the largest set of rows that is measured
+
+    @property
+    def vocabulary(self) -> int:
+        return self.head // self.width
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,7 @@ class Training:
     extra: int = 0  # further float32 copies of what trains
     adaptable: bool = True
     shards: bool = True
+    logits: bool = False  # whether its loss holds the logits of all targets
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Footprint:
     shape: Shape
     stages: tuple[Training, ...]
     on_gpu: bool
+    sizes: Sizes
     narrow: bool  # whether the weights are kept in 16 bits
     mixed: bool  # whether training computes in bfloat16
     checkpointed: bool
@@ -64,7 +73,7 @@ class Footprint:
 
     @property
     def weights(self) -> float:
-        return self.shape.parameters * (2 if self.narrow else 4)
+        return 4 * self.shape.parameters - 2 * self.shape.narrowable * self.narrow
 
     def peak(self) -> tuple[float, str]:
         """Return the peak bytes on one GPU (or in main memory, on a CPU), and the name of the work that takes them."""
@@ -78,31 +87,36 @@ class Footprint:
 
     def disk(self) -> float:
         """Return the bytes of the checkpoints and of the largest resume state, of which two exist for a moment."""
-        kept = sum(s.epochs * self._trained(s) * (2 if self.narrow else 4) for s in self.stages if s.group != "verdict")
-        return kept + self.given * self.weights + 24 * max(map(self._trained, self.stages), default=0)
+        kept = sum(s.epochs * self._trained(s) * 4 for s in self.stages if s.group != "verdict")
+        return kept + self.given * self.weights + 24 * self._most_saved()
+
+    def host(self) -> float:
+        """Return the peak bytes of main memory of a job on GPUs: the base, and the checkpoints that pass through it."""
+        if not self.on_gpu:
+            return self.peak()[0]
+        each = _FLOOR["host"] + self.weights + self._changed()
+        return each * (1 if self.devices == 1 else self.devices + 1) + max(self._changed(), 12 * self._most_saved())
+
+    def _most_saved(self) -> float:
+        return max((self._trained(s) for s in self.stages if s.group != "verdict" or self.devices > 1), default=0)
 
     def _trained(self, stage: Training) -> float:
         return stage.share * (stage.rank * self.shape.sides if stage.rank else self.shape.parameters)
 
+    def _changed(self) -> float:
+        """Return the bytes of the weights that a checkpoint has in place of the base's."""
+        merged = 0 if self.narrow else self.shape.adaptable  # a 16-bit model keeps an adapter beside its matrices
+        changed = (s.share * (merged if s.rank else self.shape.parameters) for s in self.stages if s.group != "verdict")
+        return max([bool(self.given) * self.weights, *(4 * count for count in changed)])
+
     def _copy(self, from_base: bool = False) -> float:
         """Return the bytes of one more model. On a CPU it shares the base's weights that no stage has replaced."""
-        if self.on_gpu:
-            return self.weights
-        changed = [
-            1.0 if not s.rank else 0 if self.narrow else self.shape.adaptable / self.shape.parameters
-            for s in self.stages
-        ]
-        return (
-            0
-            if from_base
-            else self.weights
-            * max(
-                [
-                    bool(self.given),
-                    *(s.share * part for s, part in zip(self.stages, changed, strict=True) if s.group != "verdict"),
-                ]
-            )
-        )
+        own = 0 if from_base else self._changed()
+        return own + self.on_gpu * max(self.weights - own * self.weights / (4 * self.shape.parameters), 0)
+
+    def _tiles(self, tokens: int) -> float:
+        """Return the bytes with which the head computes the losses of this many tokens."""
+        return 12 * min(self.sizes.tile**2, tokens * self.shape.vocabulary) + 8 * self.narrow * self.sizes.widened
 
     def _state(self, stage: Training) -> float:
         """Return the bytes of a stage's weights, its frozen models and AdamW's two moments."""
@@ -117,7 +131,9 @@ class Footprint:
         activations = stage.rows * shape.tokens * per_token
         gradients = 4 * self._trained(stage)
         passing = activations + (gradients if self.accumulates else max(gradients - activations / 2, 0))
-        passing += 4 * shape.head * (self.narrow if stage.rank else 2) + 2 * self._trained(stage) * self.mixed
+        passing += 8 * shape.head * (not stage.rank) + 2 * self._trained(stage) * self.mixed
+        passing += self._tiles(stage.rows * shape.tokens)
+        passing += stage.logits * stage.rows * shape.tokens * shape.vocabulary * BYTES_PER_LOGIT
         total = self._state(stage) + passing + 4 * stage.extra * self._trained(stage)
         if self.devices == 1 or not (self.on_gpu and stage.shards):
             return total
@@ -130,10 +146,15 @@ class Footprint:
         return max(total / self.devices + gathered, loading)
 
     def _measurements(self) -> Iterator[tuple[str, float]]:
-        shape, copy = self.shape, self._copy()
-        passes = BYTES_PER_UNIT * shape.width * (8192 if self.on_gpu else 2048) + 4 * shape.head * (1 + self.narrow)
+        shape, sizes, copy = self.shape, self.sizes, self._copy()
+        tokens = max(min(sizes.tokens, sizes.bytes // (BYTES_PER_UNIT * shape.width), shape.read), shape.tokens)
+        passes = BYTES_PER_UNIT * shape.width * tokens + self._tiles(tokens)
         given_original = any(stage.label == "unlearn" and stage.from_base for stage in self.stages)
-        yield "comparing two models", copy + self._copy(given_original and len(self.stages) <= 2) + passes
+        other = self._changed() * (not given_original or len(self.stages) > 2)
+        yield "comparing two models", copy + other + passes + 64 * min(sizes.targets * shape.vocabulary, MOST_LOGITS)
+        if shape.generated:
+            answers = min(GPU.bytes, 256 * (shape.tokens + 24) * shape.generated)
+            yield "generating answers", copy + answers + 24 * min(256 * shape.vocabulary, MOST_SAMPLED)
         exact = 4 * shape.parameters
         if self.llcs[0]:  # its chain of the whole model has weights, noise and gradients
             yield "the paper's LLCs", copy + exact * self.narrow + min(self.llc_bytes, 100 * exact) + 5 * exact

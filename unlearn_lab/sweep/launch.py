@@ -1,5 +1,6 @@
 """Running a sweep's jobs through Hydra's launchers: in turn, side by side, or as a SLURM array."""
 
+import math
 import pickle
 import re
 import signal
@@ -65,6 +66,12 @@ def launch(
             else:
                 suspects, names = stopped, " and ".join(folder.name for folder in stopped)
                 terminal.say(f"A worker was killed while running {names}. Each of them runs again, alone.", "yellow")
+
+
+def ask_for_memory(parsed: Namespace, job: Job, needed_gb: float) -> None:
+    """Have SLURM reserve half as much again as a GPU job's estimate of main memory, unless a setting says how much."""
+    if job.launcher.kind == "slurm" and job.launcher.gpus and not job.launcher.memory_set:
+        parsed.overrides.append(f"hydra.launcher.mem_gb={math.ceil(1.5 * needed_gb)}")
 
 
 def _once(journal: Journal, work: Work, alone: Path | None, job: Job, position: str) -> list[Outcome]:

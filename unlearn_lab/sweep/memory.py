@@ -1,24 +1,31 @@
 """An estimate of the memory and the disk that a job needs, from the shapes of its model and its rows alone."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
+from typing import Any
 
 import psutil
 import torch
 from torch import nn
 
 from unlearn_lab.attacks.relearn import RATES
+from unlearn_lab.errors import UserError
 from unlearn_lab.job.devices import described
 from unlearn_lab.job.inputs import Inputs
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.methods.gradients import OneEdit
 from unlearn_lab.methods.method import Method
 from unlearn_lab.models.blocks import blocks, matrices
+from unlearn_lab.models.half_precision import NARROW
 from unlearn_lab.models.lora import adaptable
+from unlearn_lab.models.pass_sizes import generated_bytes, sizes_on
 from unlearn_lab.sweep.footprint import GB, Footprint, Shape, Training, remedy
 from unlearn_lab.training.given import Given
 from unlearn_lab.training.stage import Stage
+
+_DECOYS = 16  # about how many times as many tokens the decoys have as their rows
 
 
 def needs_of(setup: Setup, stages: Sequence[Stage]) -> str:
@@ -27,28 +34,45 @@ def needs_of(setup: Setup, stages: Sequence[Stage]) -> str:
     peak, work = footprint.peak()
     where = " of each GPU's" if footprint.on_gpu and footprint.devices > 1 else " of GPU" * footprint.on_gpu or " of"
     text = (
-        f"on {described(setup.devices)}: about {peak / GB:.1f} GB{where} memory at the peak (in {work}), and "
-        f"{footprint.disk() / GB:.2f} GB of disk"
+        f"on {described(setup.devices)}: about {peak / GB:.1f} GB{where} memory at the peak (in {work}), "
+        + f"{footprint.host() / GB:.1f} GB of main memory, " * footprint.on_gpu
+        + f"and {footprint.disk() / GB:.2f} GB of disk"
     )
     if room is None:
         return f"{text}\n  Add trainer.memory_gb=SIZE, the device's memory, to see which settings would make it fit."
-    if peak <= room:
-        return text
+    return text if peak <= room else f"{text}\n  {_advice(footprint, room)}"
+
+
+def require_room(setup: Setup, stages: Sequence[Stage]) -> float:
+    """Refuse a job whose estimate is over its device's memory, and return the GB of main memory that it needs."""
+    footprint, room = footprint_of(setup, stages), _available(setup)
+    peak, work = footprint.peak()
+    stored = not setup.job.audit and all(setup.store.has(s.step) for s in stages if not isinstance(s, Given))
+    if room and peak > room and not stored:
+        raise UserError(
+            f"The job needs about {peak / GB:.1f} GB of memory on {described(setup.devices)}, in {work}. "
+            f"{_advice(footprint, room)}\nTo try it all the same, set trainer.memory_gb={math.ceil(peak / GB)}."
+        )
+    return footprint.host() / GB
+
+
+def _advice(footprint: Footprint, room: float) -> str:
     found = remedy(footprint, room)
     advice = f"It would take {found[1] / GB:.1f} GB with: {' '.join(found[0])}" if found else "No setting is enough."
-    return f"{text}\n  That does not fit in {room / GB:.1f} GB. {advice}"
+    return f"That does not fit in {room / GB:.1f} GB. {advice}"
 
 
 def footprint_of(setup: Setup, stages: Sequence[Stage]) -> Footprint:
     job, inputs = setup.job, setup.inputs
     trained = [_training_of(stage) for stage in stages if not isinstance(stage, Given)]
-    if "relearn" in job.verdict.tests and any(role in inputs.tokens for role in ("holdout", "forget_test", "test")):
+    if "relearn" in job.verdict.tests:
         rows = -(-job.verdict.batch_size // job.trainer.accumulate_grad_batches)
         trained.append(Training("the verdict's relearning test", "verdict", RATES, rows, job.verdict_lora_rank))
     return Footprint(
-        shape=_shape_of(inputs),
+        shape=_shape_of(inputs) if job.data.answers else replace(_shape_of(inputs), generated=0),
         stages=tuple(trained),
-        on_gpu=setup.device.type == "cuda",
+        on_gpu=setup.device.type != "cpu",
+        sizes=sizes_on(setup.device),
         narrow=inputs.base.dtype != torch.float32,
         mixed=setup.precision == "bf16-mixed",
         checkpointed=job.trainer.activation_checkpointing,
@@ -57,7 +81,7 @@ def footprint_of(setup: Setup, stages: Sequence[Stage]) -> Footprint:
         live=not inputs.large and job.trainer.devices == 1,
         llcs=(job.llc.when != "never", job.anchored_when != "never"),
         llc_bytes=job.llc.memory_gb * GB,
-        given=len(job.given_retrained),
+        given=len(job.given_retrained) + bool(job.audit),
     )
 
 
@@ -66,8 +90,10 @@ def _available(setup: Setup) -> float | None:
     job, device = setup.job, setup.device
     if stated := job.trainer.memory_gb or (device.type == "cpu" and job.launcher.memory_gb):
         return stated * GB
-    if job.launcher.kind == "slurm" or (device.type == "cuda" and not torch.cuda.is_available()):
+    if job.launcher.kind == "slurm" or not torch.get_device_module(device).is_available():
         return None
+    if device.type == "mps":
+        return torch.mps.recommended_max_memory()
     return (
         torch.cuda.get_device_properties(device).total_memory
         if device.type == "cuda"
@@ -82,6 +108,7 @@ def _training_of(stage: Stage) -> Training:
     if not isinstance(method := stage.module(**stage.arguments), Method):
         return replace(found, from_base=from_base, adaptable=stage.phase != "pretrain")
     found = replace(found, extra=method.working_copies, adaptable=not method.no_lora, shards=method.takes_steps)
+    found = replace(found, logits=method.reads_logits)
     share = sum(parameter.numel() for parameter in method.trained(inputs.base.template)) / _shape_of(inputs).parameters
     share = 1.0 if isinstance(method, OneEdit) else share
     frozen = len(stage.helpers) + (method.keeps_reference or bool(settings.lora_rank))
@@ -96,6 +123,8 @@ def _shape_of(inputs: Inputs) -> Shape:
     model = inputs.base.template
     layers, stack = [layer.weight for layer in adaptable(model).values()], blocks(model)
     head = model.get_output_embeddings() if stack else None
+    narrowable: set[Any] = {part.weight for part in model.modules() if type(part) in (nn.Linear, nn.Embedding)}
+    narrowable |= {parameter for parameter in model.parameters() if parameter.dtype in NARROW}
     return Shape(
         parameters=sum(parameter.numel() for parameter in model.parameters()),
         adaptable=sum(weight.numel() for weight in layers),
@@ -105,4 +134,7 @@ def _shape_of(inputs: Inputs) -> Shape:
         head=head.weight.numel() if isinstance(head, nn.Linear) else 0,
         flow=sum(sum(weight.shape[-2:]) for weight in matrices(stack[0]).values()) if stack else 0,
         tokens=max(rows.columns["input_ids"].shape[1] for rows in inputs.tokens.values()),
+        narrowable=sum(weight.numel() for weight in narrowable),
+        generated=generated_bytes(model.config),
+        read=_DECOYS * max(int(rows.columns["attention_mask"].sum()) for rows in inputs.tokens.values()),
     )

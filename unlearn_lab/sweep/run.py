@@ -20,7 +20,7 @@ from unlearn_lab.results.load import read_jobs, stored_jobs
 from unlearn_lab.results.record import ENDED, Outcome, read_record
 from unlearn_lab.sweep.check import Shares, check, dry_run, shares_of
 from unlearn_lab.sweep.journal import Journal
-from unlearn_lab.sweep.launch import Work, launch
+from unlearn_lab.sweep.launch import Work, ask_for_memory, launch
 from unlearn_lab.verdict.load import verdict_of
 
 _COLOURS = {"no_trace": "bold green", "undecided": "bold"}
@@ -36,7 +36,9 @@ def run_sweep(grids: Sequence[Grid], journal: Journal, tuning: bool = False) -> 
     if flags.dry_run:
         dry_run(jobs, command)
         return 0
-    stages = check(jobs, command)
+    stages, memory = check(jobs, command)
+    for parsed, cells in grids:
+        ask_for_memory(parsed, cells[0], memory)
     for job in jobs:
         JobFolder.reserve(job)
     work: Work = partial(_whole, command)

@@ -15,6 +15,7 @@ from unlearn_lab.models.fast.head import capped, target_log_probs
 from unlearn_lab.models.generate import greedy_answers, stops_of
 from unlearn_lab.models.limits import context_length, require_causal, vocabulary_size
 from unlearn_lab.models.load import base_in, tokenizer_in
+from unlearn_lab.models.pass_sizes import targets_at_once
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 from unlearn_lab.tasks.classifier import Classifier
@@ -100,6 +101,9 @@ class LanguageModel(Task):
     def trained_tokens(self, batch: Batch) -> Tensor:
         return batch["attention_mask"].bool() & (batch.get("labels", batch["input_ids"]) != IGNORE)
 
+    def logits_per_token(self, model: Any) -> int:
+        return 0 if self.attention_head else vocabulary_size(model)
+
     def plain(self) -> Task:
         return replace(self, attention_head=False)
 
@@ -125,7 +129,9 @@ class LanguageModel(Task):
             yield super().log_distributions(model, batch)
             return
         hidden, head, cap = self.before_head(model, batch)
-        for part in hidden[self.targets(batch) != IGNORE].split(size or (64 if hidden.device.type == "cpu" else 2048)):
+        for part in hidden[self.targets(batch) != IGNORE].split(
+            size or targets_at_once(hidden.device, head.out_features)
+        ):
             with torch.autocast(part.device.type, enabled=False):
                 logits = head(at_least_float32(part))
             yield capped(logits, cap).log_softmax(-1)
@@ -133,7 +139,7 @@ class LanguageModel(Task):
     def before_head(self, model: Any, batch: Batch) -> tuple[Tensor, nn.Linear, float | None]:
         """Return the last hidden states [rows, positions, width], the output layer, and the cap on its logits."""
         hidden = model.base_model(**self.inputs(batch), use_cache=False)[0][:, :-1]
-        return hidden, model.get_output_embeddings(), getattr(model.config, "final_logit_softcapping", None)
+        return hidden, model.get_output_embeddings(), cap_of(model)
 
 
 @torch.no_grad()
@@ -147,6 +153,10 @@ def _head_is_plain_product(model: Any) -> bool:
         return False
     fast, plain = (LanguageModel(flag).log_probs(model, batch) for flag in (True, False))
     return torch.allclose(fast, plain, rtol=1e-4, atol=1e-4, equal_nan=True)
+
+
+def cap_of(model: Any) -> float | None:
+    return getattr(model.config.get_text_config(), "final_logit_softcapping", None)
 
 
 def _halved(rows: Rows) -> list[list[list[int]]]:

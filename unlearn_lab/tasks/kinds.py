@@ -20,7 +20,8 @@ def task_for(model: Any) -> Task:
     names = [kind.__name__ for kind in type(model).__mro__]
     if any(name.endswith(("ForSequenceClassification", "ForTokenClassification", "ForMaskedLM")) for name in names):
         return Classifier()
-    if not any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names):
+    wraps_one = names[0].endswith("ForConditionalGeneration") and not model.config.is_encoder_decoder
+    if not (wraps_one or any(name.endswith(("ForCausalLM", "LMHeadModel")) for name in names)):
         raise UserError(
             f"{names[0]} is not a Hugging Face language model or classifier. "
             "Pass `loss=`, a function of (model, batch) that returns one loss a row."

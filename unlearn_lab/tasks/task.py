@@ -12,6 +12,8 @@ from torch.nn import functional as F
 
 from unlearn_lab.errors import UserError
 from unlearn_lab.models.base import Base
+from unlearn_lab.models.limits import length_boundary
+from unlearn_lab.models.pass_sizes import tokens_at_once
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 
@@ -114,6 +116,18 @@ class Task(ABC):
     def plain(self) -> "Task":
         """Return the same task, computed by the model's own forward pass, which has second derivatives."""
         return self
+
+    def logits_per_token(self, model: Any) -> int:
+        """Return how many logits a pass holds for each token of its batch."""
+        return 0
+
+    def over(self, model: nn.Module, rows: Rows, function: Count, whole_logits: bool = False) -> Tensor:
+        """Apply a function of the model to all rows, in batches that fit in memory, and return its value for each.
+
+        With `whole_logits`, the function holds the logits of all of a batch's targets at once.
+        """
+        tokens = tokens_at_once(model, self.output_count(model) if whole_logits else self.logits_per_token(model))
+        return rows.map(function, next(model.parameters()).device, tokens, length_boundary(model))
 
     def counts(self, batch: Batch) -> Tensor:
         """Count each row's targets, as [rows]."""

@@ -11,10 +11,9 @@ from typing import Any
 import torch
 from pytorch_lightning import Trainer
 from pytorch_lightning.plugins.environments import LightningEnvironment
-from pytorch_lightning.strategies import ModelParallelStrategy
 from torch import Tensor, nn
 
-from unlearn_lab.callbacks.epochs import EpochEnd, Measure, Saved, SaveWeights, ShowProgress
+from unlearn_lab.callbacks.epochs import EpochEnd, Measure, Saved, SaveWeights, ScoreLive, ShowProgress
 from unlearn_lab.callbacks.resume import Resumable, ResumeFile
 from unlearn_lab.callbacks.signals import HeldSignals
 from unlearn_lab.config import PhaseSettings
@@ -29,6 +28,7 @@ from unlearn_lab.models.rows import Rows
 from unlearn_lab.phases.phase import Context, Diverged, Phase
 from unlearn_lab.store.code import code_of
 from unlearn_lab.training.review import remarks_on
+from unlearn_lab.training.strategies import strategy_for
 
 Ended = tuple[list[Saved], bool]  # all of the stage's epochs, and whether it diverged after them
 
@@ -37,7 +37,7 @@ Ended = tuple[list[Saved], bool]  # all of the stage's epochs, and whether it di
 class Fit:
     """Holds all that a stage's training needs beside the job's inputs, and can be sent to another process.
 
-    `devices` has one device for each process. The checkpoints are written into `folder`, in `dtype`.
+    `devices` has one device for each process. The checkpoints are written into `folder`.
     """
 
     label: str
@@ -53,8 +53,7 @@ class Fit:
     precision: Any
     devices: tuple[torch.device, ...]
     folder: Path
-    dtype: torch.dtype
-    max_length: int
+    saves: bool  # whether it writes checkpoints and can resume. If not, `on_epoch` is given the model in training.
     is_own: bool  # whether it is a user's code, which may write into any weight and so shares no memory with the base
     origins: list[str]  # what `origins_of` gave in the job's own process, for a worker to compare with
 
@@ -72,12 +71,12 @@ class Fit:
         epochs, gpus = state["epochs"], [one.index for one in self.devices if one.type == "cuda"]
 
         def review(module: Phase, tensors: Mapping[str, Tensor], saved: Checkpoint) -> Iterator[str]:
-            return remarks_on(
-                module, self.label, tensors, self.dtype, partial(self._load, inputs, device, saved), self.is_own
-            )
+            return remarks_on(module, self.label, tensors, partial(self._load, inputs, device, saved), self.is_own)
 
-        saver = SaveWeights(self.folder, self.start, epochs, review, self.dtype)
+        saver = SaveWeights(self.folder, self.start, epochs, review)
         resumable = Resumable(file, epochs, self.trainer.save_every_minutes, signals)
+        live = ScoreLive(self.folder, self.start, epochs, on_epoch, signals.listen)
+        callbacks = [saver, resumable, Measure(saver, on_epoch)] if self.saves else [live]
         with torch.random.fork_rng(devices=gpus[rank:][:1]), ExitStack() as held, signals.around():
             torch.default_generator.manual_seed(self.seed)  # for adapters, and a method that draws when it is built
             module = self._bound(inputs, device)
@@ -86,14 +85,14 @@ class Fit:
             trainer = Trainer(
                 accelerator=device.type,
                 devices=gpus or len(self.devices),
-                strategy=ModelParallelStrategy(len(self.devices), 1) if len(self.devices) > 1 else "auto",
+                strategy=strategy_for(self.devices),
                 use_distributed_sampler=False,
                 precision=self.precision,
                 max_epochs=self.settings.epochs - len(epochs),
                 accumulate_grad_batches=self.trainer.accumulate_grad_batches,
                 gradient_clip_val=self.settings.clip,
                 reload_dataloaders_every_n_epochs=1,
-                callbacks=[ShowProgress(advance), saver, resumable, Measure(saver, on_epoch)],
+                callbacks=[ShowProgress(advance), *callbacks],
                 plugins=[LightningEnvironment()],  # or Lightning would act on SLURM's environment
                 default_root_dir=self.folder,
                 logger=False,
@@ -125,7 +124,7 @@ class Fit:
             self.documents,
             partial(inputs.base.load, self.start, "cpu", True),
             inputs.large,
-            self.max_length,
+            inputs.max_length,
         )
         module.bind(Context(inputs.task, self.settings, self.seed, self._rows, load_start, helpers, *more))
         if rank:

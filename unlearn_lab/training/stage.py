@@ -13,6 +13,7 @@ from unlearn_lab.job.plugins import input_digests
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.models.half_precision import NARROW
 from unlearn_lab.phases.phase import Phase
 from unlearn_lab.store.code import version_of
 from unlearn_lab.store.entries import TIMING, Step
@@ -71,10 +72,12 @@ class Stage:
         if module.columns:
             settings["columns"] = self.splits.columns_digest(module.roles, module.columns)
         parents |= {name: s.step for name, s in {"start": self.start, **self.helpers}.items() if isinstance(s, Stage)}
+        base = setup.inputs.base  # a 16-bit base's stages were once rounded, apart from those of the relearning attack
+        corrected = base.dtype in NARROW and (self.phase != "recovery" or base.has_exact_constants)
         return Step(
             self.phase,
             module.__qualname__,
-            version_of(module),
+            version_of(module) + corrected,
             settings,
             None,
             parents,

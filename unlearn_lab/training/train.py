@@ -2,10 +2,9 @@
 
 import shutil
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
-
-import torch
 
 from unlearn_lab import terminal
 from unlearn_lab.callbacks.epochs import EpochEnd, Saved, ends_of, weights_file
@@ -14,6 +13,7 @@ from unlearn_lab.callbacks.signals import HeldSignals
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.job.plugins import input_digests
 from unlearn_lab.job.setup import require_files
+from unlearn_lab.models.pass_sizes import share, with_smaller_passes
 from unlearn_lab.store.entries import TIMING, damaged
 from unlearn_lab.store.files import file_digest, write_json
 from unlearn_lab.store.sweep_marks import note_uses
@@ -37,8 +37,8 @@ def train(stage: Stage, on_epoch: OnEpoch = lambda end: None) -> None:
 
     def once(end: EpochEnd) -> None:
         if end.epoch not in seen:
-            seen.add(end.epoch)
             on_epoch(end)
+            seen.add(end.epoch)
 
     for parent in stage.step.parents.values():  # the key depends on their files
         store.get(parent)
@@ -110,11 +110,25 @@ def _fit(stage: Stage, folder: Path, on_epoch: OnEpoch) -> Ended:
         folder=folder,
         is_own=bool(stage.step.code.files),
         origins=origins_of(module, setup.inputs, setup.store.command),
-        max_length=setup.job.data.max_length,
-        # The relearning test keeps no weights, and rounding would hide its small changes.
-        dtype=torch.float32 if stage.phase == "recovery" else setup.inputs.base.dtype,
+        saves=stage.phase != "recovery" or len(setup.devices) > 1,
     )
     with terminal.progress(stage.label, 1) as advance:
         if len(fit.devices) > 1:
             return train_on_devices(fit, setup.job, setup.store.command, advance)
-        return fit.run(setup.inputs, HeldSignals(), advance, (lambda end: None) if setup.inputs.large else on_epoch)
+        if fit.saves:
+            return fit.run(setup.inputs, HeldSignals(), advance, (lambda end: None) if setup.inputs.large else on_epoch)
+        return with_smaller_passes(
+            f"The {stage.label}", lambda: _in_parts(fit).run(setup.inputs, HeldSignals(), advance, on_epoch)
+        )
+
+
+def _in_parts(fit: Fit) -> Fit:
+    """After memory has run out, cut each batch into equal parts whose gradients add up to the same update."""
+    size = fit.settings.batch_size
+    parts = next((count for count in range(round(1 / share()), size) if size % count == 0), size)
+    accumulated = {"accumulate_grad_batches": fit.trainer.accumulate_grad_batches * parts}
+    return replace(
+        fit,
+        settings=fit.settings.model_copy(update={"batch_size": size // parts}),
+        trainer=fit.trainer.model_copy(update=accumulated),
+    )

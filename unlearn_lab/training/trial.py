@@ -5,10 +5,14 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from unlearn_lab.callbacks.epochs import EpochEnd
 from unlearn_lab.evaluation.row_losses import row_losses
 from unlearn_lab.job.sample import Sample
+from unlearn_lab.models.edits import sharing_copy
+from unlearn_lab.models.fast.modules import accelerate, plain
+from unlearn_lab.models.pass_sizes import with_smaller_passes
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import arrays_in, write_json
@@ -38,14 +42,20 @@ class Trial(Stage):
         return []
 
     def score(self, end: EpochEnd) -> None:
-        """Write the scores beside the epoch's weights, while the stage trains."""
-        folder, setup = end.checkpoint.files[-1].parent, self.setup
-        if self.shown:
-            write_json(folder / f"answers-{end.epoch}.json", setup.answers(end.checkpoint, self.shown))
+        """Write the scores into the stage's folder, while it trains."""
+        with_smaller_passes(f"Scoring the {self.label}", self._score, end)
+
+    @torch.no_grad()
+    def _score(self, end: EpochEnd) -> None:
+        folder, inputs = end.checkpoint.files[-1].parent, self.setup.inputs
         if self.every_epoch or end.last:
-            model = setup.load(end.checkpoint)
+            model = plain(sharing_copy(end.model)).eval() if end.model else self.setup.load_plain(end.checkpoint)
+            if self.shown:
+                found = inputs.task.answers(model, self.shown.rows, self.shown.about, inputs.encoding)
+                write_json(folder / f"answers-{end.epoch}.json", found)
+            model = accelerate(model)
             for name, parts in {"losses": self.scored, "taught": [self.taught] if self.taught else []}.items():
-                if found := [row_losses(model, setup.inputs.task, rows) for rows in parts]:
+                if found := [row_losses(model, inputs.task, rows) for rows in parts]:
                     np.savez(folder / self._file(name, end.epoch), *found)
 
     def losses(self, kind: str = "losses") -> dict[int, list[np.ndarray]]:

@@ -121,6 +121,7 @@ class Case:
     subjects: Sequence[Evidence] = ()
     first_rows: Sequence[int] = ()  # of each forget unit, in the user's file
     names: Sequence[str] = ()  # of each forget unit, if the job shows text
+    cut: Sequence[int] = ()  # the forget units with a row that was too long to be read whole
     inferred: bool = False  # whether the subjects were found by the names in the rows
     doubts: Sequence[str] = ()  # which evidence failed its check, and why
     failed: Mapping[str, str] = field(default_factory=dict)  # each planned attack that did not work, with the reason

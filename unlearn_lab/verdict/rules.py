@@ -81,7 +81,7 @@ def decide(case: Case) -> Decision:
     for word, tests in (("remembered", REMEMBERING), ("hidden", [*case.planned]), ("overshot", ["overshoot"])):
         if found := [finding for finding in flagged if finding.test in tests]:
             return decision(word, min(found, key=lambda f: REMEMBERING.index(f.test) if word == "remembered" else 0))
-    return decision("no_trace" if decision("").thorough and not decision("").suspects else "undecided")
+    return decision("no_trace" if decision("").thorough and not (decision("").suspects or case.cut) else "undecided")
 
 
 def _holm(findings: list[Finding], level: float, size: int) -> list[Finding]:

@@ -125,6 +125,11 @@ def _undecided(decision: Decision) -> tuple[str, str]:
     more = f"; to settle it, give {joined([*wanted, rows])}"
     if not case.counts[0] and (outputs or case.alike or case.references):
         return "no attack has run" if outputs else "the job has no values to test", f"; {_AGAIN}"
+    if case.cut:
+        return (
+            f"{len(case.cut):,} of the forget {case.units} could not be read to their end",
+            ", so what stands there is untested; raise data.max_length if the model has room, or split those rows",
+        )
     if outputs is None and UNSEEN in case.baselines and case.counts[0]:
         return "the job has no values to test", ", since the original's losses are no numbers"
     if outputs is None and DECOYS not in case.baselines:
@@ -177,4 +182,4 @@ def _basis(case: Case) -> str:
 
 def joined(words: Sequence[str], last: str = "or") -> str:
     """Join the words as a list in prose, such as `a, b or c`."""
-    return f" {last} ".join(filter(None, (", ".join(words[:-1]), words[-1])))
+    return f" {last} ".join(filter(None, (", ".join(words[:-1]), *words[-1:])))

@@ -61,6 +61,7 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
         baselines=baselines,
         subjects=[one for one in found if isinstance(one, Evidence)],
         names=facts.get("names", ()),
+        cut=facts.get("cut", ()),
         doubts=checked.doubts,
         failed={name: why for name, test in planned.items() if (why := _failure(name, test, rows, findings, scored))},
         **{name: facts[name] for name in ("alike", "unseen", "units", "first_rows", "inferred")},

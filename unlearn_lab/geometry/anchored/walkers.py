@@ -78,7 +78,7 @@ class Walkers:
 
     def advance(self, chains: Some, divergence: Tensor, force: Tensor | None, noise: Tensor) -> None:
         """Record a draw at the chains' present positions, then move them by one step."""
-        energy = self.sampler.n_beta * divergence.to(noise.dtype)
+        energy = self.sampler.n_beta * divergence.to(noise.dtype).to(noise.device)
         if force is None or self.state is None:
             gradient, z, pull, square = noise, noise, torch.zeros_like(energy), torch.zeros_like(energy)
         else:
@@ -93,8 +93,8 @@ class Walkers:
             z.add_(momentum.mul_(kept).add_(noise, alpha=math.sqrt(1 - kept**2)), alpha=self.step / 2)
 
     def estimate(self, rounding: float) -> AnchoredEstimate:
-        traces = torch.cat(self.draws).view(-1, self.sampler.chains, 4).permute(2, 1, 0).double().cpu().numpy()
-        echo = torch.stack(self.echoes, 1).double().cpu().numpy() if self.echoes else np.ones((2, 1))
+        traces = torch.cat(self.draws).view(-1, self.sampler.chains, 4).permute(2, 1, 0).cpu().double().numpy()
+        echo = torch.stack(self.echoes, 1).cpu().double().numpy() if self.echoes else np.ones((2, 1))
         energy, control, pull, force = traces
         n_beta, steps = float(self.sampler.n_beta), np.array(self.steps)
         settings = (self.friction, self.quadratic, n_beta, self.localization, n_beta * rounding, self.independent)

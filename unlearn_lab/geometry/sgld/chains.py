@@ -12,6 +12,7 @@ from unlearn_lab.errors import notify
 from unlearn_lab.geometry.passes import Passes, pack
 from unlearn_lab.geometry.sgld.sampler import Sampler
 from unlearn_lab.geometry.shared_forward import Chain, Target
+from unlearn_lab.models.precision import exact
 
 RMSPROP_DECAY, RMSPROP_FLOOR = 0.99, 0.1  # devinterp's defaults
 
@@ -52,7 +53,7 @@ def sample(problem: Problem, progress: Progress) -> tuple[np.ndarray, np.ndarray
     traces = []
     for group in pack(wanted, weight_bytes, budget / 2):
         room = (budget - sum(map(weight_bytes, group))) / row_bytes
-        losses = torch.empty(1 + len(group), sampler.units, sampler.steps, dtype=torch.float64, device=problem.device)
+        losses = exact(torch.zeros(1 + len(group), sampler.units, sampler.steps, device=problem.device))
         for unit in range(sampler.units):
             for step, at_step in enumerate(_run_unit(problem, unit, group, room)):
                 losses[:, unit, step] = at_step

@@ -16,6 +16,7 @@ from torch import Tensor
 from torch.autograd.function import once_differentiable
 
 from unlearn_lab.models.fast import kernels
+from unlearn_lab.models.pass_sizes import sizes_on
 
 MOST_KEPT = 2**25  # if W trains, a CPU keeps this many probabilities for its gradient, and computes the others again
 _LOG2_E = math.log2(math.e)  # for `exp2`: on a CPU `exp` goes to Intel's MKL, which can be several times slower
@@ -31,7 +32,8 @@ def target_log_probs(
     """
     exact = torch.promote_types(weight.dtype, torch.float32)  # a logit of 1,000 has no digit to spare in bfloat16
     with torch.autocast(hidden.device.type, enabled=False):
-        hidden, weight, bias = hidden.to(exact), weight.to(exact), None if bias is None else bias.to(exact)
+        hidden, bias = hidden.to(exact), None if bias is None else bias.to(exact)
+        weight = weight.to(exact) if weight.requires_grad else weight  # a frozen one is widened a tile at a time
         logit = (hidden * torch.embedding(weight, targets)).sum(-1)
         logit = capped(logit if bias is None else logit + bias[targets], cap)
         return logit - log_sum_exp(hidden, weight, bias, cap, logit.detach())
@@ -100,10 +102,10 @@ class _Logits:
 
     def tiles(self) -> Iterator[tuple[slice, slice]]:
         """Yield the slices (rows, words) of tiles that are sized to stay in a CPU's cache, or to fill a GPU."""
-        side = 512 if self.hidden.device.type == "cpu" else 8192
+        side, widened = (sizes := sizes_on(self.hidden.device)).tile, self.weight.dtype != self.hidden.dtype
         height = math.ceil(len(self.hidden) / max(round(len(self.hidden) / side), 1)) or 1
         rows = [slice(start, start + height) for start in range(0, len(self.hidden), height)]
-        width = side**2 // height
+        width = min(side**2 // height, sizes.widened // self.weight.shape[1] if widened else side**2)
         return itertools.product(rows, [slice(start, start + width) for start in range(0, len(self.weight), width)])
 
     def peaks(self) -> Tensor:
@@ -115,7 +117,7 @@ class _Logits:
     def shares(self, rows: slice, words: slice, shift: Tensor) -> tuple[Tensor, Tensor]:
         """Return a tile's `exp(logit - shift)`, and the derivative of that in the logit before the cap."""
         if self.bias is None and self.cap is None:
-            share = kernels.linear(self.weight[words], self._in_bits[rows], shift[rows] * -_LOG2_E).exp2_()
+            share = kernels.linear(self._of(words), self._in_bits[rows], shift[rows] * -_LOG2_E).exp2_()
             return share, share
         logits = self._tile(rows, words)
         steepness = None if self.cap is None else 1 - (logits / self.cap) ** 2
@@ -133,13 +135,16 @@ class _Logits:
             share, steep = self.shares(rows, words, shift)
             total[rows] += share.sum(0)
             if wants_slope:
-                slope[:, rows] += kernels.linear(self.weight[words].T, steep.T)
+                slope[:, rows] += kernels.linear(self._of(words).T, steep.T)
             if (room := room - steep.numel()) >= 0:
                 kept.append(steep)
         return total, (slope / total).T, kept
 
+    def _of(self, words: slice) -> Tensor:
+        return self.weight[words].to(self.hidden.dtype)
+
     def _tile(self, rows: slice, words: slice) -> Tensor:
-        logits = kernels.linear(self.weight[words], self.hidden[rows])
+        logits = kernels.linear(self._of(words), self.hidden[rows])
         return capped(logits if self.bias is None else logits + self.bias[words, None], self.cap)
 
     @cached_property

@@ -45,18 +45,9 @@ def attend(queries: Tensor, table: Tensor) -> tuple[Tensor, Tensor] | None:
 
     The result is None if no such kernel fits.
     """
-    q, kv = queries[None, None].contiguous(), table[None, None].contiguous()
-    aten = torch.ops.aten
-    if not len(queries):  # the kernels divide by their number
+    # The table is one attention head, to which a GPU's kernels would give only a few of its processors.
+    kernel = getattr(torch.ops.aten, "_scaled_dot_product_flash_attention_for_cpu", None)
+    if not len(queries) or queries.device.type != "cpu" or queries.dtype != table.dtype or kernel is None:
         return None
-    if q.device.type == "cpu" and hasattr(aten, "_scaled_dot_product_flash_attention_for_cpu"):
-        mean, lse = aten._scaled_dot_product_flash_attention_for_cpu(q, kv, kv, scale=1.0)
-    elif q.is_cuda:
-        if not torch.backends.cuda.can_use_efficient_attention(
-            torch.backends.cuda.SDPAParams(q, kv, kv, None, 0.0, False, False)
-        ):
-            return None
-        mean, lse = aten._scaled_dot_product_efficient_attention(q, kv, kv, None, True, scale=1.0)[:2]
-    else:
-        return None
-    return mean[0, 0], lse[0, 0, : len(queries)]  # the efficient kernel pads its log-sum-exp
+    mean, lse = kernel(queries[None, None].contiguous(), *[table[None, None].contiguous()] * 2, scale=1.0)
+    return mean[0, 0], lse[0, 0]

@@ -31,6 +31,14 @@ def accelerate(model: nn.Module) -> nn.Module:
     return model
 
 
+def plain(model: nn.Module) -> nn.Module:
+    """Undo `accelerate`, in place."""
+    for module in model.modules():
+        if type(module) in _FAST.values():
+            module.__class__ = type(module).__mro__[1]
+    return model
+
+
 def shadow(model: nn.Module) -> nn.Module:
     """Make a frozen copy in eval mode that shares the model's memory. 16-bit weights are copied into float32 instead.
 
