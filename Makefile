@@ -3,7 +3,7 @@ BIN := .venv/bin
 PYTEST := OMP_NUM_THREADS=1 PYTHONDONTWRITEBYTECODE= $(BIN)/python -m pytest --numprocesses 2 --dist worksteal
 INSTALLED := .venv/.installed
 
-.PHONY: demo test test-slow test-long test-gpu docs notebooks lint digests golden install
+.PHONY: demo test test-slow test-long test-oldest test-gpu docs notebooks lint digests golden install
 
 # Three methods and the verdict's two controls, on invented people. So small a model gains little from a second
 # thread, so the jobs run side by side.
@@ -19,9 +19,19 @@ test-slow: $(INSTALLED)
 
 test-long: $(INSTALLED)
 	$(PYTEST) -m long
+	$(MAKE) test-oldest
+
+# The default tests, with the lowest version of each dependency that pyproject.toml allows.
+test-oldest: $(INSTALLED)
+	$(BIN)/python -m pip install --quiet uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
+	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python .venv/oldest hypothesis jupytext nbclient playwright pytest pytest-xdist
+	$(subst $(BIN),.venv/oldest/bin,$(PYTEST))
 
 test-gpu: $(INSTALLED)
-	$(BIN)/python -m pytest -m gpu
+	HF_HUB_OFFLINE=1 $(PYTEST) -m gpu
+	HF_HUB_OFFLINE=1 $(BIN)/python benchmarks/gpu.py
 
 docs: $(INSTALLED)
 	$(BIN)/mkdocs build --strict

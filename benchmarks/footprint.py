@@ -34,6 +34,8 @@ CASES = {
     "lora": ("135M", [*TUNED, "finetune.lora_rank=8", "unlearn.lora_rank=8"]),
     "1.7B": ("1.7B", LARGE),
 }
+# These repeat the same passes less often.
+FEWER_REPEATS = ["llc.when=ends", "llc.splits=[forget]", "retrain.repeats=1", "relearn.epochs=0", "verdict.steps=2"]
 AS_ON_A_GPU = "from unlearn_lab import cli; import unlearn_lab.models.pass_sizes as s; s.CPU = s.GPU; cli.main()"
 
 
@@ -53,7 +55,8 @@ def vocabulary(folder):
     config = hf.LlamaConfig(**shape, vocab_size=262_144, tie_word_embeddings=True)
     for part in (hf.LlamaForCausalLM(config), tokenizer(everyone)):
         part.save_pretrained(folder / "model")
-    return ["-c", AS_ON_A_GPU, *FILES, "model.name=./model", "data=qa", "trainer.device=cpu", "verdict.always=true"]
+    job = ["-c", AS_ON_A_GPU, *FILES, "model.name=./model", "data=qa", "trainer.device=cpu", "verdict.always=true"]
+    return [*job, *FEWER_REPEATS]
 
 
 if __name__ == "__main__":

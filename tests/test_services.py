@@ -121,12 +121,14 @@ def test_gpus_are_asked_for_once():
 def test_a_job_that_asked_for_a_gpu_does_not_run_without_one(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
     with pytest.raises(UserError, match="SLURM was asked for a GPU, but PyTorch sees 0"):
-        devices_of(job_of(*ON_SLURM), elsewhere=False)
+        devices_of(job_of(*ON_SLURM), elsewhere=False, command="")
 
 
 def test_a_gpu_that_emulates_bfloat16_trains_in_float32(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_bf16_supported", lambda including_emulation=True: including_emulation)
-    assert precision_of(job_of("trainer.precision=auto"), torch.device("cuda"), elsewhere=False) == "32-true"
+    assert (
+        precision_of(job_of("trainer.precision=auto"), torch.device("cuda"), elsewhere=False, command="") == "32-true"
+    )
 
 
 def test_a_job_has_ended_only_in_a_state_that_slurm_calls_final(tmp_path, monkeypatch):

@@ -55,7 +55,8 @@ def test_an_instructions_input_a_system_turn_and_columns_by_setting(read):
         ({"question": "Who?", "A": "Ben", "B": "Tom", "answer": "B"}, "multiple choices"),
         ({"prompt": "Who?", "output": "Tom", "response": "Ben"}, "several columns that could be the answer"),
         ({"messages": [SAID]}, "needs a user's turn"),
-        ({"messages": [ASKED, {"role": "tool", "content": "1"}, SAID]}, "each turn needs"),
+        ({"messages": [ASKED, {"role": "judge", "content": "1"}, SAID]}, "each turn needs"),
+        ({"messages": [ASKED, SAID | {"weight": 0}]}, "a weight above 0"),
         ({"Frage": "Wer?", "Antwort": "Tom"}, "Set data.question_column"),
     ],
 )
@@ -126,7 +127,6 @@ def test_two_files_that_number_the_same_classes_differently_are_refused(tmp_path
     ("row", "options", "note"),
     [
         ({"question": "Who?", "input": "A tale", "answer": "Tom"}, {"answers": True}, "without the column input"),
-        ({"messages": [ASKED, SAID | {"weight": 0}]}, {"answers": True}, "weight 0"),
         ({"text": "a", "hypothesis": "b", "label": 1}, {"label_columns": ["label"]}, "data.pair_column=hypothesis"),
         ({"text": "a"}, {"subset": "other"}, "is one file"),
     ],

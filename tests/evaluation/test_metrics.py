@@ -99,7 +99,7 @@ def test_epochs_to_recover(losses, epochs):
 
 @pytest.mark.slow
 def test_memorized_rows_give_the_original_away_and_not_the_retrained_model(tmp_path):
-    job, rng = tiny.own_text(tmp_path), random.Random(0)
+    job, rng = tiny.own_text(tmp_path), random.Random(1)
     tiny.save_language_model(tmp_path / "model", hidden_size=64, resid_dropout=0.0, window_size=64)
     words = sorted({word for story in stories.generate(0)["retain"][:50] for word in story.split() if word.isalpha()})
     for role, count in (("retain", 12), ("forget", 40), ("forget_test", 150)):

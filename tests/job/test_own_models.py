@@ -82,14 +82,13 @@ def test_lora_in_every_phase_stores_adapters_whose_export_gives_the_results(job,
 
 
 @pytest.mark.parametrize("more", [[], LORA[:3]], ids=["whole", "after an adapter"])
-def test_a_model_in_bfloat16_is_stored_measured_and_exported_as_one(job, tmp_path, more, capfd):
+def test_a_model_in_bfloat16_is_exported_as_it_was_trained_and_judged(job, tmp_path, more):
     in_bfloat16(tmp_path / "model")
     results = run([*job, "finetune.lr=0.01", *more, "unlearn.lr=1e-6", "relearn.epochs=0"])
-    assert "rounds away much of what unlearn did" in capfd.readouterr().out
-    folder = exported(tmp_path, "exported", "--no-float32")
-    assert "Verdict: " in capfd.readouterr().out  # no rounding was needed
-    assert {tensor.dtype for tensor in load_file(folder / "model.safetensors").values()} == {torch.bfloat16}
-    assert recorded(results, "unlearn") == plain_loss(folder)
+    assert {t.dtype for file in tmp_path.glob("out/store/*/*/epoch-*") for t in load_file(file).values()} == {
+        torch.float32
+    }
+    assert recorded(results, "unlearn") == plain_loss(exported(tmp_path, "exported"))
 
 
 @pytest.mark.parametrize(

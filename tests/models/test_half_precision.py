@@ -7,7 +7,7 @@ import tiny
 import torch
 
 from unlearn_lab.evaluation.compare import weight_distances
-from unlearn_lab.models import half_precision
+from unlearn_lab.models import half_precision, pass_sizes
 from unlearn_lab.models.fast.modules import checkpoint_blocks, shadow
 from unlearn_lab.models.lora import adaptable
 from unlearn_lab.models.rounding import round_weights
@@ -29,7 +29,7 @@ def twins(family, dtype=torch.bfloat16):
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
 def test_losses_and_gradients_are_those_of_float32(family, dtype, monkeypatch):
-    monkeypatch.setattr(half_precision, "_IN_CACHE", 100)
+    monkeypatch.setattr(pass_sizes, "CPU", pass_sizes.CPU._replace(widened=100))
     (small, wide), batch = twins(family, dtype), tiny.batch(tiny.records(family))
     task, found = task_for(wide), []
     assert task_for(small) == task

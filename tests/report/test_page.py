@@ -89,9 +89,8 @@ def test_seeds_from_different_code_are_not_averaged_and_those_that_stop_apart_ke
 @pytest.mark.slow
 def test_unequal_budgets_share_no_figure_or_table(mixed):
     sections = sections_of(mixed)
-    assert [len({cell.settings["llc.draws"] for cell in cells}) for s in sections for _, cells in s.drawings] == [
-        1
-    ] * 16
+    budgets = [len({cell.settings["llc.draws"] for cell in cells}) for s in sections for _, cells in s.drawings]
+    assert budgets == [1] * 18
     assert sum(table.name == "sigma" for section in sections for table in section.tables) == 2
 
 

@@ -116,7 +116,11 @@ def load_inputs(
 def _classes(documents: Documents, given: Sequence[str] | None, kind: type[Task], files: Repository) -> list[str]:
     """List the classes. A saved head that names all of the rows' labels keeps its own, in its own order."""
     found = classes_of(documents, given)
-    if given or files.under or not (saved := kind.saved_classes(files)):
+    if files.under or not (saved := kind.saved_classes(files)):
+        return found
+    if given:
+        if [*given] != [*saved] and sorted(given) == sorted(saved):
+            raise UserError(f"{files} has its classes in the order {', '.join(saved)}. Remove data.classes.")
         return found
     if {label.casefold() for label in found} <= {name.casefold() for name in saved}:
         return found if [*map(str.casefold, found)] == [*map(str.casefold, saved)] else classes_of(documents, saved)
