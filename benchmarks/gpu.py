@@ -81,6 +81,7 @@ if __name__ == "__main__":
                 seconds = json.loads(next(folder.glob(f"{rank}/runs/*/*/job.json")).read_text())["seconds"]["unlearn"]
                 print(
                     f"{shape}, LoRA rank {rank}, on {device}: {time.perf_counter() - start:.0f} s in all, and "
-                    f"{32 / seconds:.1f} rows a second in unlearning; peak {peak_gb(device):.1f} GB, estimated at {estimate}",
+                    f"{32 / seconds:.1f} rows a second in unlearning; "
+                    f"peak {peak_gb(device):.1f} GB, estimated at {estimate}",
                     flush=True,
                 )
