@@ -35,8 +35,8 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
     If `submitting`, the job's device is on another machine. A setup without `weights` serves a dry run, and can train
     nothing.
     """
-    seen = {"cuda": torch.cuda.is_available, "mps": torch.backends.mps.is_available}.get(job.trainer.device[:4])
-    elsewhere = submitting or bool(not weights and seen and not seen())
+    kind = job.trainer.device.partition(":")[0]
+    elsewhere = submitting or (not weights and kind != "auto" and not torch.get_device_module(kind).is_available())
     if elsewhere and not submitting:
         notify(f"trainer.device={job.trainer.device}, but PyTorch sees no GPU here. Only a dry run works without one.")
     devices = devices_of(job, elsewhere, command)

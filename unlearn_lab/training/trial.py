@@ -51,8 +51,8 @@ class Trial(Stage):
         if self.every_epoch or end.last:
             model = plain(sharing_copy(end.model)).eval() if end.model else self.setup.load_plain(end.checkpoint)
             if self.shown:
-                found = inputs.task.answers(model, self.shown.rows, self.shown.about, inputs.encoding)
-                write_json(folder / f"answers-{end.epoch}.json", found)
+                said = inputs.task.answers(model, self.shown.rows, self.shown.about, inputs.encoding)
+                write_json(folder / f"answers-{end.epoch}.json", said)
             model = accelerate(model)
             for name, parts in {"losses": self.scored, "taught": [self.taught] if self.taught else []}.items():
                 if found := [row_losses(model, inputs.task, rows) for rows in parts]:
