@@ -8,7 +8,8 @@ import pytest
 import tiny
 import transformers as hf
 
-from unlearn_lab.data.conversation import Turn
+from unlearn_lab.data.conversation import Template, Turn
+from unlearn_lab.data.encode import Encoding, train_tokenizer
 from unlearn_lab.errors import UserError
 
 # It drops the reasoning of the turns before the last question, and may pre-fill an empty one, as Qwen3's does.
@@ -115,3 +116,46 @@ def test_a_long_conversation_is_read_whole_and_short_ones_keep_their_keys_and_fo
         for more in ([], ["data.max_length=256", "trainer.precision=32"])
     }
     assert len(names) == 1
+
+
+def test_a_template_whose_turns_end_with_different_marks(tmp_path):
+    template = (
+        "{% for m in messages %}<|start|>{{ m.role }}{% if m.role != 'assistant' %}<|message|>{{ m.content }}<|end|>"
+        "{% else %}{% set final = messages[loop.index:] | selectattr('role', 'eq', 'assistant') | list %}"
+        "{% if m.reasoning_content and not final %}"
+        "<|message|>{{ m.reasoning_content }}<|end|><|start|>assistant{% endif %}"
+        "{% if m.tool_calls %} to=find<|message|>{{ m.tool_calls[0].function.arguments.who }}<|call|>"
+        "{% else %}<|message|>{{ m.content }}{{ '<|return|>' if loop.last else '<|end|>' }}{% endif %}{% endif %}"
+        "{% endfor %}{% if add_generation_prompt %}<|start|>assistant{% endif %}"
+    )
+    tokenizer = train_tokenizer(["In Ely."], 300)
+    tokenizer.add_tokens([f"<|{mark}|>" for mark in ("start", "message", "end", "call", "return")], special_tokens=True)
+    tokenizer.chat_template = template
+    messages = [
+        ASKED,
+        CALLING | THINKING,
+        RESULT,
+        DONE | THINKING,
+        ASKED,
+        DONE | {"weight": 0.0},
+        ASKED,
+        DONE,
+        ASKED,
+        DONE,
+    ]
+    (turns,) = tiny.read(
+        tiny.write_jsonl(tmp_path / "rows.jsonl", [{"messages": messages, "tools": "saws"}]), answers=True
+    ).turns
+    labels = Encoding(tokenizer, Template(tokenizer)).answered([turns], 999)[0].columns["labels"][0]
+    said = tokenizer.decode(labels[labels >= 0]).replace("<|message|>", "").replace(" ", "")
+    assert said == "to=findZoëNash<|call|>InEly.<|end|>InEly.<|end|>InEly.<|return|>"
+
+
+def test_numbers_in_a_call_are_the_rows_text():
+    turn = Turn("assistant", "", json.dumps({"tool_calls": [{"pin": 4821}]}))
+    assert (turn.beside, turn.changed(lambda text: text[::-1]).beside) == ("4821", "1284")
+
+
+def test_a_rule_and_the_value_that_it_replaced_are_not_swept_into_one_folder(tmp_path, capfd):
+    assert tiny.command("-m", *tiny.own_questions(tmp_path), "data.max_length=auto,256", "--dry-run") == 2
+    assert "would share a folder" in capfd.readouterr().err

@@ -24,8 +24,8 @@ def job_of(*overrides):
 
 
 def earlier_job(folder, device):
-    (path := folder / "runs/a/b/job.json").parent.mkdir(parents=True)
-    path.write_text(json.dumps({"overrides": [], "provenance": {"device": device, "precision": "32-true"}}))
+    (path := folder / f"store/unlearn/{'a' * 24}/entry.json").parent.mkdir(parents=True)
+    path.write_text(json.dumps({"settings": {"device": device, "precision": "32-true"}}))
 
 
 def test_a_gpu_trains_in_bfloat16_unless_that_would_void_stored_results(tmp_path):

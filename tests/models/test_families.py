@@ -144,7 +144,7 @@ def test_16_bit_weights_give_what_transformers_gives_in_float32(tmp_path, tokeni
     save(built(family, tokenizer).bfloat16(), tokenizer, tmp_path)
     narrow, ids = LanguageModel().load(Repository(str(tmp_path), dtype="auto"))[0], torch.arange(1, 9)[None]
     torch.testing.assert_close(narrow.template(ids).logits, load(tmp_path)(ids).logits, rtol=1e-4, atol=1e-4)
-    assert narrow.has_exact_constants == family.startswith("Gemma")
+    assert narrow.corrected == family.startswith("Gemma")
 
 
 def test_a_small_change_to_a_16_bit_model_is_kept(tmp_path, tokenizer):

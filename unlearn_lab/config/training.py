@@ -53,8 +53,8 @@ class TrainerSettings(Settings):
     memory_gb: Positive | None = Field(None, exclude=True)
     """The memory of one device in GB, with which a job compares its estimate. By default it is this machine's."""
     precision: Annotated[Literal["auto", "32-true", "bf16-mixed"] | None, Was("32-true", None)]
-    """The precision of training. `auto` is bfloat16 on a GPU that has it. So is the default, null, unless earlier jobs
-    in `output_dir` trained on a GPU in float32 by default. Measurements stay in float32."""
+    """The precision of training. `auto` is bfloat16 on a GPU that has it. So is the default, null, unless an earlier
+    release trained on a GPU in float32 in this `output_dir`. Measurements stay in float32."""
     accumulate_grad_batches: Count
     """The number of batches whose gradients make one update."""
     save_every_minutes: NonNegative = Field(exclude=True)

@@ -38,9 +38,7 @@ class Turn(NamedTuple):
     @property
     def beside(self) -> str:
         """What the turn says outside its content: its reasoning, and its tool calls."""
-        message, texts = self.message, list[str]()
-        _with_texts([message.get(name) for name in _SAID], lambda text: texts.append(text))
-        return " ".join(filter(None, texts))
+        return " ".join(filter(None, _texts_in([self.message.get(name) for name in _SAID])))
 
     def changed(self, change: Callable[[str], str]) -> "Turn":
         """Apply `change` to all of the turn's own text."""
@@ -59,11 +57,19 @@ def with_answer(turns: Turns, answer: str) -> Turns:
     return *turns[:-1], Turn("assistant", answer, options=turns[-1].options)
 
 
-def _with_texts(value: Any, change: Callable[[str], Any]) -> Any:
+def _texts_in(value: Any) -> list[str]:
+    if isinstance(value, dict | list):
+        return [text for own in (value.values() if isinstance(value, dict) else value) for text in _texts_in(own)]
+    return [] if value is None else [str(value)]
+
+
+def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
     if isinstance(value, dict):
         return {name: _with_texts(own, change) for name, own in value.items()}
     if isinstance(value, list):
         return [_with_texts(own, change) for own in value]
+    if type(value) is int and (other := change(str(value))).lstrip("-").isdecimal():
+        return int(other)
     return change(value) if isinstance(value, str) else value
 
 
@@ -106,30 +112,43 @@ class Template:
         """Find the start and end of each assistant's turn in the text `whole`, with the template's end-of-turn mark."""
         spans = []
         for number in (number for number, turn in enumerate(turns) if turn.role == "assistant"):
-            prompt = self.text(turns[:number])
-            if self.tokenizer is not None and turns[number].beside:
-                spans.append(self._span_of_several_parts(turns, number, prompt, whole))
-                continue
-            before, after = self._around(turns, number)
-            start = len(prompt) if before.startswith(prompt) else len(before)
-            ending = after if number == len(turns) - 1 else after[: shared_length(after, self.frame[1])]
-            spans.append((start, len(whole) - len(after) + len(ending)))
+            find = self._span_of_several_parts if self.tokenizer is not None and turns[number].beside else self._span
+            spans.append(find(turns, number, self.text(turns[:number]), whole))
         return spans
 
+    def _span(self, turns: Turns, number: int, prompt: str, whole: str) -> tuple[int, int]:
+        before, after = self._around(turns, number)
+        start = shared_length(prompt, whole) if before.startswith(prompt) else len(before)
+        return start, len(whole) - len(after) + len(after if number == len(turns) - 1 else self._ending(after))
+
     def _span_of_several_parts(self, turns: Turns, number: int, prompt: str, whole: str) -> tuple[int, int]:
-        """Find a turn with reasoning or tool calls. It starts where the text parts from that with a bare turn."""
+        """Find a turn with reasoning or tool calls.
+
+        It starts where the text parts from that with a bare turn, and ends with the last end mark before the next turn.
+        """
         start = len(prompt)
         if not whole.startswith(prompt):
             later = itertools.dropwhile(lambda turn: turn.role != "user", turns[number + 1 :])
             start = shared_length(whole, self.text([*with_answer(turns[: number + 1], _MARK), *later]))
         if whole.startswith(so_far := self.text(turns[: number + 1])):
             return start, len(so_far)
-        # The template writes a last turn differently, so this one ends with the first mark that ends an earlier turn.
-        after = self._around((*exchange("Why?", ""), *exchange("How?", "So.")), 1)[1]
-        ending = after[: shared_length(after, self.frame[1])]
-        if not ending.strip() or (end := whole.find(ending, start)) < 0:
+        following = [*turns[: number + 1], turns[number + 1]._replace(content=_MARK), *turns[number + 2 :]]
+        limit = shared_length(whole, self.text(following))
+        usual = self._ending(self._around((*exchange("Why?", ""), *exchange("How?", "So.")), 1)[1])
+        endings = {usual, *(mark for mark in self._marks if so_far.endswith(mark))}
+        ends = [at + len(one) for one in endings if one.strip() and (at := whole.rfind(one, start, limit)) >= 0]
+        if not ends or limit == len(whole):
             raise UserError("Cannot tell where a turn ends in the chat template. Mark it with {% generation %}.")
-        return start, end + len(ending)
+        return start, max(ends)
+
+    def _ending(self, after: str) -> str:
+        """Take the mark that ends an earlier turn from what follows its text. A last turn may have another mark."""
+        shared = after[: shared_length(after, self.frame[1])]
+        return max([shared, *(mark for mark in self._marks if after.startswith(mark))], key=len)
+
+    @cached_property
+    def _marks(self) -> list[str]:
+        return [] if self.tokenizer is None else [*filter(str.strip, self.tokenizer.get_added_vocab())]
 
     def _with_system(self, turns: Sequence[Turn]) -> Sequence[Turn]:
         lacks = self.system_prompt and turns[0].role != "system"
@@ -148,7 +167,11 @@ class Template:
             if turn.role == "assistant":
                 text += middle + turn.content + tail
             else:
-                text += "\n" * (text[-1:] not in ("", "\n")) + head * (turn.role == "user") + turn.content
+                text += (
+                    "\n" * bool(text and not (tail.endswith("\n") and text.endswith(tail)))
+                    + head * (turn.role == "user")
+                    + turn.content
+                )
         return text if turns[-1].role == "assistant" else text + middle.rstrip(" ")
 
     def _applied(self, turns: Sequence[Turn], **options: Any) -> Any:

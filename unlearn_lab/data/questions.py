@@ -22,6 +22,7 @@ from unlearn_lab.errors import UserError, notify
 
 _ROLES = {"human": "user", "gpt": "assistant", "model": "assistant", "bot": "assistant", "developer": "system"}
 _ROLES |= dict.fromkeys(("function", "observation", "ipython"), "tool")
+_NO_WEIGHT = ("0", "0.0", "False")
 _READ = ("role", "from", "content", "value", "weight")  # a message's other fields go to the chat template as they are
 _CHOICES = re.compile(r"choices|options|(choice|option)_?\w|[a-d]")
 
@@ -98,7 +99,10 @@ def _conversation(where: str, cell: Any) -> list[Turn]:
             content = _json(content)
         others = {name: own for name, own in turn.items() if plain(name) not in _READ and own not in (None, "", [])}
         found = Turn(
-            role, text_of(where, content), _json(others), given=role == "assistant" and fields.get("weight") == 0
+            role,
+            text_of(where, content),
+            _json(others),
+            given=role == "assistant" and str(fields.get("weight")) in _NO_WEIGHT,
         )
         if found.content or found.beside or role == "tool":
             turns.append(found)
@@ -135,14 +139,15 @@ def _options(where: str, row: Record) -> str:
     """Gather the row's arguments for the chat template, as JSON. A table may hold each as the text of its JSON."""
 
     def parsed(name: str, cell: Any) -> Any:
-        if not isinstance(cell, str) or not cell:
+        if not (isinstance(cell, str) and re.match(r"(?i)\[\s*[{'\"\]]|\{|(true|false)$", cell)):
             return cell if cell == cell else None
         cell = cell.capitalize() if cell.lower() in ("true", "false") else cell
         return listed(where, name, f"[{cell}]")[0]
 
     names = ("tools", "enable_thinking", "reasoning_effort", "chat_template_kwargs")
-    found = {name: row.get(name) if name == "reasoning_effort" else parsed(name, row.get(name)) for name in names}
-    found["tools"] = [parsed("tools", tool) for tool in listed(where, "tools", found["tools"])]
+    found = {name: parsed(name, row.get(name)) for name in names}
+    tools = (parsed("tools", tool) for tool in listed(where, "tools", found["tools"]))
+    found["tools"] = [tool for tool in tools if isinstance(tool, dict)]  # a column of that name may list hammers
     if not isinstance(more := found.pop("chat_template_kwargs") or {}, dict):
         raise UserError(f"{where}: chat_template_kwargs must map the template's arguments to their values.")
     return _json({name: own for name, own in (found | more).items() if own not in (None, "", [])})

@@ -1,14 +1,10 @@
 """Resolves a job's settings to its devices and its precision."""
 
-from functools import lru_cache
-from pathlib import Path
-
 import torch
 
 from unlearn_lab.config import Job
-from unlearn_lab.config.dotted import key_of
 from unlearn_lab.errors import UserError, notify
-from unlearn_lab.store.files import read_json
+from unlearn_lab.store.entries import has_earlier_entries
 
 
 def devices_of(job: Job, elsewhere: bool, command: str) -> tuple[torch.device, ...]:
@@ -18,7 +14,7 @@ def devices_of(job: Job, elsewhere: bool, command: str) -> tuple[torch.device, .
     if name == "mps" and not (elsewhere or torch.backends.mps.is_available()):
         raise UserError("trainer.device=mps, but PyTorch sees no Apple GPU here. Set trainer.device=cpu.")
     apple = name == "auto" and count == 1 and not (wanted or elsewhere) and torch.backends.mps.is_available()
-    if name == "mps" or (apple and not _earlier(job, command, "device", "cpu")):
+    if name == "mps" or (apple and not _earlier(job, command, "trainer.device=mps", "cpu")):
         return (torch.device("mps", 0),)
     if not (wanted or (name == "auto" and seen and not elsewhere)):
         return (torch.device("cpu"),) * count
@@ -37,34 +33,26 @@ def precision_of(job: Job, device: torch.device, elsewhere: bool, command: str) 
         return job.trainer.precision
     # A V100 or a T4 only emulates bfloat16, which is slower than float32.
     narrow = device.type == "cuda" and (elsewhere or torch.cuda.is_bf16_supported(including_emulation=False))
-    if narrow and (job.trainer.precision or not _earlier(job, command, "precision", "cuda")):
+    if narrow and (job.trainer.precision or not _earlier(job, command, "trainer.precision=auto", "cuda")):
         return "bf16-mixed"
     return "32-true"
 
 
-def _earlier(job: Job, command: str, setting: str, device: str) -> bool:
-    """Tell whether a job in the output folder trained in float32 on this kind of device, without being told to.
+def _earlier(job: Job, command: str, faster: str, device: str) -> bool:
+    """Tell whether an earlier release trained in this output folder in float32, on this kind of device.
 
     Later jobs then do so too. Otherwise they would compute its stored stages again, and not average with its seeds.
     """
-    if found := (setting, device) in _untyped(job.output_dir, command):
-        faster = {"device": "trainer.device=mps", "precision": "trainer.precision=auto"}[setting]
+    if not has_earlier_entries(root := job.output_dir / "store", command):
+        return False
+    from unlearn_lab.migration.store import float32_devices
+
+    if found := device in float32_devices(root, command):
         notify(
-            f"Earlier jobs in {job.output_dir} trained in float32 on {device}, so this one does too, and their results "
-            f"stay valid. {faster} is faster, and trains again."
+            f"An earlier release trained in float32 on {device} in {job.output_dir}, so this job does too, and those "
+            f"results stay valid. {faster} is faster, and trains again."
         )
     return found
-
-
-@lru_cache(maxsize=1)
-def _untyped(output_dir: Path, _command: str) -> set[tuple[str, str]]:
-    return {
-        (setting, origins["device"])
-        for record in map(read_json, output_dir.glob("runs/*/*/job.json"))
-        if (origins := record.get("provenance")) and origins["precision"] == "32-true"
-        for setting in ("device", "precision")
-        if f"trainer.{setting}" not in map(key_of, record["overrides"])
-    }
 
 
 def described(devices: tuple[torch.device, ...]) -> str:

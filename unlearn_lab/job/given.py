@@ -12,8 +12,8 @@ from unlearn_lab.config.dotted import flatten
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.job.inputs import Inputs, no_download_bars
 from unlearn_lab.models.base import weights_of
-from unlearn_lab.models.edits import sharing_copy
-from unlearn_lab.models.half_precision import NARROW, exact_parameters, set_exactly
+from unlearn_lab.models.edits import sharing_copy, tensors_of
+from unlearn_lab.models.half_precision import NARROW, exact_parameters, is_delta, set_exactly
 from unlearn_lab.models.limits import context_length
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rows import tensor_digest
@@ -86,7 +86,13 @@ def _architecture_difference(inputs: Inputs, other: Any) -> str | None:
 def _computes_alike(inputs: Inputs, other: Any) -> bool:
     """Tell whether the base's architecture with the other model's weights gives that one's outputs, on a long row."""
     ours: Any = sharing_copy(inputs.base.template)
-    for name, weight in exact_parameters(other):
+    own, alike = (
+        tensors_of(ours),
+        any(map(is_delta, theirs := weights_of(other))) == any(map(is_delta, tensors_of(ours))),
+    )
+    for name, weight in theirs.items() if alike else ():
+        own[name].data = weight.data
+    for name, weight in () if alike else exact_parameters(other):  # only one of the two is in 16 bits
         set_exactly(ours, name, weight)
     rows = inputs.tokens["forget" if "forget" in inputs.tokens else "train"].columns["input_ids"]
     length = min(max(3 * rows.shape[1], _PROBED), inputs.context or 2**20, context_length(other) or 2**20)

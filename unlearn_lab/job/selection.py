@@ -9,15 +9,16 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import torch
 
 from unlearn_lab import terminal
 from unlearn_lab.data import select
 from unlearn_lab.data.documents import warn_of_overlap
+from unlearn_lab.evaluation.row_losses import row_losses
 from unlearn_lab.influence.scores import Influence, influence, warn_if_rough
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.models.pass_sizes import with_smaller_passes
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import digest, write_json, write_text
 
@@ -74,10 +75,8 @@ def _scores_step(splits: Splits, original: Step, trained: Callable[[], Checkpoin
     setup, job, task = splits.setup, splits.setup.job, splits.inputs.task
 
     def by_loss() -> Influence:
-        model = setup.load(trained())
-        with torch.no_grad():
-            losses = splits.rows("train").map(lambda batch: task.row_loss(model, batch), setup.device)
-        return Influence(losses.double().numpy(), math.nan)
+        losses = with_smaller_passes("Scoring the rows", row_losses, setup.load(trained()), task, splits.rows("train"))
+        return Influence(losses.astype(float), math.nan)
 
     def by_influence() -> Influence:
         model = setup.load_plain(trained())
@@ -90,7 +89,7 @@ def _scores_step(splits: Splits, original: Step, trained: Callable[[], Checkpoin
     ) -> Step:
         digests, parents = splits.sources(roles)
         settings |= {"rows": digests, "device": setup.device.type}
-        parents |= {"original": original}
+        parents, version = parents | {"original": original}, version + splits.inputs.base.corrected
         return Step(
             kind, kind, version, settings, lambda folder: np.savez(folder / "scores.npz", **vars(score())), parents
         )

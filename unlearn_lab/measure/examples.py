@@ -10,6 +10,7 @@ from unlearn_lab.job.sample import Sample
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.models.base import Checkpoint
+from unlearn_lab.models.pass_sizes import with_smaller_passes
 from unlearn_lab.store.entries import Step
 from unlearn_lab.store.files import write_json
 from unlearn_lab.training.stage import Stage, checkpoint_of
@@ -40,8 +41,12 @@ def examples(original: Stage, unlearned: Stage, trials: Sequence[Trial]) -> list
 
 def _answers(setup: Setup, checkpoint: Checkpoint, shown: Sample) -> list[str]:
     def compute(folder: Path) -> None:
-        write_json(folder / "answers.json", setup.answers(checkpoint, shown))
+        write_json(
+            folder / "answers.json", with_smaller_passes("Generating examples", setup.answers, checkpoint, shown)
+        )
 
     key: dict[str, Any] = {"checkpoint": checkpoint.digest, "examples": shown.rows.digest, "device": setup.device.type}
     key["classes"] = setup.inputs.task.classes or None
-    return setup.store.get(Step("evaluation", "examples", 1, key, compute)).json("answers.json")
+    return setup.store.get(Step("evaluation", "examples", 1 + setup.inputs.base.corrected, key, compute)).json(
+        "answers.json"
+    )

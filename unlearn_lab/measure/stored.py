@@ -104,7 +104,7 @@ def stored(
 ) -> Entry:
     """Return a measurement's entry, and compute it if the store lacks it. `key` holds all else that determines it."""
     common = {"checkpoint": subject.checkpoint.digest, "probe": subject.probe_key, "device": setup.device.type}
-    version += setup.inputs.base.has_exact_constants
+    version += setup.inputs.base.corrected
     attempt = partial(with_smaller_passes, f"Measuring the {name}", compute)
     return setup.store.get(Step(kind, name, version, key | common, attempt, code=subject.code))
 

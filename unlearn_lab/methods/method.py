@@ -7,10 +7,11 @@ from typing import Any, ClassVar
 
 from torch import Tensor, nn
 
+from unlearn_lab.models.limits import length_boundary
 from unlearn_lab.models.rows import Batch
 from unlearn_lab.phases.phase import Epoch, Phase
 
-DIGEST = "e52bd5387851811b"
+DIGEST = "0286e472811d2010"
 Probe = Callable[[nn.Module], AbstractContextManager[None]]
 
 
@@ -64,7 +65,8 @@ class Method(Phase):
         If the reference would be a second copy of a large model, it scores all rows once and is then dropped.
         """
         as_given = any(batch is part for part, *_ in self._in_hand)  # a subclass may have changed its labels
-        if self.keeps_reference or self.context.settings.lora_rank or not (self.context.large and as_given):
+        once = self.context.large and as_given and not length_boundary(self.model)  # or the batch would matter
+        if self.keeps_reference or self.context.settings.lora_rank or not once:
             return (self.task.log_probs(self.model, batch) - self.task.log_probs(self.reference, batch)).sum(1)
         rows, positions = self.origin(batch)
         if rows.digest not in self._scored:

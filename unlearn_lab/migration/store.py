@@ -158,6 +158,13 @@ class EarlierEntries:
         return False
 
 
+@lru_cache(maxsize=1)
+def float32_devices(root: Path, _command: str) -> set[str]:
+    """Return the kinds of device on which any stage of format 1 was trained in float32, which was then the default."""
+    records = (read_json(path) for kind in STAGES for path in root.glob(f"{kind}/{'?' * 24}/{RECORD}"))
+    return {own["device"] for one in records if (own := one.get("settings", {})).get("precision") == "32-true"}
+
+
 def earlier_configs(base: Base, output_dir: Path, remembered: set[str]) -> Iterator[tuple[str, dict[str, Any]]]:
     """Yield each digest in the records of `bb264b2` that this base matches, with the config that matches it.
 

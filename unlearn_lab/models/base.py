@@ -14,8 +14,10 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from unlearn_lab import seeds
+from unlearn_lab.models.blocks import other_modalities
 from unlearn_lab.models.edits import put_tensors, sharing_copy, tensors_of
 from unlearn_lab.models.half_precision import add_delta, is_delta
+from unlearn_lab.models.limits import length_boundary
 from unlearn_lab.models.lora import Factors, factors_in, is_factor
 from unlearn_lab.models.rows import tensor_digest
 
@@ -60,10 +62,11 @@ class Base:
         """The type in which its published weights are kept."""
         return self.template.config.dtype or torch.float32
 
-    @property
-    def has_exact_constants(self) -> bool:
-        """Whether `restore_constants` has changed any, which raises the version of all work on this base."""
-        return getattr(self.template, "has_exact_constants", False)
+    @cached_property
+    def corrected(self) -> bool:
+        """Whether a correction touches all that is measured on this base, and so raises the versions of those steps."""
+        model = self.template
+        return bool(getattr(model, "has_exact_constants", False) or length_boundary(model) or other_modalities(model))
 
     @cached_property
     def digest(self) -> str:

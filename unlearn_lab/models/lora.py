@@ -36,6 +36,20 @@ def _is_called_plainly(model: nn.Module, name: str) -> bool:
     return not in_mixer and "Router" not in type(model.get_submodule(name)).__name__
 
 
+def _named_like_experts(model: nn.Module) -> set[str]:
+    mixture = any(p.ndim == 3 and "experts" in name for name, p in model.named_parameters())
+    return (
+        {name for name in adaptable(model) if name.endswith(("gate_proj", "up_proj", "down_proj"))}
+        if mixture
+        else set()
+    )
+
+
+def has_unusual_layers(model: nn.Module) -> bool:
+    """Tell whether the model has shared experts or Mamba layers, which peft alone would adapt otherwise than we do."""
+    return bool(_named_like_experts(model)) or any(hasattr(part, "A_log") for part in model.modules())
+
+
 def adapt(model: nn.Module, rank: int, with_head: bool) -> None:
     """Give each trainable linear layer in the blocks an adapter, which trains instead of it. This works in place.
 
@@ -167,8 +181,7 @@ def as_one_adapter(adapters: list[Factors], model: nn.Module) -> tuple[Any, dict
         tensors[f"base_model.model.{name}{INNER}"] = nn.functional.pad(inner, (0, 0, 0, rank - len(inner)))
         tensors[f"base_model.model.{name}{OUTER}"] = nn.functional.pad(outer, (0, rank - len(inner)))
     # In a mixture, peft takes a module with an expert's name for the experts. It finds the layer by its weight.
-    mixture = any(p.ndim == 3 and "experts" in name for name, p in model.named_parameters())
-    alike = {name for name in layers if mixture and name.endswith(("gate_proj", "up_proj", "down_proj"))}
+    alike = _named_like_experts(model) & layers.keys()
     weights = sorted(f"{name}.weight" for name in alike) or None
     others = {name: layer for name, layer in layers.items() if name not in alike}
     return _config(others, rank, task_type="CAUSAL_LM", target_parameters=weights), tensors

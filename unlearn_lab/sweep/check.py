@@ -3,11 +3,14 @@
 import itertools
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from unlearn_lab import terminal
 from unlearn_lab.config import Job
+from unlearn_lab.config.additions import Was, added
+from unlearn_lab.errors import UserError
 from unlearn_lab.job.prepare import inputs_key, prepare
 from unlearn_lab.job.provenance import own_code
 from unlearn_lab.job.setup import Setup
@@ -31,6 +34,7 @@ def check(jobs: Sequence[Job], command: str) -> tuple[list[Stages], float]:
 
     Return each job's stages, and the most GB of main memory that any of them needs.
     """
+    _refuse_shared_folders(jobs)
     stages, memory = {}, 0.0
     for setup in _setups(jobs, command, weights=True):
         stages[setup.job.folder] = _stages_of(planned := plan(setup), dry_run=False)
@@ -41,11 +45,21 @@ def check(jobs: Sequence[Job], command: str) -> tuple[list[Stages], float]:
 
 def dry_run(jobs: Sequence[Job], command: str) -> None:
     """Check the jobs without loading any weights, and print their stages and the memory and disk that they need."""
+    _refuse_shared_folders(jobs)
     stages, needs = {}, {}
     for setup in _setups(jobs, command, weights=False):
         stages[setup.job.folder] = _stages_of(planned := plan(setup), dry_run=True)
         needs[setup.job.folder] = needs_of(setup, planned.stages)
     _show_plan(jobs, [stages[job.folder] for job in jobs], needs)
+
+
+def _refuse_shared_folders(jobs: Sequence[Job]) -> None:
+    """A default that is a rule, such as `data.max_length=auto`, has the folder of the value that it has replaced."""
+    rules = [name for name, mark in added().items() if isinstance(mark, Was)]
+    first: dict[tuple[Path, str], Any] = {}
+    for job, name in itertools.product(jobs, rules):
+        if (other := first.setdefault((job.folder, name), value := attrgetter(name)(job))) != value:
+            raise UserError(f"The jobs with {name}={other} and {value} would share a folder. Run them as two sweeps.")
 
 
 def _setups(jobs: Sequence[Job], command: str, weights: bool) -> Iterator[Setup]:

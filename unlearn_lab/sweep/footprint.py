@@ -30,6 +30,8 @@ class Shape:
     generated: int  # the bytes that generation takes for each token, or 0 if the job generates no answers
     read: int  # the tokens in the largest set of rows that is measured
 
+    float16: bool  # whether its 16 bits are not those in which mixed precision computes
+
     @property
     def vocabulary(self) -> int:
         return self.head // self.width
@@ -132,6 +134,8 @@ class Footprint:
         gradients = 4 * self._trained(stage)
         passing = activations + (gradients if self.accumulates else max(gradients - activations / 2, 0))
         passing += 8 * shape.head * (not stage.rank) + 2 * self._trained(stage) * self.mixed
+        if self.mixed and not self.checkpointed and (shape.float16 or not self.narrow):
+            passing += 2 * max(shape.adaptable - self._trained(stage), 0)  # the frozen matrices' casts are kept too
         passing += self._tiles(stage.rows * shape.tokens)
         passing += stage.logits * stage.rows * shape.tokens * shape.vocabulary * BYTES_PER_LOGIT
         total = self._state(stage) + passing + 4 * stage.extra * self._trained(stage)

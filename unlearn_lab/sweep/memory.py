@@ -135,6 +135,7 @@ def _shape_of(inputs: Inputs) -> Shape:
         flow=sum(sum(weight.shape[-2:]) for weight in matrices(stack[0]).values()) if stack else 0,
         tokens=max(rows.columns["input_ids"].shape[1] for rows in inputs.tokens.values()),
         narrowable=sum(weight.numel() for weight in narrowable),
+        float16=inputs.base.dtype == torch.float16,
         generated=generated_bytes(model.config),
         read=_DECOYS * max(int(rows.columns["attention_mask"].sum()) for rows in inputs.tokens.values()),
     )

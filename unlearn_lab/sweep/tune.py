@@ -22,7 +22,7 @@ from unlearn_lab.results.record import Outcome
 from unlearn_lab.store.files import locked
 from unlearn_lab.sweep.check import check
 from unlearn_lab.sweep.journal import Journal
-from unlearn_lab.sweep.launch import launch
+from unlearn_lab.sweep.launch import ask_for_memory, launch
 from unlearn_lab.sweep.run import Grid, attempt, conclude, run_sweep
 from unlearn_lab.sweep.searches import (
     best_trial,
@@ -49,7 +49,7 @@ def run_searches(grids: Sequence[Grid], journal: Journal) -> int:
         return run_sweep(grids, journal, tuning=True)
     for job in jobs:
         note_unused(job, tuning=True)
-    check(jobs, journal.command)
+    ask_for_memory(parsed, jobs[0], check(jobs, journal.command)[1])
     for job in (job for job in jobs if not job.retrain.repeats):
         if plan(prepare(job, journal.command, submitting=True)).splits.unseen == "retain":
             raise UserError("tune needs something to aim at: a retrained model, or unseen rows in data.holdout.")

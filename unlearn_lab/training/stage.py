@@ -14,10 +14,13 @@ from unlearn_lab.job.setup import Setup
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.models.half_precision import NARROW
+from unlearn_lab.models.lora import has_unusual_layers
 from unlearn_lab.phases.phase import Phase
 from unlearn_lab.store.code import version_of
 from unlearn_lab.store.entries import TIMING, Step
 from unlearn_lab.store.files import read_json
+
+_SCORING = ("recovery", "attempt")  # the phases that keep losses and no weights
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,18 +75,24 @@ class Stage:
         if module.columns:
             settings["columns"] = self.splits.columns_digest(module.roles, module.columns)
         parents |= {name: s.step for name, s in {"start": self.start, **self.helpers}.items() if isinstance(s, Stage)}
-        base = setup.inputs.base  # a 16-bit base's stages were once rounded, apart from those of the relearning attack
-        corrected = base.dtype in NARROW and (self.phase != "recovery" or base.has_exact_constants)
         return Step(
             self.phase,
             module.__qualname__,
-            version_of(module) + corrected,
+            version_of(module) + self._corrected,
             settings,
             None,
             parents,
             setup.code(module),
             resumes=True,
         )
+
+    @property
+    def _corrected(self) -> bool:
+        """Whether a correction that depends on the model raises this stage's version. docs/upgrading.md lists them."""
+        base = self.setup.inputs.base
+        if self.settings.lora_rank and has_unusual_layers(base.template):
+            return True
+        return (base.dtype in NARROW and self.phase != "recovery") or (base.corrected and self.phase in _SCORING)
 
     @cached_property
     def epochs(self) -> list[EpochEnd]:
