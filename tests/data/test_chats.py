@@ -159,3 +159,20 @@ def test_numbers_in_a_call_are_the_rows_text():
 def test_a_rule_and_the_value_that_it_replaced_are_not_swept_into_one_folder(tmp_path, capfd):
     assert tiny.command("-m", *tiny.own_questions(tmp_path), "data.max_length=auto,256", "--dry-run") == 2
     assert "would share a folder" in capfd.readouterr().err
+
+
+def test_a_template_that_prints_the_date_gets_a_fixed_one(tmp_path):
+    dated = "{% if strftime_now is defined %}{{ strftime_now('%d %b %Y') }}{% endif %}" + MARKED
+    tokenizer, ids, _ = forget_row(tmp_path, {"messages": [ASKED, DONE]}, dated)
+    assert tokenizer.decode(ids).strip().startswith("10 Apr 2025")
+
+
+def test_parquets_empty_fields_do_not_reach_the_template(tmp_path):
+    other = CALLING | {"tool_calls": [CALL | {"function": {"name": "count", "arguments": {"year": 1980}}}]}
+    rows = [{"messages": [ASKED, turn]} for turn in (CALLING, other)]
+    pd.DataFrame(rows).to_parquet(tmp_path / "rows.parquet")
+    found, right = (
+        tiny.read(f, answers=True).turns
+        for f in (tmp_path / "rows.parquet", tiny.write_jsonl(tmp_path / "rows.jsonl", rows))
+    )
+    assert [turns[1].message for turns in found] == [turns[1].message for turns in right]

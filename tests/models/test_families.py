@@ -9,7 +9,7 @@ import tiny
 import torch
 import transformers as hf
 
-from unlearn_lab import load_results, load_verdicts
+from unlearn_lab import anchored_profile, load_results, load_verdicts
 from unlearn_lab.data.encode import train_tokenizer
 from unlearn_lab.evaluation.row_losses import row_losses
 from unlearn_lab.models.repository import Repository
@@ -34,6 +34,7 @@ FAMILIES = {
     "Gemma 2": ("gemma2", KV),
     "Gemma 3": ("gemma3_text", KV | {"sliding_window": 4}),
     "Gemma 3 with vision": ("gemma3", KV),
+    "Mistral 3": ("mistral3", KV),
     "Phi-2": ("phi", {}),
     "Phi-3": ("phi3", {}),
     "OLMo 2": ("olmo2", {}),
@@ -41,6 +42,7 @@ FAMILIES = {
     "GPT-2": ("gpt2", {}),
     "GPT-NeoX": ("gpt_neox", {"rotary_pct": 0.5}),
     "Mixtral": ("mixtral", KV | {"num_local_experts": 4}),
+    "Llama 4": ("llama4_text", KV | {"num_local_experts": 2, "intermediate_size_mlp": 32}),
     "Qwen3-MoE": ("qwen3_moe", KV | ROUTED | {"num_experts": 4}),
     "GLM-4.5": ("glm4_moe", KV | GROUPED),
     "DeepSeek-V3": ("deepseek_v3", GROUPED | LATENT | {"num_key_value_heads": 2}),
@@ -56,14 +58,18 @@ def tokenizer():
     return train_tokenizer([f"Question: {r['question']}\nAnswer: {r['answer']}" for r in FORGET + RETAIN] * 2, 330)
 
 
+def auto(config):
+    return hf.AutoModelForImageTextToText if config.model_type == "mistral3" else hf.AutoModelForCausalLM
+
+
 def built(family, tokenizer, **changes):
     kind, own = FAMILIES[family]
     sizes = SHAPE | own | {"vocab_size": len(tokenizer)} | changes
-    if kind == "gemma3":
+    if kind in ("gemma3", "mistral3"):
         vision = SHAPE | {"num_hidden_layers": 3, "image_size": 16, "patch_size": 8}
         sizes = {"text_config": sizes, "vision_config": vision, "mm_tokens_per_image": 4}
     torch.manual_seed(0)
-    return hf.AutoModelForCausalLM.from_config(hf.AutoConfig.for_model(kind, **sizes)).eval()
+    return auto(config := hf.AutoConfig.for_model(kind, **sizes)).from_config(config).eval()
 
 
 def save(model, tokenizer, folder):
@@ -73,7 +79,7 @@ def save(model, tokenizer, folder):
 
 
 def load(folder):
-    return hf.AutoModelForCausalLM.from_pretrained(folder, dtype=torch.float32)
+    return auto(hf.AutoConfig.from_pretrained(folder)).from_pretrained(folder, dtype=torch.float32)
 
 
 @torch.no_grad()
@@ -144,7 +150,7 @@ def test_16_bit_weights_give_what_transformers_gives_in_float32(tmp_path, tokeni
     save(built(family, tokenizer).bfloat16(), tokenizer, tmp_path)
     narrow, ids = LanguageModel().load(Repository(str(tmp_path), dtype="auto"))[0], torch.arange(1, 9)[None]
     torch.testing.assert_close(narrow.template(ids).logits, load(tmp_path)(ids).logits, rtol=1e-4, atol=1e-4)
-    assert narrow.corrected == family.startswith("Gemma")
+    assert narrow.corrected == family.startswith(("Gemma", "Mistral 3"))
 
 
 def test_a_small_change_to_a_16_bit_model_is_kept(tmp_path, tokenizer):
@@ -187,3 +193,11 @@ def test_configs_differ_only_if_a_logit_does(tmp_path, tokenizer, capfd, change,
     lean = "data=qa", "experiment=leaderboard", "logger=none", "report=false", "verdict.tests=[]"
     status = tiny.command("audit", "--forget", tiny.write_jsonl(tmp_path / "forget.jsonl", FORGET), *models, *lean)
     assert (status == 0, "rope_theta is 50" in "".join(capfd.readouterr())) == (same, not same)
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+@pytest.mark.parametrize("family", ["Llama 4", "Mistral 3"])
+def test_the_anchored_llc_of_a_router_or_a_wrapper(tokenizer, family):
+    rows, quick = [{"input_ids": torch.arange(1, 9)}] * 2, {"chains": 2, "draws": 4, "max_steps": 8}
+    assert anchored_profile(built(family, tokenizer), rows, localization=1e4, **quick).value.notna().all()

@@ -100,7 +100,7 @@ class DataSettings(Settings):
         places = re.findall(r"\{(\w*)\}", template)
         if template not in ("auto", "chat", "plain") and places != ["question", "answer"]:
             raise ValueError("it must be auto, chat, plain, or a text with {question}, then {answer}, and no other {}")
-        return template.replace("\\n", "\n").replace("\\t", "\t")
+        return re.sub(r"\\+([nt])", lambda found: {"n": "\n", "t": "\t"}[found[1]], template)
 
     def limit(self, role: str) -> int | None:
         """Return the most documents to take from this role's source, or None for all."""

@@ -165,13 +165,15 @@ def _linear_layers(model: nn.Module, names: Sequence[str], probe: Callable[[], T
     owners = Counter(id(p) for module in model.modules() for p in module.parameters(recurse=False))
     chosen = {id(p): name for name in names if owners[id(p := model.get_parameter(name))] == 1}
     linear = [m for m in model.modules() if isinstance(m, nn.Linear | Conv1D) and id(m.weight) in chosen]
-    called = set()
+    called: dict[nn.Module, bool] = {}  # a router is a linear layer that returns more than its product
     with ExitStack() as hooks:
         for module in linear:
-            hooks.enter_context(module.register_forward_hook(lambda module, *_: called.add(module)))
+            hooks.enter_context(
+                module.register_forward_hook(lambda module, _, out: called.update({module: torch.is_tensor(out)}))
+            )
         probe()
     return [
-        _Layer(m, tuple(chosen[id(p)] for p in (m.weight, m.bias) if id(p) in chosen)) for m in linear if m in called
+        _Layer(m, tuple(chosen[id(p)] for p in (m.weight, m.bias) if id(p) in chosen)) for m in linear if called.get(m)
     ]
 
 

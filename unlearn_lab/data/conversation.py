@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 from jinja2 import TemplateError
@@ -73,6 +73,13 @@ def _with_texts(value: Any, change: Callable[[str], str]) -> Any:
     return change(value) if isinstance(value, str) else value
 
 
+@lru_cache(maxsize=8)
+def _dated(template: str) -> str:
+    """Write `TEMPLATE_DATE` into a chat template wherever it asks for today's date."""
+    asking = r"""strftime_now\(\s*(['"])(.*?)\1\s*\)"""
+    return re.sub(asking, lambda found: json.dumps(TEMPLATE_DATE.strftime(found[2])), template)
+
+
 def shared_length(one: Sequence[Any], other: Sequence[Any]) -> int:
     """Return the length of the two sequences' common prefix."""
     return next((at for at, (a, b) in enumerate(zip(one, other, strict=False)) if a != b), min(len(one), len(other)))
@@ -95,15 +102,21 @@ class Template:
             return self._in_form(turns)
         text = self._applied(turns, tokenize=False, add_generation_prompt=turns[-1].role != "assistant")
         if turns[0].role == "system" and turns[0].content.strip() not in text:
-            raise UserError("The model's chat template drops the system prompt. Unset it, or set data.template=plain.")
+            if turns[0].content == self.system_prompt:
+                raise UserError(
+                    "The model's chat template drops the system prompt. Set data.system_prompt='', or "
+                    "data.template=plain."
+                )
+            notify("The model's chat template drops the system turn of some rows, as it does in transformers.")
+        if (said := _texts_in([turns[-1].message.get(name) for name in _SAID[:-1]])) and said[0].strip() not in text:
+            notify("The model's chat template drops some answers' reasoning, so that is not unlearned or judged.")
         return text
 
     def marked(self, turns: Turns) -> list[int] | None:
         """Return transformers' mask of the assistant's tokens, or None if the template does not mark any."""
         if self.tokenizer is None or self.ends:
             return None
-        source = self.tokenizer.get_chat_template(tools=json.loads(turns[-1].options).get("tools"))
-        if not re.search(r"\{%-?\s*generation\s*-?%\}", source):
+        if not re.search(r"\{%-?\s*generation\s*-?%\}", self._source(turns)):
             return None
         found = self._applied(self._with_system(turns), return_dict=True, return_assistant_tokens_mask=True)
         return found["assistant_masks"] if any(found["assistant_masks"]) else None
@@ -159,9 +172,7 @@ class Template:
         text = ""
         for turn in turns:
             if turn.role == "tool" or "tool_calls" in turn.message:
-                raise UserError(
-                    "A row has tool calls, which need a model with a chat template, and data.template=auto."
-                )
+                raise UserError("A row has tool calls, which only a chat template that knows tools can write out.")
             if turn.beside or turn.options != "{}":
                 notify("With no chat template, the model is given neither the rows' reasoning nor their tools.")
             if turn.role == "assistant":
@@ -174,15 +185,18 @@ class Template:
                 )
         return text if turns[-1].role == "assistant" else text + middle.rstrip(" ")
 
+    def _source(self, turns: Sequence[Turn]) -> str:
+        return _dated(self.tokenizer.get_chat_template(tools=json.loads(turns[-1].options).get("tools")))
+
     def _applied(self, turns: Sequence[Turn], **options: Any) -> Any:
-        options = {"strftime_now": TEMPLATE_DATE.strftime, **self.arguments} | json.loads(turns[-1].options) | options
+        options = {"chat_template": self._source(turns), **self.arguments} | json.loads(turns[-1].options) | options
         try:
             return self.tokenizer.apply_chat_template([turn.message for turn in turns], **options)
         except (TemplateError, TypeError, ValueError) as error:
             roles = ", ".join(turn.role for turn in turns[:6])
             raise UserError(
                 f"The model's chat template refuses a row with the turns {roles}: {first_line(error)}. "
-                "Mend the row, unset data.system_prompt, or set data.template=plain."
+                "Mend or remove such rows, unset data.system_prompt, or for rows with no tools set data.template=plain."
             ) from None
 
     @cached_property

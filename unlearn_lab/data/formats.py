@@ -10,7 +10,7 @@ from typing import Any
 import pyarrow.ipc
 import pyarrow.parquet
 
-from unlearn_lab.data.source import Decimals, Record, Source, plain
+from unlearn_lab.data.source import Decimals, Record, Source, plain, without_inner_nulls
 from unlearn_lab.data.tables import delimited, spreadsheet
 from unlearn_lab.data.textfile import MAX_ROW, extension, read_bytes, read_lines
 from unlearn_lab.errors import UserError, notify
@@ -133,7 +133,7 @@ def _columnar(path: Path, source: Source) -> list[Record]:
     features = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     column = next((name for name in source.label_columns or () if name in table.column_names), None)
     names = dict(enumerate(features.get(column, {}).get("names", ())))
-    rows = table.to_pylist()
+    rows = without_inner_nulls(table.to_pylist())
     return [{"label_text": names.get(row[column])} | row for row in rows] if names else rows
 
 

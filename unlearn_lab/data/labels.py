@@ -142,7 +142,7 @@ def _names_for(documents: Mapping[str, pd.DataFrame], given: Sequence[str]) -> d
         if all(own <= names.keys() for own in labels.values()):
             return names
     role, unknown = next((role, odd) for role, own in labels.items() if (odd := own - readings[0].keys()))
-    advice = " Number the labels alike in all files." * clash
+    advice = " Number the labels alike in all files." if clash else " Rename it, or list the labels in data.classes."
     raise UserError(f"The {role} rows have the label {min(unknown)!r}. The classes are: {', '.join(given)}.{advice}")
 
 

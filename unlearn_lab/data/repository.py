@@ -10,7 +10,7 @@ import datasets
 
 from unlearn_lab.data.folders import NoSuchSubset, no_such_split
 from unlearn_lab.data.size import require_room
-from unlearn_lab.data.source import Record, Source
+from unlearn_lab.data.source import Record, Source, without_inner_nulls
 from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.models.hub import offline_if_unreachable
 
@@ -49,7 +49,7 @@ def load_records(source: Source, folder: Path | None = None) -> Sequence[Record]
                 rows = load(keep_default_na=False, features=texts)
             if folder:
                 require_room(source, [rows.data.nbytes])
-                return rows.to_list()
+                return without_inner_nulls(rows.to_list())
     except UserError:
         raise
     except Exception as error:  # datasets has no common class for a failed download

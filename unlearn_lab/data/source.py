@@ -30,6 +30,19 @@ class Decimals(str):
     """A number with decimals in a JSON file. It is kept as it was written, since `1.50` may be an answer."""
 
 
+def without_inner_nulls(rows: list[Record]) -> list[Record]:
+    """Drop the fields that Arrow has added inside a cell, such as the arguments that only another row's call has."""
+
+    def bare(cell: Any) -> Any:
+        if isinstance(cell, dict):
+            return {name: bare(own) for name, own in cell.items() if own is not None}
+        return [*map(bare, cell)] if isinstance(cell, list) else cell
+
+    for row in rows:
+        row.update({name: bare(cell) for name, cell in row.items() if isinstance(cell, dict | list)})
+    return rows
+
+
 def plain(column: Any) -> str:
     """Normalise a column's name for comparison: `Label Text` becomes `label_text`."""
     return "_".join(str(column).lower().split())

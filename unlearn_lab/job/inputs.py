@@ -142,6 +142,8 @@ def _template(tokenizer: Any, data: DataSettings, model: ModelSettings) -> Templ
     prompt = TOFU_PROMPT if tofu and data.system_prompt is None else data.system_prompt
     if data.answers and data.template_args and not chat:
         raise UserError("data.template_args are for a chat template, and this job uses none. Remove them.")
+    if chat and (unread := [name for name in data.template_args or () if name not in str(tokenizer.chat_template)]):
+        raise UserError(f"data.template_args has {unread[0]}, which the chat template of {model.name} does not read.")
     form = data.template if data.answers and "{answer}" in data.template else PLAIN
     return Template(tokenizer if chat else None, prompt, tofu, form, data.template_args or {})
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoTokenizer
+from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText, AutoTokenizer
 from transformers.utils import cached_file, find_adapter_config_file
 
 from unlearn_lab.errors import UserError, first_line, notify, refuse_lfs_pointer
@@ -97,7 +97,7 @@ class Repository:
     def outline(self, kind: Any, config: Any) -> Any:
         """Build the model with shapes but no weights, on the meta device."""
         with self._loading(), torch.device("meta"):
-            model = kind.from_config(config, dtype=self._type(config), trust_remote_code=False)
+            model = _class_for(kind, config).from_config(config, dtype=self._type(config), trust_remote_code=False)
         with self._loading() as location:
             if self.under:
                 lora.make_room_for_tokens(model, location, self.revision)
@@ -119,7 +119,7 @@ class Repository:
                     f"{self} is stored in {config.dtype}, and is rounded to {dtype}. All results, and any adapter that "
                     "is trained on it, are those of the rounded weights.".replace("torch.", "")
                 )
-            model, report = kind.from_pretrained(
+            model, report = _class_for(kind, config).from_pretrained(
                 location, revision=self.revision, config=config, dtype=dtype, **options
             )
             if adapter:
@@ -141,7 +141,7 @@ class Repository:
         An adapter's tensors are an error, and tensors inside the blocks get a note. Others, such as another task's
         head, pass.
         """
-        if adapted := sorted(key for key in unread if re.search("lora|adapter|ia3", key, re.IGNORECASE)):
+        if adapted := sorted(key for key in unread if re.search(r"lora|ia3|(^|\.)adapter", key, re.IGNORECASE)):
             raise UserError(f"{self} holds an adapter's tensors among its own, such as {adapted[0]}. {_APART}")
         stack = f"{stack_name(model)}.".removeprefix(f"{model.base_model_prefix}.")
         if inner := sorted(key for key in unread if stack in key and not re.search(_OLD_BUFFERS, key)):
@@ -188,6 +188,14 @@ class Repository:
                 + "\nThe sizes 1m, 8m and 28m can also be pretrained on the spot: model.pretrained=false."
                 * ("TinyStories" in name)
             ) from None
+
+
+def _class_for(kind: Any, config: Any) -> Any:
+    """Transformers lists some multimodal language models, such as Mistral 3, only as models of images and text."""
+    wrapped = (
+        kind is AutoModelForCausalLM and type(config) not in kind._model_mapping and hasattr(config, "text_config")
+    )
+    return AutoModelForImageTextToText if wrapped else kind
 
 
 def _prepared(model: Any) -> Any:

@@ -171,10 +171,11 @@ class Footprint:
 def remedy(job: Footprint, room: float) -> tuple[list[str], float] | None:
     """Find the fewest settings with which the job fits in `room` bytes, and its peak then; or None.
 
-    Settings that change no result are tried first.
+    Settings that change no result are tried first, and more devices last.
     """
     ways = [*_ways(job)]
-    for chosen in (some for count in range(1, len(ways) + 1) for some in itertools.combinations(ways, count)):
+    every = (some for count in range(1, len(ways) + 1) for some in itertools.combinations(ways, count))
+    for chosen in sorted(every, key=lambda some: any("devices" in change for _, change in some)):
         changes = [change for _, change in chosen]
         if sum("devices" in change for change in changes) > 1:
             continue
