@@ -48,8 +48,9 @@ def files_in(folder):
 
 def test_no_entry_is_moved_or_changed(released_later):
     before = files_in("outputs")
-    for name in ("lora", "own", "own with imports", "selected"):
+    for name in ("own", "own with imports", "selected"):
         assert missing(*jobs.STORED_LATER[name]) == set()
+    assert missing(*jobs.STORED_LATER["lora"]) == {"finetune", "retrain 1", "unlearn"}  # they were rounded to 16 bits
     assert missing(*jobs.STORED_LATER["stories"]) == {"relearn_half", "relearn_half 1"}
     after = files_in("outputs")
     assert {path.parent.name for path in after.keys() - before.keys()} == {".migration"}
@@ -67,22 +68,22 @@ def test_a_users_method_is_taken_over_only_if_its_files_are_older(released_later
 
 def test_a_namesake_in_another_file_is_not_taken_for_the_method(released_later):
     shutil.copy2("mine/halved.py", "mine/twin.py")
-    shutil.copy(PACKAGE / "methods/npo.py", "mine/my_npo.py")
-    os.utime("mine/my_npo.py", (0, 0))
+    shutil.copy(PACKAGE / "methods/rmu.py", "mine/my_rmu.py")
+    os.utime("mine/my_rmu.py", (0, 0))
     assert "unlearn" in missing(*OWN, "method._target_=twin.Halved")
-    assert "unlearn" in missing(*jobs.STORED_LATER["lora"], "-cd", "mine", "method._target_=my_npo.NPO")
+    assert "unlearn" in missing(*jobs.STORED_LATER["stories"], "-cd", "mine", "method._target_=my_rmu.RMU")
 
 
 def test_an_entry_of_edited_shipped_code_is_not_taken_over(released_later, monkeypatch):
     monkeypatch.setattr(migration, "was_shipped", lambda digest: False)
-    assert "finetune" in missing(*jobs.STORED_LATER["lora"])
+    assert "finetune" in missing(*jobs.STORED_LATER["selected"])
 
 
 def test_an_entry_whose_parent_was_trained_again_is_not_taken_over(released_later):
     for path in Path("outputs/store/finetune").glob("*/entry.json"):
         record = json.loads(path.read_text())
         path.write_text(json.dumps(record | {"files": record["files"] | {"epoch-2.safetensors": "other"}}))
-    assert missing(*jobs.STORED_LATER["lora"]) == {"unlearn"}
+    assert missing(*OWN) == {"unlearn", "relearn"}
 
 
 @pytest.mark.parametrize("later", [False, True])

@@ -11,7 +11,7 @@ import tiny
 from release import golden, jobs
 
 from unlearn_lab import load_results, load_verdicts, run
-from unlearn_lab.config.additions import added, without_additions
+from unlearn_lab.config.additions import Was, added, without_additions
 from unlearn_lab.config.dotted import flatten
 from unlearn_lab.config.job import BOOKKEEPING
 from unlearn_lab.errors import Notice
@@ -174,7 +174,7 @@ def test_every_setting_that_the_release_lacked_is_listed_as_added(released):
             stored = json.loads(next(Path("outputs").glob(f"runs/*/{job.name}/job.json")).read_text())["settings"]
             unnamed = dict.fromkeys(BOOKKEEPING)  # these are in no key and no folder's name
             assert flatten(without_additions(job.settings()) | unnamed) == flatten(stored | unnamed)
-    assert not any(key in flatten(stored) for key in added())
+    assert not any(key in flatten(stored) for key, mark in added().items() if not isinstance(mark, Was))
 
 
 def test_a_moved_sweep_of_the_release_keeps_a_stage_that_a_later_job_used_and_gave_up(released, capfd):

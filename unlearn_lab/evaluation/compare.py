@@ -26,8 +26,8 @@ def _pairs(a: nn.Module, b: nn.Module) -> Iterator[tuple[str, Tensor]]:
     a bias, counts as zero in `b`.
     """
     names, tied = dict(b.named_parameters()), dict(b.named_parameters(remove_duplicate=False))
-    theirs = exact_parameters(b)
-    for name, x in exact_parameters(a):
+    theirs = exact_parameters(b, widen=False)
+    for name, x in exact_parameters(a, widen=False):
         y = next(y for own, y in theirs if own == name) if name in names else tied.get(name, x.new_zeros([0] * x.ndim))
         room = [side for ours, other in zip(x.shape[::-1], y.shape[::-1], strict=True) for side in (0, ours - other)]
         y = nn.functional.pad(y, room) if any(room) else y

@@ -64,7 +64,7 @@ def has_moved(tensors: Mapping[str, Tensor], start: nn.Module) -> bool:
         return True
     return any(
         (t := tensors[name]).shape != before.shape or not torch.allclose(t, before.to(t), 1e-6, 1e-9)
-        for part in (exact_parameters(start), start.named_buffers())
+        for part in (exact_parameters(start, widen=False), start.named_buffers())
         for name, before in part
         if name in tensors and not is_delta(name)
     )

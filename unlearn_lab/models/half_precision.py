@@ -57,16 +57,25 @@ class _WidenedProduct(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.rows = max(sizes_on(x.device).widened // weight.shape[1], 1)
         ctx.save_for_backward(weight)
-        return torch.cat([kernels.linear(x, part.float()) for part in weight.split(ctx.rows)], -1)
+        product = x.new_empty(*x.shape[:-1], len(weight))
+        for own, part in zip(product.split(ctx.rows, -1), _widened_parts(weight, ctx.rows), strict=True):
+            own.copy_(kernels.linear(x, part))
+        return product
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         (weight,), flat = ctx.saved_tensors, upstream.reshape(-1, upstream.shape[-1])
         total = flat.new_zeros(len(flat), weight.shape[1])
-        for slopes, part in zip(flat.split(ctx.rows, 1), weight.split(ctx.rows), strict=True):
-            total.addmm_(slopes, part.float())
+        for slopes, part in zip(flat.split(ctx.rows, 1), _widened_parts(weight, ctx.rows), strict=True):
+            total.addmm_(slopes, part)
         return total.view(*upstream.shape[:-1], -1), None
+
+
+def _widened_parts(weight: Tensor, rows: int) -> Iterator[Tensor]:
+    """Yield the rows in float32, some at a time, in one buffer. A new one for each would fragment a CPU's memory."""
+    buffer = weight.new_empty(min(rows, len(weight)), weight.shape[1], dtype=torch.float32)
+    return (buffer[: len(part)].copy_(part) for part in weight.split(rows))
 
 
 def keep_narrow(model: nn.Module) -> nn.Module:
@@ -107,11 +116,17 @@ def is_delta(name: str) -> bool:
     return name.endswith((".delta_in", ".delta_out"))
 
 
-def exact_parameters(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
-    """Yield the parameters, one at a time, as the model computes with them: widened, and with any adapter merged."""
-    layers = {id(module.weight): module for module in model.modules() if isinstance(module, NarrowLinear)}
+def exact_parameters(model: nn.Module, widen: bool = True) -> Iterator[tuple[str, Tensor]]:
+    """Yield the parameters, one at a time, as the model computes with them: widened, and with any adapter merged.
+
+    Without `widen`, one that has no adapter stays in 16 bits.
+    """
+    layers = {
+        id(part.weight): part for part in model.modules() if isinstance(part, NarrowLinear) and len(part.delta_in)
+    }
     for name, parameter in model.named_parameters():
-        yield name, layers[id(parameter)].exact() if id(parameter) in layers else widened(parameter)
+        own = layers[id(parameter)].exact() if id(parameter) in layers else parameter.detach()
+        yield name, widened(own) if widen else own
 
 
 def widened(tensor: Tensor) -> Tensor:

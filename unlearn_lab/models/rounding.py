@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from unlearn_lab.models.blocks import blocks, matrices
-from unlearn_lab.models.half_precision import exact_parameters, set_exactly
+from unlearn_lab.models.half_precision import exact_parameters, set_exactly, widened
 
 GROUP = 64
 
@@ -20,8 +20,10 @@ def rounded(weight: Tensor, bits: int) -> Tensor:
 def round_weights(model: nn.Module, bits: int) -> nn.Module:
     """Round the blocks' matrices in place, or all matrices of a model with no blocks (a frozen encoder's head)."""
     chosen = {id(weight) for part in blocks(model) or [model] for weight in matrices(part).values()}
-    for (name, exact), weight in zip(exact_parameters(model), model.parameters(), strict=True):
+    for (name, exact), weight in zip(exact_parameters(model, widen=False), model.parameters(), strict=True):
         if id(weight) in chosen:
-            each = [rounded(matrix, bits) for matrix in exact.view(-1, *weight.shape[-2:])]  # each expert's on its own
+            each = [
+                rounded(widened(matrix), bits) for matrix in exact.view(-1, *weight.shape[-2:])
+            ]  # each expert's on its own
             set_exactly(model, name, torch.stack(each).view_as(weight).to(weight.dtype))
     return model

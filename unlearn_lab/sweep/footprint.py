@@ -71,6 +71,7 @@ class Footprint:
     live: bool  # whether it measures while it trains
     llcs: tuple[bool, bool]  # whether it estimates the paper's Local Learning Coefficients, and the anchored ones
     llc_bytes: float
+    llc_tokens: int  # in one batch of the paper's estimator
     given: int  # the whole checkpoints that it copies into the store
 
     @property
@@ -159,11 +160,16 @@ class Footprint:
         if shape.generated:
             answers = min(GPU.bytes, 256 * (shape.tokens + 24) * shape.generated)
             yield "generating answers", copy + answers + 24 * min(256 * shape.vocabulary, MOST_SAMPLED)
-        exact = 4 * shape.parameters
-        if self.llcs[0]:  # its chain of the whole model has weights, noise and gradients
-            yield "the paper's LLCs", copy + exact * self.narrow + min(self.llc_bytes, 100 * exact) + 5 * exact
+        rounded = shape.adaptable * (2 if self.narrow else 4)
+        yield "rounding the weights", max(copy, rounded) + passes
+        exact, blocks = 4 * shape.parameters, 4 * shape.adaptable
+        if self.llcs[0]:  # three chains of each block and of the whole model, each with its weights and gradients
+            chains = max(min(self.llc_bytes / 2, 6 * (exact + blocks)), 2 * exact)
+            stacked = 2.25 * (shape.depth + 1) * self.llc_tokens * shape.depth * _KEPT * shape.flow * 4
+            activations = min(max(self.llc_bytes - chains, 0), stacked) + self._tiles(self.llc_tokens)
+            yield "the paper's LLCs", copy + exact * self.narrow + chains + activations + 3 * exact
         if self.llcs[1]:
-            chains = max(min(self.llc_bytes, 30 * exact), 17 * exact / max(shape.depth, 1))
+            chains = max(min(self.llc_bytes, 30 * blocks), 17 * exact / max(shape.depth, 1))
             yield "the anchored LLCs", copy + exact * self.narrow + chains + passes
 
 

@@ -80,6 +80,8 @@ def footprint_of(setup: Setup, stages: Sequence[Stage]) -> Footprint:
         accumulates=job.trainer.accumulate_grad_batches > 1,
         live=not inputs.large and job.trainer.devices == 1,
         llcs=(job.llc.when != "never", job.anchored_when != "never"),
+        llc_tokens=job.llc.batch_size
+        * min(_shape_of(inputs).tokens, (not job.data.answers and job.llc.max_length) or 2**20),
         llc_bytes=job.llc.memory_gb * GB,
         given=len(job.given_retrained) + bool(job.audit),
     )

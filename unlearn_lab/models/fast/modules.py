@@ -4,6 +4,8 @@ The faster forms compute the same values as the modules that they replace, but h
 """
 
 import copy
+import ctypes
+import sys
 from functools import cache, partial
 from typing import Any
 
@@ -21,6 +23,9 @@ from unlearn_lab.models.hub import no_hub_kernels
 
 with no_hub_kernels():
     from transformers.models.gpt_neo.modeling_gpt_neo import GPTNeoSelfAttention
+
+# On Linux, autograd's small records pin the freed activations around them, which would undo what checkpointing saves.
+_release_freed_memory = getattr(ctypes.CDLL(None) if sys.platform == "linux" else None, "malloc_trim", int)
 
 
 def accelerate(model: nn.Module) -> nn.Module:
@@ -65,8 +70,14 @@ def checkpoint_blocks(model: nn.Module) -> None:
 @cache
 def _checkpointing(kind: Any) -> Any:
     def forward(block: nn.Module, *arguments: Any, **options: Any) -> Any:
-        plain = partial(kind.forward, block, **options)
-        return checkpoint(plain, *arguments, use_reentrant=False) if torch.is_grad_enabled() else plain(*arguments)
+        def once(*inputs: Any) -> Any:
+            if next(block.parameters()).device.type == "cpu":
+                _release_freed_memory(0)
+            return kind.forward(block, *inputs, **options)
+
+        if torch.is_grad_enabled():
+            return checkpoint(once, *arguments, use_reentrant=False)
+        return kind.forward(block, *arguments, **options)
 
     return type(kind.__name__, (kind,), {"forward": forward})
 
