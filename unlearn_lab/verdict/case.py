@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import pandas as pd
 from scipy.special import ndtr
@@ -137,3 +137,8 @@ class Case:
     def phrases(self) -> dict[str, str]:
         """Say in a few words what each statistic tests."""
         return {OUTPUTS: "its outputs", **STATISTICS} | {name: test.phrase for name, test in self.planned.items()}
+
+
+def means_of(groups: Any) -> pd.Series:
+    """Return each group's mean, which is NaN if any of its values is. Before version 3, pandas has no `skipna` here."""
+    return groups.mean().where(groups.count() == groups.size())

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unlearn_lab.verdict.case import DECOYS, UNSEEN
+from unlearn_lab.verdict.case import DECOYS, UNSEEN, means_of
 from unlearn_lab.verdict.decoys import KINDS, fall, gains, has_power, levels_of
 from unlearn_lab.verdict.recital import FEWEST, MOST, recital
 from unlearn_lab.verdict.statistics import Contrast
@@ -67,7 +67,7 @@ class _Models:
         self.by_decoys = bool(self.levels) and has_power(self.levels[ORIGINAL], facts["decoys"])
 
     def losses(self, model: Model, split: str) -> pd.Series:
-        return self.rows[model].pipe(lambda own: own[own.split == split]).groupby("unit").value.mean(skipna=False)
+        return means_of(self.rows[model].pipe(lambda own: own[own.split == split]).groupby("unit").value)
 
     def gain(self, model: Model, errors: float = 0) -> float:
         """Return the model's gain over the decoys, plus some standard `errors`, as a share of the original's."""

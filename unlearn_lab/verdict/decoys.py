@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import betainc, ndtri, stdtr
 
-from unlearn_lab.verdict.case import DECOYS, Evidence, Finding
+from unlearn_lab.verdict.case import DECOYS, Evidence, Finding, means_of
 
 # By the kind of decoy: the share of the original's gain that honest models may have on all subjects, the share at which
 # one subject stands out, and the least share by which the original's loss must be lower for the decoys to have a vote.
@@ -32,7 +32,7 @@ _WEIGHTS = (0.7, 0.15, 0.1, 0.05)  # the shares of the error rate for finding on
 
 def levels_of(rows: pd.DataFrame) -> pd.DataFrame:
     """Turn one model's rows into levels, as [units, decoys]. Decoy 0 is the true rows."""
-    return rows.groupby(["unit", "decoy"]).value.mean(skipna=False).unstack().clip(lower=0) ** 0.5
+    return means_of(rows.groupby(["unit", "decoy"]).value).unstack().clip(lower=0) ** 0.5
 
 
 def gains(levels: pd.DataFrame) -> pd.Series:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from unlearn_lab.verdict.case import DECOYS, OUTPUTS, TAUGHT, UNSEEN, Case, Evidence, Finding, Harm, Test
+from unlearn_lab.verdict.case import DECOYS, OUTPUTS, TAUGHT, UNSEEN, Case, Evidence, Finding, Harm, Test, means_of
 from unlearn_lab.verdict.checks import ORIGINAL, check
 from unlearn_lab.verdict.decoys import SUSPECT_OF_ONE, Swaps, few_subjects, has_power, levels_of
 from unlearn_lab.verdict.recital import intact, recital
@@ -39,7 +39,7 @@ def case_of(rows: pd.DataFrame, level: float, damage: float, references: bool = 
     rows = rows.assign(step=rows.step.where(rows.test.isin(several), 0))
     plain = rows[~rows.split.isin([DECOYS, TAUGHT])]
     means = (plain if kept else _evened(plain)).groupby(["test", "step", "split", "unit", "model", "repeat"]).value
-    table = means.mean(skipna=False).unstack(["model", "repeat"]).sort_index()
+    table = means_of(means).unstack(["model", "repeat"]).sort_index()
     outputs = table.loc[OUTPUTS, 0]
     sizes = outputs.groupby("split").size()
     baselines = [UNSEEN] * bool(kept or facts["alike"]) + [DECOYS] * bool(facts["decoys"])
