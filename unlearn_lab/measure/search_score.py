@@ -10,6 +10,7 @@ from unlearn_lab.job.splits import Splits
 from unlearn_lab.measure.stored import Measured, measure_losses
 from unlearn_lab.training.stage import Stage, checkpoint_of
 from unlearn_lab.training.trial import Trial
+from unlearn_lab.verdict.case import means_of
 from unlearn_lab.verdict.distance import Losses, Models
 
 
@@ -35,7 +36,7 @@ def losses_beside(trial: Trial, original: Stage, retrained: Sequence[Stage]) -> 
 
     def by_unit(losses: list[np.ndarray]) -> Losses:
         return {
-            split: part.about.assign(loss=own).groupby("unit").loss.mean(skipna=False).to_numpy(float)
+            split: means_of(part.about.assign(loss=own).groupby("unit").loss).to_numpy(float)
             for (split, part), own in zip(parts.items(), losses, strict=True)
         }
 

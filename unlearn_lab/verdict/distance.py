@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from unlearn_lab import seeds
+from unlearn_lab.verdict.case import means_of
 
 Losses = Mapping[str, np.ndarray]  # by `forget`, `retain` and perhaps `unseen`: each unit's mean loss, on the last axis
 _QUANTILES = (np.arange(32) + 0.5) / 32
@@ -51,7 +52,7 @@ class Models:
         splits = ["forget", "retain", "unseen"][: 2 + unseen]
         rows = rows[(rows.test == "outputs") & rows.split.isin(splits) & (rows.model != "base")]
         rows = rows if half is None else rows[(rows.half == half) | (rows.split == "retain")]
-        means = rows.groupby(["model", "repeat", "split", "unit"]).value.mean(skipna=False).astype(float)
+        means = means_of(rows.groupby(["model", "repeat", "split", "unit"]).value).astype(float)
         found: dict[tuple[str, int], dict[str, np.ndarray]] = {}
         for (model, repeat, split), values in means.groupby(level=[0, 1, 2]):
             found.setdefault((model, repeat), {})[split] = values.to_numpy()
