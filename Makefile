@@ -26,7 +26,7 @@ test-oldest: $(INSTALLED)
 	$(BIN)/python -m pip install --quiet uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv/oldest
 	$(BIN)/uv pip install --quiet --python .venv/oldest --resolution lowest-direct --editable .
-	$(BIN)/uv pip install --quiet --python .venv/oldest hypothesis jupytext nbclient playwright pytest pytest-xdist
+	$(BIN)/uv pip install --quiet --python .venv/oldest --editable ".[dev]"
 	$(subst $(BIN),.venv/oldest/bin,$(PYTEST))
 
 test-gpu: $(INSTALLED)
