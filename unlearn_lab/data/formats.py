@@ -134,7 +134,7 @@ def _columnar(path: Path, source: Source) -> list[Record]:
     column = next((name for name in source.label_columns or () if name in table.column_names), None)
     names = dict(enumerate(features.get(column, {}).get("names", ())))
     rows = without_inner_nulls(table.to_pylist())
-    return [{"label_text": names.get(row[column])} | row for row in rows] if names else rows
+    return [{"label_text": names.get(row[column])} | row for row in rows] if column and names else rows
 
 
 # Where a folder has the same rows in two formats, the earlier one here is read.
