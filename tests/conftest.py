@@ -8,6 +8,7 @@ import pytest
 from hypothesis import settings
 
 os.environ["WANDB_MODE"] = "offline"
+os.environ["WANDB_DISABLE_WEAVE"] = "1"  # W&B would take the tests' folder `verdict` for a library of that name
 os.environ["WANDB_ERROR_REPORTING"] = "false"
 # rouge-score brings in absl, whose handler would close pytest's captured stream when Hydra resets logging.
 absl.logging.get_absl_handler().python_handler.stream = sys.__stderr__

@@ -11,6 +11,7 @@ import torch
 from release.jobs import METHODS
 
 from unlearn_lab import Sampler, anchored_profile, influence_scores, layer_profile, load_results, run
+from unlearn_lab.data import stories
 from unlearn_lab.evaluation import compare
 from unlearn_lab.evaluation.predictions import predict
 from unlearn_lab.evaluation.row_losses import row_losses
@@ -87,7 +88,7 @@ def test_every_method_the_llcs_and_an_audit_run_in_bfloat16(tmp_path):
     assert narrow != wide == pytest.approx(narrow, rel=0.01)
     tiny.own_text(tmp_path)
     tiny.save_language_model(tmp_path / "other", seed=1)
-    tiny.write_jsonl(tmp_path / "holdout.jsonl", [f"Nobody has told story {n} so far." for n in range(20)])
+    tiny.write_jsonl(tmp_path / "holdout.jsonl", stories.generate(0)["forget"][20:40])
     files = [f"--{role}={tmp_path / role}.jsonl" for role in ("forget", "retain", "holdout")]
     audit = [
         "audit",

@@ -204,6 +204,7 @@ def test_an_added_measurement_skips_a_pruned_epoch_and_keeps_the_folder(released
     assert (tiny.computed(Path("pruned")), job_folders("pruned")) == ({"evaluation"}, folders)
 
 
+@pytest.mark.slow
 def test_a_seed_that_a_fault_of_its_model_touched_does_not_average_with_a_new_one(released, monkeypatch):
     monkeypatch.setattr("unlearn_lab.migration.store._has_a_wider_matrix", lambda block: True)
     (command,) = (command for command in jobs.STORED.values() if "method=rmu" in command)
