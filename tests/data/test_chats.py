@@ -176,3 +176,15 @@ def test_parquets_empty_fields_do_not_reach_the_template(tmp_path):
         for f in (tmp_path / "rows.parquet", tiny.write_jsonl(tmp_path / "rows.jsonl", rows))
     )
     assert [turns[1].message for turns in found] == [turns[1].message for turns in right]
+
+
+@pytest.mark.parametrize(("template", "unread"), [(MARKED, [1]), (None, [0, 1])])
+def test_a_row_whose_reasoning_is_left_out_counts_as_cut(tmp_path, template, unread):
+    job = [o for o in tiny.own_questions(tmp_path) if "max_length" not in o]
+    tiny.save_language_model(tmp_path / "model", max_position_embeddings=2048)
+    if template:
+        (tmp_path / "model/chat_template.jinja").write_text(template)
+    chats = [ASKED, DONE | THINKING], [ASKED, DONE | THINKING, ASKED, DONE], [ASKED, DONE]
+    tiny.write_jsonl(tmp_path / "forget.jsonl", [{"messages": turns} for turns in chats])
+    inputs = tiny.planned(*job, "data.extra_rows=0").splits.inputs
+    assert [*inputs.documents["forget"].index.get_indexer(inputs.cut["forget"])] == unread

@@ -108,9 +108,13 @@ class Template:
                     "data.template=plain."
                 )
             notify("The model's chat template drops the system turn of some rows, as it does in transformers.")
-        if (said := _texts_in([turns[-1].message.get(name) for name in _SAID[:-1]])) and said[0].strip() not in text:
-            notify("The model's chat template drops some answers' reasoning, so that is not unlearned or judged.")
         return text
+
+    def drops_reasoning(self, turns: Turns) -> bool:
+        """Tell whether the text lacks the reasoning of any turn that is a target."""
+        said = _texts_in([turn.message.get(name) for turn in turns if not turn.given for name in _SAID[:-1]])
+        text = self.text(turns) if said else ""
+        return any(own.strip() not in text for own in said)
 
     def marked(self, turns: Turns) -> list[int] | None:
         """Return transformers' mask of the assistant's tokens, or None if the template does not mark any."""
@@ -173,8 +177,8 @@ class Template:
         for turn in turns:
             if turn.role == "tool" or "tool_calls" in turn.message:
                 raise UserError("A row has tool calls, which only a chat template that knows tools can write out.")
-            if turn.beside or turn.options != "{}":
-                notify("With no chat template, the model is given neither the rows' reasoning nor their tools.")
+            if turn.options != "{}":
+                notify("With no chat template, the model is not given the rows' tools or template arguments.")
             if turn.role == "assistant":
                 text += middle + turn.content + tail
             else:

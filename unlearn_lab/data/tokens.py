@@ -20,7 +20,7 @@ class Tokenised(NamedTuple):
     tokens: dict[str, Rows]
     packed: bool
     max_length: int  # of any row that a job makes from them
-    cut: dict[str, pd.Index]  # by role, the numbers of the rows that may have lost their end
+    cut: dict[str, pd.Index]  # by role, the numbers of the rows that may have lost their end or their reasoning
 
 
 def tokenised(
@@ -50,6 +50,9 @@ def tokenised(
             bound = f"the model's {limit:,} positions" if limit == context else f"data.max_length={limit} tokens"
             notify(f"{cut:,} of {len(rows):,} {role} rows are cut to {bound}.")
             shortened[role] = rows.index[tokens[role].columns["attention_mask"].all(1).numpy()]
+        if data.answers and len(dropped := rows.index[[*map(encoding.template.drops_reasoning, rows.turns)]]):
+            notify(f"{len(dropped):,} of {len(rows):,} {role} rows have reasoning that the template leaves out.")
+            shortened[role] = dropped.union(shortened.get(role, dropped))
     longest = max(rows.columns["input_ids"].shape[1] for rows in tokens.values())
     return Tokenised(tokens, packs, min(longest + _OTHER_ANSWER, limit) if longest > window else window, shortened)
 

@@ -48,7 +48,7 @@ class Inputs:
     commits: dict[str, str]  # the Hub commit of each data source, by the setting that names it
     tables: Documents  # a benchmark's further rows, from `data.tables`
     max_length: int  # of any row that the job makes
-    cut: dict[str, pd.Index]  # by role, the numbers of the rows that may have lost their end
+    cut: dict[str, pd.Index]  # by role, the numbers of the rows that may have lost their end or their reasoning
     dtype: str  # the setting `model.dtype`
     derived: dict[Any, Any] = field(default_factory=dict, init=False)  # what the jobs on these inputs work out alike
 

@@ -127,8 +127,9 @@ def _undecided(decision: Decision) -> tuple[str, str]:
         return "no attack has run" if outputs else "the job has no values to test", f"; {_AGAIN}"
     if case.cut:
         return (
-            f"{len(case.cut):,} of the forget {case.units} could not be read to their end",
-            ", so what stands there is untested; raise data.max_length if the model has room, or split those rows",
+            f"{len(case.cut):,} of the forget {case.units} could not be read whole",
+            ", so a part of their rows is untested; raise data.max_length if the model has room, split those rows, "
+            "or move reasoning that the template leaves out into the answer",
         )
     if outputs is None and UNSEEN in case.baselines and case.counts[0]:
         return "the job has no values to test", ", since the original's losses are no numbers"
