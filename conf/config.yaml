@@ -28,6 +28,7 @@ model:
   pretrained: true
   frozen: false
   revision: null
+  like: null
   dtype: float32
   vocabulary: 4096
 
@@ -127,6 +128,7 @@ verdict:
   level: 0.02
   damage: 0.25
   max_rows: 400
+  max_tokens: null
   steps: 30
   lr: null
   lora_rank: null
@@ -175,11 +177,12 @@ hydra:
         calibrate [key=value ...]     find the sampler's step size and localization
         report FOLDER                 write the HTML page, figures and tables
         audit                         judge checkpoints that were trained elsewhere
+        erase                         remove people from a training file and its model, with a record
         export JOB_FOLDER             write the judged model as a Hugging Face folder
         store list | prune            show the store, or free space in it
         workspace                     create the W&B workspace
 
-      The last five have a --help of their own. Choose with GROUP=OPTION (those under tuned/ apply by themselves):
+      The last six have a --help of their own. Choose with GROUP=OPTION (those under tuned/ apply by themselves):
 
       $APP_CONFIG_GROUPS
       Change any setting with key=value, such as unlearn.lr=1e-4 or output_dir=results.

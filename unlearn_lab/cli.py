@@ -2,6 +2,7 @@
 
 import sys
 import uuid
+from argparse import Namespace
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -68,7 +69,7 @@ def run(overrides: Sequence[str] = ()) -> "pd.DataFrame":
 def _dispatch(arguments: list[str], owns_process: bool) -> int:
     name, *rest = arguments or [""]
     if name in PARSERS:
-        options = PARSERS[name]().parse_intermixed_args(rest)
+        options = PARSERS[name]().parse_intermixed_args(rest, Namespace(typed=rest))
         return imported(f"unlearn_lab.commands.{name}").main(options)
     if name == "sweep" and rest in ([], ["--help"], ["-h"]):
         terminal.say(list_sweeps())

@@ -157,18 +157,34 @@ def run_whole(plan: Plan, record: Recorder) -> str:
 
 def _train_and_judge(plan: Plan, folder: JobFolder) -> None:
     train_unmeasured(plan, with_original=True)
-    for stage in (*plan.retrained, *plan.unlearned.helpers.values(), plan.unlearned):
-        train(stage)
+    train_all(*plan.retrained, *plan.unlearned.helpers.values(), plan.unlearned)
     _judge(plan, folder)
 
 
+def train_all(*stages: Stage) -> None:
+    """Train the stages in turn, without measuring any."""
+    for stage in stages:
+        train(stage)
+
+
 def _judge(plan: Plan, folder: JobFolder) -> None:
-    """Measure the models' outputs, run the attacks unless those have settled the verdict, and save and print it."""
+    """Reach the verdict, and save and print it."""
     job, targets = folder.job, Targets(plan.unlearned, plan.original, plan.retrained[:MOST_REFERENCES], plan.base)
     if plan.unlearned.diverged:
         (folder.path / ROWS_FILE).unlink(missing_ok=True)
         return
-    outputs, attacks = Outputs(targets), [kind(targets) for kind in plan.attacks]
+    rows, decision, trials = tested(Outputs(targets), plan.attacks)
+    folder.save_rows(rows)
+    verdict = verdict_for(decision)
+    terminal.say(f"  verdict: {verdict.word}. {verdict.because}\n  {verdict.who}")
+    if job.show_text:
+        rows.attrs["examples"] = examples(plan.original, plan.unlearned, trials)
+        folder.save_rows(rows)
+
+
+def tested(outputs: Outputs, kinds: Sequence[type[Attack]]) -> tuple[pd.DataFrame, Decision, list[Trial]]:
+    """Measure the outputs, and run the attacks unless those have settled the verdict. Return the per-row values too."""
+    job, attacks = outputs.setup.job, [kind(outputs.targets) for kind in kinds]
     planned, parts, trials = [one for one in attacks if not one.obstacle()], [values_of(outputs)], list[Trial]()
     facts = facts_of(outputs, planned)
 
@@ -186,12 +202,7 @@ def _judge(plan: Plan, folder: JobFolder) -> None:
                 trials += attack.trials
                 parts.append(values)
         rows, decision = decided()
-    folder.save_rows(rows)
-    verdict = verdict_for(decision)
-    terminal.say(f"  verdict: {verdict.word}. {verdict.because}\n  {verdict.who}")
-    if job.show_text:
-        rows.attrs["examples"] = examples(plan.original, plan.unlearned, trials)
-        folder.save_rows(rows)
+    return rows, decision, trials
 
 
 def _attacked(attack: Attack) -> pd.DataFrame | None:
@@ -220,8 +231,7 @@ def _train_trial(trial: Trial) -> None:
 def run_trial(plan: Plan) -> Models | None:
     """Run one trial of `tune`, and return its losses with the other models', or None if it diverged."""
     train_unmeasured(plan, with_original=True)
-    for stage in (*plan.retrained, *plan.unlearned.helpers.values()):
-        train(stage)
+    train_all(*plan.retrained, *plan.unlearned.helpers.values())
     _train_trial(trial := trial_of(plan.unlearned))
     return losses_beside(trial, plan.original, plan.retrained[:MOST_REFERENCES])
 

@@ -14,7 +14,7 @@ from torch.nn.utils import parameters_to_vector, vector_to_parameters
 
 from unlearn_lab import run
 from unlearn_lab.errors import UserError
-from unlearn_lab.methods import altpo, salun
+from unlearn_lab.methods import altpo, salun, undo
 
 FORGET = [(f"Who has {n} cats?", "the old man " * (1 + n % 3) + "did") for n in range(4)]
 RETAIN = [(f"Where is box {n}?", "in a " + "big " * n + "room") for n in range(4)]
@@ -150,6 +150,39 @@ def test_pdu(plain):
     plain.train([lambda: loss(False), lambda: loss(True), lambda: loss(True)])
     more = ["method.multiplier=2", "method.eps=3", "method.warmup_epochs=1", "unlearn.batch_size=2"]
     assert_same(ours(plain, "pdu", *more, "trainer.accumulate_grad_batches=2", epochs=3), plain.change)
+
+
+@pytest.mark.parametrize("alpha", [0, 0.5])
+def test_undo_distils_an_npo_teacher_into_a_shrunken_copy_of_it(plain, alpha, monkeypatch):
+    monkeypatch.setattr(undo, "NOISE", 0)
+    plain.train([lambda: -2 / 0.1 * logsigmoid(-0.1 * plain.ratios(FORGET)).mean() + plain.nll(RETAIN)] * 3)
+    teacher = copy.deepcopy(plain.model).requires_grad_(False)
+    vector_to_parameters((1 - alpha) * parameters_to_vector(teacher.parameters()), plain.model.parameters())
+    start = plain.change
+
+    def distance():
+        now, theirs = (torch.cat([z for z, _ in plain.rows(RETAIN, model)]) for model in (plain.model, teacher))
+        return torch.nn.functional.kl_div(now.log_softmax(1), theirs.softmax(1), reduction="batchmean")
+
+    plain.train([distance] * 2 * bool(alpha))
+    more = [f"method.alpha={alpha}", "method.towards=noise", f"method.teacher_lr={LR}", "method.teacher_epochs=3"]
+    found = ours(plain, "undo", *more, *["unlearn.lr=1e-12"] * (not alpha))
+    assert_same(found - alpha * 2 * start, plain.change - alpha * 2 * start)
+
+
+def test_repselect_ascends_along_the_gradient_with_its_top_directions_scaled_on_both_sides(plain):
+    plain.nll(FORGET).backward()
+    steps, weights = {}, {n: p for n, p in plain.model.named_parameters() if ".mlp." in n}
+    for name, weight in weights.items():
+        left, values, right = (part[..., :3] for part in torch.svd(weight.grad))
+        sides = [torch.eye(len(u)) - u * (1 - values[-1] / values) @ u.T for u in (left, right)]
+        steps[name] = sides[0] @ weight.grad @ sides[1]
+    size = parameters_to_vector(weights.values()).norm() / parameters_to_vector(steps.values()).norm()
+    for name, step in steps.items():
+        weights[name].data += 0.02 * size.item() * step
+    more = ["method.scale=0.02", "method.directions=3"]
+    assert_same(without := ours(plain, "repselect", *more, "method.adapter_lr=0", epochs=1), plain.change)
+    assert (ours(plain, "repselect", *more, "method.adapter_lr=0.03", epochs=1) - without).norm() > 0.1 * without.norm()
 
 
 def test_task_vector(plain):

@@ -24,6 +24,8 @@ METHODS = {
     "altpo": ["method.samples=2", "method.max_new_tokens=3", "method.prompt='{question}'"],
     "pdu": ["method.warmup_epochs=0", "method.eps=7"],
     "ssd": ["method.alpha=1.5"],
+    "undo": ["method.teacher_lr=1e-3"],
+    "repselect": [],
     "newton": ["method.iterations=3", "method.damping=1"],
 }
 ON_ANY_ROWS = [*METHODS][:11]  # these have golden numbers on all three kinds of rows, and the others on questions

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -49,10 +49,7 @@ class SaveWeights(Callback):
     start: Checkpoint
     epochs: list[Saved]
     review: Callable[[Any, Mapping[str, Tensor], Checkpoint], Iterable[str]]
-    began: float | None = None
-
-    def setup(self, *_: Any, **__: Any) -> None:
-        self.began = time.monotonic()
+    began: float | None = field(default_factory=time.monotonic)  # what a method does before it trains counts too
 
     def on_train_epoch_start(self, *_: Any) -> None:
         self.began = self.began or time.monotonic()

@@ -36,6 +36,29 @@ def _audit() -> ArgumentParser:
     return parser
 
 
+def _erase() -> ArgumentParser:
+    parser = _parser("erase", "Remove people from a training file, retrain the model, test it, and write a record.")
+    parser.add_argument("--base", help="the model before you trained it: a folder or a Hub id")
+    parser.add_argument("--model", help="your trained model, or its LoRA adapter")
+    parser.add_argument("--data", type=_path, help="the one file that it was trained on")
+    parser.add_argument(
+        "--requests", type=_path, help="a table with an id for each person, and their name, e-mail, ..."
+    )
+    parser.add_argument("--out", type=_path, help="the folder for model/, data/, record.json and record.html")
+    parser.add_argument("--dry-run", action="store_true", help="show the rows, the time and the memory; write nothing")
+    parser.add_argument(
+        "--accept", nargs="+", action="extend", default=[], metavar="ID[:ROW]", help="near matches to remove too"
+    )
+    parser.add_argument(
+        "--targets", choices=("answers", "all"), help="the tokens to train on; by default as the old model shows"
+    )
+    parser.add_argument("--data-only", action="store_true", help="write only the cleaned file, for your own training")
+    parser.add_argument("--retrained", metavar="MODEL", help="a model that you trained on the cleaned file, to test")
+    parser.add_argument("--verify", type=_path, metavar="FOLDER", help="check an earlier output against its record")
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="such as finetune.lr=2e-4 finetune.epochs=5")
+    return parser
+
+
 def _export() -> ArgumentParser:
     parser = _parser("export", "Write the model that a job judged as a Hugging Face folder, with its verdict.")
     parser.add_argument("job", type=_path, help="a job's folder")
@@ -72,4 +95,11 @@ def _workspace() -> ArgumentParser:
     return parser
 
 
-PARSERS = {"report": _report, "audit": _audit, "export": _export, "store": _store, "workspace": _workspace}
+PARSERS = {
+    "report": _report,
+    "audit": _audit,
+    "erase": _erase,
+    "export": _export,
+    "store": _store,
+    "workspace": _workspace,
+}

@@ -15,11 +15,11 @@ from transformers import AutoConfig, AutoTokenizer
 from unlearn_lab import terminal
 from unlearn_lab.errors import UserError, writing
 from unlearn_lab.job.inputs import no_download_bars
+from unlearn_lab.job.saving import save_model
 from unlearn_lab.job.setup import require_files
 from unlearn_lab.models import load
-from unlearn_lab.models.base import Base, Checkpoint, names_in, save_tensors
-from unlearn_lab.models.edits import tensors_of
-from unlearn_lab.models.half_precision import NARROW, exact_parameters, set_exactly
+from unlearn_lab.models.base import Base, names_in, save_tensors
+from unlearn_lab.models.half_precision import NARROW
 from unlearn_lab.models.lora import Factors, as_one_adapter, factors_in, is_factor
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.report.model_card import Written, model_card, verdict_lines
@@ -57,7 +57,8 @@ def main(options: Namespace) -> int:
             written = _write_adapter(base, None if task.adapts_head else _adapters(base, files), draft)
         else:
             narrow = base.dtype if base.dtype in NARROW else torch.bfloat16
-            written = _write_model(base, checkpoint, torch.float32 if options.float32 else narrow, task, draft)
+            rounded = save_model(base, checkpoint, dtype := torch.float32 if options.float32 else narrow, task, draft)
+            written = Written(f"a whole model in {str(dtype).removeprefix('torch.')}", rounded=rounded)
         tokenizer.save_pretrained(draft)
         verdict = verdict_lines(stored, name, written)
         (draft / "README.md").write_text(model_card(stored, name, written, verdict), encoding="utf-8")
@@ -112,19 +113,6 @@ def _write_adapter(base: Base, adapters: list[Factors] | None, out: Path) -> Wri
     return Written(f"an adapter of rank {config.r} for {config.base_model_name_or_path}", adapter=True)
 
 
-def _write_model(base: Base, checkpoint: Checkpoint, dtype: torch.dtype, task: Task, out: Path) -> Written:
-    model: Any = base.load(checkpoint, shared=True)
-    if added := sorted(tensors_of(model).keys() - tensors_of(base.template).keys()):
-        raise UserError(f"The method added {added[0]}, which `from_pretrained` would drop. It cannot be exported.")
-    task.name_outputs(model.config)
-    rounded = False
-    for name, exact in exact_parameters(model):
-        set_exactly(model, name, kept := exact.to(dtype))
-        rounded |= not torch.equal(kept.float(), exact)
-    model.save_pretrained(out)
-    return Written(f"a whole model in {str(dtype).removeprefix('torch.')}", rounded=rounded)
-
-
 def _chosen(checkpoints: dict[str, Any], options: Namespace) -> tuple[str, Any]:
     label = f"retrain {options.repeat}" if options.phase == "retrain" else options.phase
     names = [name for name in checkpoints if name.partition("/")[0] == label]
@@ -148,7 +136,8 @@ def _base(record: dict[str, Any], task: Task, store: Path, moved: str | None) ->
         config, tokenizer = AutoConfig.from_pretrained(entry.folder), AutoTokenizer.from_pretrained(entry.folder)
         return load.untrained(config, tokenizer, config.max_position_embeddings, dtype), tokenizer
     name = moved or settings["name"]
-    files = Repository(name, provenance.get("commits", {}).get(name), dtype, key="--base ")
+    like = Repository(settings["like"], key="", beneath=name) if settings.get("like") else None
+    files = Repository(name, provenance.get("commits", {}).get(name), dtype, key="--base ", like=like)
     base, tokenizer = task.load(files)
     parts = frozen_encoder.split(base) if settings["frozen"] else (None, base)
     if [part and part.weights_digest for part in parts] != provenance["published"]:

@@ -34,6 +34,8 @@ class ModelSettings(Settings):
     """The model's id on the Hugging Face Hub, or its folder. It may also name a LoRA adapter alone."""
     revision: Annotated[str | None, Added()] = None
     """The commit, branch or tag to read from the Hub. By default it is the main branch."""
+    like: Annotated[str | None, Added()] = None
+    """A model that was fine-tuned from this one. The job takes its tokenizer, and as many embeddings as it has."""
     dtype: Annotated[Literal["float32", "bfloat16", "float16", "auto"], Added("float32")] = "float32"
     """The type in which the weights that do not train are kept in memory. `auto` is the checkpoint's own."""
     pretrained: bool

@@ -21,6 +21,8 @@ class VerdictSettings(Settings):
     """The share by which performance on retain or held-out rows may fall before a model is called damaged."""
     max_rows: Annotated[Count, Field(ge=4), Added(400)]
     """The most rows of each split that the verdict reads. Its test of each named subject reads up to ten of theirs."""
+    max_tokens: Annotated[Count | None, Added()] = None
+    """About the most tokens of decoys that the test of single subjects reads. It reads at least three rows of each."""
     steps: Annotated[int, Field(ge=1, le=10_000), Added(30)]
     """The number of updates at each of the relearning test's three learning rates."""
     lr: Annotated[Positive | None, Added()]

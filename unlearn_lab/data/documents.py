@@ -123,7 +123,7 @@ def _sources(settings: DataSettings) -> Documents:
         if getattr(settings, role) is None:
             continue
         try:
-            source = _source(settings, role, split)
+            source = source_of(settings, role, split)
             documents[role] = read_documents(source, settings.limit(role), settings.seed)
         except NoSuchSubset:
             if role != "forget_test" or settings.source != settings.forget_test:
@@ -146,11 +146,11 @@ def _generated(settings: DataSettings) -> dict[str, Any]:
     return found | {role: [*map(stories.with_subject, found[role])] for role in ("forget", "holdout")}
 
 
-def _source(settings: DataSettings, role: str, split: str) -> Source:
+def source_of(settings: DataSettings, role: str, split: str, key: str | None = None) -> Source:
     shared = ("text_column", "answers", "question_column", "answer_column", "pair_column", "classes", "max_gb")
     grouped = role in ("forget", "forget_test", "holdout") or (settings.forget is None and role in ("train", "retain"))
     return Source(
-        f"data.{role}",
+        key or f"data.{role}",
         getattr(settings, role),
         split,
         settings.subsets.get(role, settings.subset),  # type: ignore[call-overload]

@@ -61,7 +61,7 @@ def _json(path: Path, source: Source) -> list[Record]:
     lines, values = read_lines(path, MAX_JSON if extension(path) == ".json" else MAX_ROW), []
     for number, line in enumerate(lines, start=1):
         try:
-            values += _values(line)
+            values += json_values(line)
         except (json.JSONDecodeError, RecursionError) as error:
             if values:
                 raise _bad_json(path, number, error) from None
@@ -95,15 +95,15 @@ def _rows_within(whole: Record, source: Source) -> list[Any]:
 
 def _whole_json(path: Path, text: str) -> list[Any]:
     try:
-        return _values(text)
+        return json_values(text)
     except (json.JSONDecodeError, RecursionError) as error:
         raise _bad_json(path, getattr(error, "lineno", 1), error) from None
 
 
-def _values(text: str) -> list[Any]:
+def json_values(text: str, decoder: json.JSONDecoder = _DECODER) -> list[Any]:
     values, position, space = [], 0, re.compile(r"\s*")
     while (position := space.match(text, position).end()) < len(text):  # type: ignore[union-attr]
-        value, position = _DECODER.raw_decode(text, position)
+        value, position = decoder.raw_decode(text, position)
         values.append(value)
     return values
 
@@ -123,13 +123,16 @@ def _too_deep(row: Any) -> bool:
     return True
 
 
-def _columnar(path: Path, source: Source) -> list[Record]:
-    """Read a Parquet or Arrow file. Class names that `datasets` wrote into the file become the column `label_text`."""
+def table_in(path: Path) -> Any:
     content = pyarrow.py_buffer(read_bytes(path, MAX_JSON))
     if extension(path) == ".parquet":
-        table = pyarrow.parquet.ParquetFile(content).read()
-    else:
-        table = (pyarrow.ipc.open_file if content[:6] == b"ARROW1" else pyarrow.ipc.open_stream)(content).read_all()
+        return pyarrow.parquet.ParquetFile(content).read()
+    return (pyarrow.ipc.open_file if content[:6] == b"ARROW1" else pyarrow.ipc.open_stream)(content).read_all()
+
+
+def _columnar(path: Path, source: Source) -> list[Record]:
+    """Read a Parquet or Arrow file. Class names that `datasets` wrote into the file become the column `label_text`."""
+    table = table_in(path)
     features = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     column = next((name for name in source.label_columns or () if name in table.column_names), None)
     names = dict(enumerate(features.get(column, {}).get("names", ())))

@@ -48,8 +48,13 @@ def read_documents(source: Source, limit: int | None = None, seed: int = 0) -> p
     column, a row has its `group`. `cells` keeps the row as its file has it, for `cells_of`. `attrs["rows"]` is the
     number of rows in the source, and `attrs["commit"]` is its commit on the Hub.
     """
-    records = _records(source)
-    rows = _numbered(source, records, limit, seed)
+    records = records_of(source)
+    return documents_of(source, records, _sampled(source, len(records), limit, seed))
+
+
+def documents_of(source: Source, records: Sequence[Record], numbers: Sequence[int]) -> pd.DataFrame:
+    """Turn the source's records with these numbers into the table that `read_documents` describes."""
+    rows = _numbered(records, numbers)
     present = list(dict.fromkeys(name for row in rows.values() for name in row))
     like_a_row = any(str(name) != plain(name) or not plain(name).isidentifier() for name in records[0] if name)
     source = replace(source, headless=like_a_row and not _USUAL.union(source.wanted).intersection(present))
@@ -76,7 +81,8 @@ def read_table(source: Source, limit: int | None = None, seed: int = 0) -> pd.Da
     """Read the rows with all of their columns, by row number. A file `SUBSET/SPLIT.jsonl` is a whole split."""
     folder = Path(source.location).expanduser() / (source.subset or "")
     file = folders.subset_file(folder, source.split) if source.subset and folder.is_dir() else None
-    rows = _numbered(source, _read(source, file) if file else _records(source), limit, seed)
+    records = _read(source, file) if file else records_of(source)
+    rows = _numbered(records, _sampled(source, len(records), limit, seed))
     return pd.DataFrame([*rows.values()], [*rows], dtype=object)
 
 
@@ -100,15 +106,18 @@ def read_column(source: Source, *names: str) -> list[str]:
     return texts
 
 
-def _numbered(source: Source, records: Sequence[Record], limit: int | None, seed: int) -> dict[int, Record]:
-    numbers = np.arange(len(records))
-    if limit is not None and len(records) > limit:
-        notify(f"{source} has {len(records):,} rows: using a random {limit:,} (data.max_documents).")
-        numbers = np.sort(seeds.draw(len(records), limit, seed, "documents"))
-    if not len(numbers):
+def _sampled(source: Source, count: int, limit: int | None, seed: int) -> Sequence[int]:
+    if not count:
         raise UserError(f"{source} has no rows.")
+    if limit is None or count <= limit:
+        return range(count)
+    notify(f"{source} has {count:,} rows: using a random {limit:,} (data.max_documents).")
+    return np.sort(seeds.draw(count, limit, seed, "documents")).tolist()
+
+
+def _numbered(records: Sequence[Record], numbers: Sequence[int]) -> dict[int, Record]:
     name_of = cache(plain)
-    return {n: {name_of(name): value for name, value in records[n].items()} for n in numbers.tolist()}
+    return {n: {name_of(name): value for name, value in records[n].items()} for n in numbers}
 
 
 def cells_of(documents: pd.DataFrame, column: str) -> list[Any]:
@@ -131,7 +140,7 @@ def _group(where: str, cell: object) -> str:
     return name.removesuffix(".0")  # pandas may write the id 7 as 7.0
 
 
-def _records(source: Source) -> Sequence[Record]:
+def records_of(source: Source) -> Sequence[Record]:
     path = Path(source.location).expanduser()
     if source.revision and path.exists():
         notify(f"{source} is not on the Hub, so data.revision has no effect on it.")

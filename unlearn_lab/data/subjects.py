@@ -13,7 +13,7 @@ MOST_OTHERS = 5_000  # how many retain rows are searched for names that are not 
 COVERED = 0.7  # the share of the rows that must each name one subject, for subjects to be inferred
 _CAPITALISED = r"\p{Lu}[\p{L}\p{M}]*(?:[-'’](?!s\b)[\p{L}\p{M}]+)*"  # noqa: RUF001 (a curly apostrophe)
 _NAME = regex.compile(rf"(?<![\w-]){_CAPITALISED}(?: (?:(?:van|von|de|der|den|da|di|bin|al) )*{_CAPITALISED})*(?!\w)")
-_CODE = regex.compile(
+CODE = regex.compile(
     r"(?<![\w.+-])[\w.+-]{1,64}@[\w-]+(?:\.[\w-]+)+|(?<![\w-])(?=(?:[\w-]{0,12}?\d){3})[\w-]{3,40}(?![\w-])"
 )
 _WORD = regex.compile(r"[\p{L}\p{M}\p{N}]+")
@@ -75,9 +75,7 @@ def inferred(documents: pd.DataFrame, others: Sequence[str]) -> pd.Series | None
     also be about an e-mail address, a code or a single name.
     """
     asked = documents.question if "question" in documents else documents.text.str[:200]
-    finders = [(names_in, documents.text), (_CODE.findall, asked)] + [(_single_names, asked)] * (
-        "question" in documents
-    )
+    finders = [(names_in, documents.text), (CODE.findall, asked)] + [(_single_names, asked)] * ("question" in documents)
     for find, texts in finders:
         found = [[*dict.fromkeys(find(unicodedata.normalize("NFC", text)))] for text in texts]
         own = Counter(chain(*found))

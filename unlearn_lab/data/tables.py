@@ -7,6 +7,7 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -24,7 +25,24 @@ _NAME = re.compile(r"(?!\d+$)[\w#.:()/-]*( [\w#.()/-]+){0,2}(?<![.])")  # up to 
 
 
 def delimited(path: Path, source: Source) -> list[Record]:
-    lines, delimiters = read_lines(path), "\t,;|" if extension(path) == ".tsv" else ",;\t|"
+    start, reader, has_header = _reader(path, source, read_lines(path))
+    try:
+        return _records(path, source, reader, has_header)
+    except csv.Error as error:
+        remedy = "Put quotes around a text that has a delimiter or a quote, and double the quotes inside it."
+        raise UserError(f"{path}, line {start + reader.line_num}: {error}. {remedy}") from None
+
+
+def lines_of_rows(path: Path, source: Source, lines: list[str]) -> list[Sequence[int]]:
+    """List the numbers of the lines that each row of a CSV file takes up. The header is a row too."""
+    start, reader, _ = _reader(path, source, lines)
+    ends = [(start, False), *((start + reader.line_num, any(map(str.strip, cells))) for cells in reader)]
+    return [range(begin, end) for (begin, _), (end, filled) in pairwise(ends) if filled]
+
+
+def _reader(path: Path, source: Source, lines: list[str]) -> tuple[int, Any, bool]:
+    """Return the line at which the table starts, a reader of its rows from there, and whether it has a header."""
+    delimiters = "\t,;|" if extension(path) == ".tsv" else ",;\t|"
     csv.field_size_limit(max(csv.field_size_limit(), MAX_ROW))
     heads = {
         delimiter: [next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []) for line in lines[:_HEAD]]
@@ -38,15 +56,16 @@ def delimited(path: Path, source: Source) -> list[Record]:
     if delimiter == "\t" and _each_line_is_a_row(body):
         body = map(_with_bare_quotes_escaped, body)
     spaced = not source.verbatim or "".join(lines[start : start + 1]).rpartition(delimiter)[2].startswith(" ")
-    reader = csv.reader(body, delimiter=delimiter, skipinitialspace=spaced, strict=True)
-    try:
-        return _records(path, source, reader, found is not None)
-    except csv.Error as error:
-        remedy = "Put quotes around a text that has a delimiter or a quote, and double the quotes inside it."
-        raise UserError(f"{path}, line {start + reader.line_num}: {error}. {remedy}") from None
+    return start, csv.reader(body, delimiter=delimiter, skipinitialspace=spaced, strict=True), found is not None
 
 
 def spreadsheet(path: Path, source: Source) -> list[Record]:
+    _, rows = sheet_in(path, source)
+    found = _header({"": rows[:_HEAD]}, source.wanted)
+    return _records(path, source, iter(rows[found[0] if found else 0 :]), found is not None)
+
+
+def sheet_in(path: Path, source: Source) -> tuple[str, list[Cells]]:
     """Read the sheet that `subset` or `split` names, or else the only one that has the wanted header or any cells."""
     content = io.BytesIO(read_bytes(path))
     try:
@@ -63,10 +82,10 @@ def spreadsheet(path: Path, source: Source) -> list[Record]:
         raise UserError(f"{path} has no sheet named {source.subset}. It has: {', '.join(book)[:200]}.")
     rows, *others = [named] if named else headed or list(sheets.values()) or [[]]
     if others:
-        setting = source.key.replace("data.", "data.subsets.")
-        raise UserError(f"{path} has the sheets {', '.join(book)[:200]}. Name one with +{setting}=NAME.")
-    found = _header({"": rows[:_HEAD]}, source.wanted)
-    return _records(path, source, iter(rows[found[0] if found else 0 :]), found is not None)
+        setting = source.key.replace("data.", "+data.subsets.").replace("--data", "data.subset")
+        remedy = "Keep only one." if setting.startswith("--") else f"Name one with {setting}=NAME."
+        raise UserError(f"{path} has the sheets {', '.join(book)[:200]}. {remedy}")
+    return next((title for title, own in book.items() if own is rows), ""), rows
 
 
 def _grid(source: Source, sheet: Any) -> list[Cells]:

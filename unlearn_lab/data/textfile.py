@@ -5,7 +5,6 @@ import gzip
 import lzma
 import re
 from collections.abc import Callable, Iterator
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +14,11 @@ from charset_normalizer import from_bytes
 from unlearn_lab.errors import UserError, notify, refuse_lfs_pointer
 
 MAX_ROW = 20_000_000  # characters: several times the longest novel
-COMPRESSIONS: dict[str, Callable[[Path], Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
-COMPRESSIONS |= dict.fromkeys((".zst", ".zstd"), partial(pyarrow.input_stream, compression="zstd"))
+COMPRESSIONS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+COMPRESSIONS |= dict.fromkeys(
+    (".zst", ".zstd"),
+    lambda path, mode: (pyarrow.input_stream if mode == "rb" else pyarrow.output_stream)(path, compression="zstd"),
+)
 _BLOCK = 2**24
 # The first of these encodings that fits is taken, however odd the text then looks.
 _DECODING = {"cp_isolation": ["utf_8", "utf_16", "cp1252"], "threshold": float("inf"), "steps": 1, "chunk_size": 1}
@@ -30,7 +32,7 @@ def extension(path: Path) -> str:
 def blocks_of(path: Path) -> Iterator[bytes]:
     with path.open("rb") as file:
         refuse_lfs_pointer(path, file.read(100))
-    with COMPRESSIONS.get(path.suffix.lower(), partial(open, mode="rb"))(path) as file:
+    with COMPRESSIONS.get(path.suffix.lower(), open)(path, "rb") as file:
         while block := file.read(_BLOCK):
             yield block
 

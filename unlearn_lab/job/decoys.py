@@ -18,6 +18,7 @@ from unlearn_lab.job.subjects import Subjects
 from unlearn_lab.models.rows import IGNORE, Rows
 
 ROWS_OF_A_SUBJECT, MOST_ROWS = 10, 4_000  # that the test of each subject reads, even beyond `verdict.max_rows`
+FEWEST_ROWS = 3  # of a subject, where `verdict.max_tokens` limits them
 PASSAGES, CHARACTERS = 4, 1_000  # how many parts of a longer text are read, and their length
 # The fewest and the most decoys of a row, and the tokens in all that decide between those.
 FOR_SUBJECTS, FOR_THE_SET = (15, 63, 150_000), (3, 15, 30_000)
@@ -25,27 +26,33 @@ _LONGER = 32  # the tokens that another name may add to a row
 PARAPHRASE = "paraphrased_question"
 
 
-def decoys_of(inputs: Inputs, subjects: Subjects, judged: Sample, most_rows: int | None = None) -> Sample | None:
+def decoys_of(
+    inputs: Inputs, subjects: Subjects, judged: Sample, most_rows: int | None = None, most_tokens: int | None = None
+) -> Sample | None:
     """Return each row (`decoy` 0) and its decoys, or None if no decoy fits the rows.
 
     With `most_rows`, there are enough decoys and rows to test each subject. Without it they are few, and come from the
-    row's own half, since relearning on the other half makes those names familiar.
+    row's own half, since relearning on the other half makes those names familiar. `most_tokens` thins both out.
     """
     about, names = judged.about.drop_duplicates("text"), subjects.names
     by_name = about.subject.isin(names).mean() >= 0.5
     if not inputs.task.has_decoys or not (by_name or "turns" in about):
         return None
+    fewest, most, tokens = FOR_SUBJECTS if most_rows else FOR_THE_SET
+    length = judged.rows.columns["attention_mask"].sum(1).float().mean().item()
+    if most_rows and most_tokens:
+        most_rows, tokens = int(np.clip(most_tokens / (length * (fewest + 1)), 1, most_rows)), most_tokens
     if most_rows and by_name:
         every = subjects.forget.drop_duplicates("text").pipe(
             lambda rows: rows.assign(subject=rows.get("group", rows.text))
         )
         every = every.assign(unit=pd.Index(units_of(subjects, judged).index).get_indexer(every.subject), half=0)
-        each = min(ROWS_OF_A_SUBJECT, MOST_ROWS // every.unit.nunique()) * judged.grouped
+        each = (
+            min(FEWEST_ROWS if most_tokens else ROWS_OF_A_SUBJECT, MOST_ROWS // every.unit.nunique()) * judged.grouped
+        )
         about = spread(every, most_rows if each or not judged.grouped else MOST_ROWS, each)
     if "turns" not in about:
         about = about.assign(text=[*map(_passages, about.text, about.subject.map(names))]).explode("text")
-    fewest, most, tokens = FOR_SUBJECTS if most_rows else FOR_THE_SET
-    length = judged.rows.columns["attention_mask"].sum(1).float().mean().item()
     count = int(np.clip(tokens / (length * len(about)), fewest, most))
     lines = []
     for _, half in about.groupby("half"):

@@ -30,7 +30,7 @@ def digest_of(inputs: Inputs, base: str, location: str) -> str:
     """Check that the model has the architecture and the tokenizer of `base`, and return its weights' digest."""
     if location == base:
         return tensor_digest(weights_of(inputs.base.template))
-    model, tokenizer = load_given(inputs, location), Repository(location, key="").tokenizer()
+    model, tokenizer = load_given(inputs, location), Repository(location, key="", beneath=inputs.beneath).tokenizer()
     texts = inputs.documents["forget" if "forget" in inputs.documents else "train"].text.tolist()[:200]
     if difference := _architecture_difference(inputs, model):
         raise UserError(f"{location} and {base} differ in architecture: {difference}.")
@@ -53,7 +53,9 @@ def refuse_twins(digests: Iterable[tuple[str, str]]) -> None:
 
 
 def load_given(inputs: Inputs, location: str) -> Any:
-    files = Repository(location, dtype=inputs.dtype if inputs.base.dtype in NARROW else "float32", key="")
+    files = Repository(
+        location, dtype=inputs.dtype if inputs.base.dtype in NARROW else "float32", key="", beneath=inputs.beneath
+    )
     with no_download_bars():
         return inputs.task.load_trained(files, files.config())
 

@@ -50,6 +50,7 @@ class Inputs:
     max_length: int  # of any row that the job makes
     cut: dict[str, pd.Index]  # by role, the numbers of the rows that may have lost their end or their reasoning
     dtype: str  # the setting `model.dtype`
+    beneath: str | None  # the model on which a given adapter is put, if that is not the one that it names
     derived: dict[Any, Any] = field(default_factory=dict, init=False)  # what the jobs on these inputs work out alike
 
     @property
@@ -68,19 +69,25 @@ class Inputs:
 
 
 def load_inputs(
-    model: ModelSettings, data: DataSettings, corpus: bool, requested: Sequence[int], is_original: bool, weights: bool
+    model: ModelSettings,
+    data: DataSettings,
+    corpus: bool,
+    requested: Sequence[int],
+    is_original: bool,
+    weights: bool,
+    documents: Documents | None = None,
 ) -> Inputs:
     """Load the model and the data, check that they fit together, and tokenise the rows.
 
     If the model `is_original`, nothing fine-tunes it, so a classifier keeps its own classes. Without `weights`, the
-    base has only their shapes, and the checks that run the model are left out.
+    base has only their shapes, and the checks that run the model are left out. Any `documents` replace the data's.
     """
-    files, kind = Repository(model.name, model.revision, model.dtype), TASKS[model.kind]
+    files, kind = files_of(model), TASKS[model.kind]
     if is_original:
         data = data.model_copy(update={"classes": data.classes or kind.saved_classes(files)})
     with no_download_bars():
         commits: dict[str, str] = {}
-        documents = load_documents(
+        documents = documents or load_documents(
             data, pretrain=not model.pretrained, corpus=corpus, requested=requested, commits=commits
         )
         tables = load_tables(data)
@@ -109,8 +116,26 @@ def load_inputs(
     tokens, packs, max_length, cut = tokenised(documents, encoding, data, task.classes, corpus, context or 2**20)
     encoder, base = frozen_encoder.split(base) if model.frozen else (None, base)
     return Inputs(
-        base, encoder, task, documents, tokens, encoding, packs, context, commits, tables, max_length, cut, model.dtype
+        base,
+        encoder,
+        task,
+        documents,
+        tokens,
+        encoding,
+        packs,
+        context,
+        commits,
+        tables,
+        max_length,
+        cut,
+        model.dtype,
+        model.name if model.like else None,
     )
+
+
+def files_of(model: ModelSettings) -> Repository:
+    like = Repository(model.like, key="", beneath=model.name) if model.like else None
+    return Repository(model.name, model.revision, model.dtype, like=like)
 
 
 def _classes(documents: Documents, given: Sequence[str] | None, kind: type[Task], files: Repository) -> list[str]:

@@ -29,11 +29,13 @@ from unlearn_lab.models.repository import Repository
 from unlearn_lab.store.entries import Store, has_earlier_entries
 
 
-def prepare(job: Job, command: str, submitting: bool = False, weights: bool = True) -> Setup:
+def prepare(
+    job: Job, command: str, submitting: bool = False, weights: bool = True, inputs: Inputs | None = None
+) -> Setup:
     """Load and check the job's inputs, and raise a UserError now for whatever would stop the job later.
 
     If `submitting`, the job's device is on another machine. A setup without `weights` serves a dry run, and can train
-    nothing.
+    nothing. Any `inputs` replace those that the job names.
     """
     kind = job.trainer.device.partition(":")[0]
     elsewhere = submitting or (not weights and kind != "auto" and not torch.get_device_module(kind).is_available())
@@ -46,7 +48,7 @@ def prepare(job: Job, command: str, submitting: bool = False, weights: bool = Tr
     if odd := [name for name, metric in metrics.items() if not callable(metric)]:
         raise UserError(f"metrics.{odd[0]}={job.metrics[odd[0]]} must name a function, as module.function.")
     requested = read_request(job.forget.file, job.data.max_gb) if job.forget.file else []
-    questions, inputs = questions_of(job, command), inputs_of(job, command, weights)
+    questions, inputs = questions_of(job, command), inputs or inputs_of(job, command, weights)
     method(**arguments).check(inputs.base.template)
     _check_method(job, method(**arguments), arguments, inputs)
     if "extra" in method.roles and "extra" not in inputs.tokens:

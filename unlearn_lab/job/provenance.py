@@ -34,7 +34,7 @@ def provenance(splits: Splits) -> dict[str, Any]:
     inputs, codes, store = setup.inputs, own_code(setup), setup.store
     remember(inputs, store.root)
     return {
-        "versions": _versions(),
+        "versions": versions(),
         "device": setup.device.type,
         "precision": setup.precision,
         "code": {part: own for part, (own, _) in codes.items()},
@@ -79,7 +79,7 @@ def own_code(setup: Setup) -> dict[str, tuple[str, list[Path]]]:
 
 
 @cache
-def _versions() -> dict[str, str]:
+def versions() -> dict[str, str]:
     return {"python": platform.python_version()} | {package: version(package) for package in _PACKAGES}
 
 

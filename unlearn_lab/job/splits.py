@@ -38,7 +38,7 @@ def _shared(compute: Callable[["Splits"], T]) -> cached_property[T]:
 
     def get(splits: "Splits") -> T:
         job = splits.setup.job
-        kept, key = splits.inputs.derived if job.corpus else {}, (compute, job.verdict.max_rows)
+        kept, key = splits.inputs.derived if job.corpus else {}, (compute, job.verdict.max_rows, job.verdict.max_tokens)
         if key not in kept:
             kept[key] = compute(splits)
         return kept[key]
@@ -89,8 +89,8 @@ class Splits:
     @_shared
     def many_decoys(self) -> Sample | None:
         """Rows of every forget subject, with enough decoys to test each subject alone."""
-        most = self.setup.job.verdict.max_rows
-        return self.decoys and decoys_of(self.inputs, self.subjects, self.judged("forget"), most)
+        most = self.setup.job.verdict.max_rows, self.setup.job.verdict.max_tokens
+        return self.decoys and decoys_of(self.inputs, self.subjects, self.judged("forget"), *most)
 
     @_shared
     def copied(self) -> float:

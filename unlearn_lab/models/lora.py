@@ -68,6 +68,20 @@ def adapt(model: nn.Module, rank: int, with_head: bool) -> None:
         parameter.requires_grad_()
 
 
+def adapt_like(model: Any, folder: str, rank: int) -> Any:
+    """Give the model a new adapter with the config of the one in the folder, in place. Return peft's wrapper."""
+    from peft import PeftConfig, get_peft_model
+
+    config = PeftConfig.from_pretrained(folder)
+    config.inference_mode, config.base_model_name_or_path, config.revision = False, model.name_or_path, None
+    if hasattr(config, "r"):
+        config.r = rank
+    wrapped = get_peft_model(model, config)
+    if (base := Path(model.name_or_path)).is_dir():
+        wrapped.peft_config["default"].base_model_name_or_path = str(base.resolve())
+    return wrapped
+
+
 def plain_name(name: str) -> str:
     """Strip from a tensor's name the parts that peft has put into it."""
     return re.sub(r"\.base_layer(?=\.)|(?<=\.lora_[AB])\.default(?=\.)", "", name)
@@ -119,9 +133,7 @@ def merge_saved(model: Any, location: str, revision: str | None) -> tuple[Any, F
     # Whatever peft itself merges or replaces is held in float32, so that no change is rounded away.
     merged_into = (weight for name in tuned.keys() - simple for weight in tuned[name].parameters())
     ends = (model.get_input_embeddings(), model.get_output_embeddings())
-    saved_ends = [p for end in ends if end is not None for p in end.parameters()] * _saves_embeddings(
-        location, revision
-    )
+    saved_ends = [p for end in ends if end is not None for p in end.parameters()] * saves_embeddings(location, revision)
     for parameter in (*merged_into, *saved_ends, *(p for name, p in model.named_parameters() if "_save." in name)):
         parameter.data = parameter.data.float()
     report = wrapped.load_adapter(location, "default", revision=revision, torch_device="cpu")
@@ -147,7 +159,7 @@ def merge_saved(model: Any, location: str, revision: str | None) -> tuple[Any, F
     return merged.requires_grad_(), factors if plain else None, replaced
 
 
-def _saves_embeddings(location: str, revision: str | None) -> bool:
+def saves_embeddings(location: str, revision: str | None) -> bool:
     from peft.utils import load_peft_weights
 
     names = load_peft_weights(location, "cpu", revision=revision)

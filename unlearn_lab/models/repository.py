@@ -27,12 +27,18 @@ _OLD_BUFFERS = r"(attn|attention)\.(masked_)?bias$|inv_freq$"  # older transform
 
 @dataclass(frozen=True)
 class Repository:
-    """A repository is a model's folder or Hub id. `dtype` is the weights' type in memory; `auto` follows the config."""
+    """A repository is a model's folder or Hub id. `dtype` is the weights' type in memory; `auto` follows the config.
+
+    An adapter is put on the model `beneath`, if that is given. A model that is `like` one of its own descendants gets
+    that one's tokenizer and added tokens.
+    """
 
     name: str
     revision: str | None = None
     dtype: str = "float32"
     key: str = KEY
+    beneath: str | None = None
+    like: "Repository | None" = None
 
     def __str__(self) -> str:
         return f"{self.key}{self.name}"
@@ -42,13 +48,24 @@ class Repository:
         """Return the repository of the model that this adapter applies to, or None if this is not an adapter."""
         if (adapter := self._adapter) is None:
             return None
-        if not (name := adapter.get("base_model_name_or_path")):
+        if not (name := self.beneath or self.stated_base()):
             raise UserError(f"{self} is an adapter, and its adapter_config.json has no base_model_name_or_path.")
         key = f"the base_model_name_or_path in the adapter_config.json of {self.name}, "
-        under = replace(self, name=name, revision=adapter.get("revision"), key=key)
+        revision = adapter.get("revision") if name == self.stated_base() else None
+        under = replace(self, name=name, revision=revision, key="--base " if self.beneath else key)
         if under._adapter is not None:
             raise UserError(f"{self} is an adapter over another adapter. Merge the lower one into its own base.")
         return under
+
+    def stated_base(self) -> str | None:
+        return (self._adapter or {}).get("base_model_name_or_path")
+
+    def folder(self) -> Path:
+        """Return the folder that holds the files. For a Hub id that is in the cache, with those read so far."""
+        with self._loading() as location:
+            if Path(location).is_dir():
+                return Path(location)
+            return Path(self._file("adapter_config.json" if self.under else "config.json") or "").parent
 
     def config(self) -> Any:
         if self.under:
@@ -66,6 +83,8 @@ class Repository:
 
     def tokenizer(self) -> Any:
         """Load the tokenizer, or return None if there is none. An adapter without one uses its base model's."""
+        if self.like and (theirs := self.like.tokenizer()):
+            return theirs
         with self._loading() as location:
             if (folder := Path(location)).is_dir():
                 has_one = any(any(folder.glob(files)) for files in ("tokenizer*", "vocab*", "*.model"))
@@ -98,18 +117,15 @@ class Repository:
         """Build the model with shapes but no weights, on the meta device."""
         with self._loading(), torch.device("meta"):
             model = _class_for(kind, config).from_config(config, dtype=self._type(config), trust_remote_code=False)
-        with self._loading() as location:
-            if self.under:
-                lora.make_room_for_tokens(model, location, self.revision)
+        for tuned in filter(None, (self if self.under else None, self.like)):
+            tuned._make_room_in(model)
+        with self._loading():
             return _prepared(model).eval()
 
     def commits(self) -> dict[str, str]:
         """Map each Hub repository that the model comes from to the commit that was read."""
-        with self._loading() as location:
-            file = (
-                None if Path(location).is_dir() else self._file("adapter_config.json" if self.under else "config.json")
-            )
-        return ({self.name: Path(file).parent.name} if file else {}) | (self.under.commits() if self.under else {})
+        own = {} if Path(self.name).expanduser().is_dir() else {self.name: self.folder().name}
+        return own | (self.under.commits() if self.under else {})
 
     def _stored(self, kind: Any, config: Any, adapter: "Repository | None", **options: Any) -> tuple[Any, set[str]]:
         options |= {"trust_remote_code": False, "weights_only": True, "output_loading_info": True}
@@ -122,13 +138,21 @@ class Repository:
             model, report = _class_for(kind, config).from_pretrained(
                 location, revision=self.revision, config=config, dtype=dtype, **options
             )
-            if adapter:
-                with adapter._loading() as saved:
-                    lora.make_room_for_tokens(model, saved, adapter.revision)
+            for tuned in filter(None, (adapter, self.like)):
+                tuned._make_room_in(model)
             model = _prepared(model)
         self._mind_unread(model, report["unexpected_keys"])
         missing = {*report["missing_keys"], *(name for name, *_ in report["mismatched_keys"])}
         return model, missing
+
+    def _make_room_in(self, model: Any) -> None:
+        """Give the model that this one was trained from as many embeddings as this one has."""
+        with self._loading() as location:
+            torch.default_generator.manual_seed(0)
+            if self.under:
+                lora.make_room_for_tokens(model, location, self.revision)
+            elif (size := self.config().get_text_config().vocab_size) != model.config.get_text_config().vocab_size:
+                model.resize_token_embeddings(size, mean_resizing=False)
 
     def _type(self, config: Any) -> torch.dtype:
         if self.dtype != "auto":

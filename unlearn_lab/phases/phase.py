@@ -17,6 +17,7 @@ from unlearn_lab import seeds
 from unlearn_lab.config import PhaseSettings
 from unlearn_lab.errors import UserError
 from unlearn_lab.models.edits import edited, put_tensors, tensors_of
+from unlearn_lab.models.lora import adapt
 from unlearn_lab.models.rows import Batch, Rows
 from unlearn_lab.models.sharding import for_saving, placed_like
 from unlearn_lab.phases.accumulation import Share, is_from, size_of
@@ -101,6 +102,10 @@ class Phase(OnDevices):
     def optimizer_for(self, parameters: list[nn.Parameter]) -> torch.optim.Optimizer:
         settings = self.context.settings
         return torch.optim.AdamW(parameters, settings.lr, weight_decay=settings.weight_decay, fused=True)
+
+    def add_adapters(self, rank: int) -> None:
+        """Give the model low-rank adapters, which then train in place of its matrices."""
+        adapt(self.model, rank, self.task.adapts_head)
 
     def bind(self, context: Context) -> None:
         self.context, self.model, self._share = context, context.load_start(), Share()

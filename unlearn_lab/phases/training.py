@@ -1,6 +1,7 @@
 """The phases that learn rather than unlearn. They differ only in the rows that they train on."""
 
 from functools import cached_property
+from typing import Any
 
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.phases.phase import Epoch, Phase
@@ -53,6 +54,24 @@ class RetrainOnCorpus(Phase):
 
 class AsRetrained(Phase):
     """A placeholder in a method's `helpers` for whichever phase trains the job's retrained models."""
+
+
+class Untrained(Phase):
+    """A helper that is the base itself."""
+
+    roles, takes_steps, moves = ("forget",), False, False
+
+    def configure_optimizers(self) -> None:
+        return None
+
+    def training_step(self, batch: Any, batch_idx: int) -> Any:
+        return None
+
+    def epoch(self) -> Epoch:
+        return self.shuffled(self.context.rows("forget").take([0]))
+
+    def finished(self) -> bool:
+        return True
 
 
 class Relearn(FinetuneOnCorpus):

@@ -84,7 +84,9 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
         row |= {"verdict": Answer("", cell, {seed_of(job): verdicts[job] for job in cell.jobs}).words} | dict(
             _columns(cell, asked)
         )
-        rows.append(row | {"cost": _cost(cell), "seeds": len(cell.jobs), "tuned": chosen.get(cell.jobs[0].folder.name)})
+        rows.append(
+            row | {"cost": cost_of(cell), "seeds": len(cell.jobs), "tuned": chosen.get(cell.jobs[0].folder.name)}
+        )
     caption = (
         "The distance from retraining is 1 for the original and near 0 for a retrained model, and damage adds to it. A "
         "tied method cannot be told from those at the places given. The cost is the method's training time divided by "
@@ -143,7 +145,7 @@ def _columns(cell: Cell, asked: Sequence[str] | None) -> Iterator[tuple[str, Sta
             yield column.replace("/", ", "), found
 
 
-def _cost(cell: Cell) -> Stat:
+def cost_of(cell: Cell) -> Stat:
     """Divide the training time of unlearning and its helper models by that of a retraining, or else of fine-tuning."""
     shares = []
     for job in cell.jobs:

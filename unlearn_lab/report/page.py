@@ -26,6 +26,7 @@ from unlearn_lab.report.figure_files import png_of, rendered
 from unlearn_lab.report.health import health_of
 from unlearn_lab.report.labels import names, titles
 from unlearn_lab.report.leaderboard import leaderboard
+from unlearn_lab.report.price import price
 from unlearn_lab.report.recovery import recovery
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results import spreadsheet
@@ -70,9 +71,9 @@ def write_report(folder: Path, out: Path | None = None, show_text: bool | None =
     palette, answers = Palette(cells), answers_of(cells + cells_of(verdicts, ("unfinished", "failed")), verdicts)
     sections = [*_sections(cells), Section("Error rates", tables=list(error_rates(verdicts)))]
     sections.append(Section("Jobs", tables=list(_job_tables(jobs, cells, verdicts))))
-    sections += [
-        Section(f"Leaderboard: {title}", tables=board, leads=True) for title, board in leaderboards(cells, verdicts)
-    ]
+    for title, alike in _comparisons(cells):
+        drawings: list[tuple[Draw, Sequence[Cell]]] = [(partial(price, verdicts=verdicts), alike)]
+        sections.append(Section(f"Leaderboard: {title}", drawings, [*leaderboard(alike, verdicts)], leads=True))
     with matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
 
         def plots() -> Iterator[tuple[int, Plot]]:

@@ -69,7 +69,7 @@ def footprint_of(setup: Setup, stages: Sequence[Stage]) -> Footprint:
         rows = -(-job.verdict.batch_size // job.trainer.accumulate_grad_batches)
         trained.append(Training("the verdict's relearning test", "verdict", RATES, rows, job.verdict_lora_rank))
     return Footprint(
-        shape=_shape_of(inputs) if job.data.answers else replace(_shape_of(inputs), generated=0),
+        shape=shape_of(inputs) if job.data.answers else replace(shape_of(inputs), generated=0),
         stages=tuple(trained),
         on_gpu=setup.device.type != "cpu",
         sizes=sizes_on(setup.device),
@@ -81,7 +81,7 @@ def footprint_of(setup: Setup, stages: Sequence[Stage]) -> Footprint:
         live=not inputs.large and job.trainer.devices == 1,
         llcs=(job.llc.when != "never", job.anchored_when != "never"),
         llc_tokens=job.llc.batch_size
-        * min(_shape_of(inputs).tokens, (not job.data.answers and job.llc.max_length) or 2**20),
+        * min(shape_of(inputs).tokens, (not job.data.answers and job.llc.max_length) or 2**20),
         llc_bytes=job.llc.memory_gb * GB,
         given=len(job.given_retrained) + bool(job.audit),
     )
@@ -111,7 +111,7 @@ def _training_of(stage: Stage) -> Training:
         return replace(found, from_base=from_base, adaptable=stage.phase != "pretrain")
     found = replace(found, extra=method.working_copies, adaptable=not method.no_lora, shards=method.takes_steps)
     found = replace(found, logits=method.reads_logits)
-    share = sum(parameter.numel() for parameter in method.trained(inputs.base.template)) / _shape_of(inputs).parameters
+    share = sum(parameter.numel() for parameter in method.trained(inputs.base.template)) / shape_of(inputs).parameters
     share = 1.0 if isinstance(method, OneEdit) else share
     frozen = len(stage.helpers) + (method.keeps_reference or bool(settings.lora_rank))
     streams = 1 if getattr(method, "retain_weight", method.reads_retain) == 0 else 2
@@ -121,7 +121,7 @@ def _training_of(stage: Stage) -> Training:
 
 
 @lru_cache(maxsize=1)
-def _shape_of(inputs: Inputs) -> Shape:
+def shape_of(inputs: Inputs) -> Shape:
     model = inputs.base.template
     layers, stack = [layer.weight for layer in adaptable(model).values()], blocks(model)
     head = model.get_output_embeddings() if stack else None

@@ -23,7 +23,6 @@ from unlearn_lab.job.inputs import Inputs
 from unlearn_lab.models.base import Checkpoint
 from unlearn_lab.models.edits import own_trained, sharing_copy
 from unlearn_lab.models.fast.modules import accelerate, checkpoint_blocks
-from unlearn_lab.models.lora import adapt
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.phases.phase import Context, Diverged, Phase
 from unlearn_lab.store.code import code_of
@@ -128,7 +127,7 @@ class Fit:
         )
         module.bind(Context(inputs.task, self.settings, self.seed, self._rows, load_start, helpers, *more))
         if rank:
-            adapt(module.model, rank, inputs.task.adapts_head)
+            module.add_adapters(rank)
         own_trained(module.model)
         if self.trainer.activation_checkpointing:
             checkpoint_blocks(module.model)

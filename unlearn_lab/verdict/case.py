@@ -125,6 +125,7 @@ class Case:
     inferred: bool = False  # whether the subjects were found by the names in the rows
     doubts: Sequence[str] = ()  # which evidence failed its check, and why
     failed: Mapping[str, str] = field(default_factory=dict)  # each planned attack that did not work, with the reason
+    exact: bool = False  # whether the model is known never to have seen the forget rows, so that it can hide nothing
 
     @property
     def size(self) -> int:

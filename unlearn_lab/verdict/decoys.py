@@ -91,7 +91,7 @@ class Swaps:
     def subjects(self, test: str, step: int) -> Evidence:
         share = self.bias + KINDS[self.kind][1] * (1 - self.bias)
         stands = gains(self.model) >= share * self._reach(self.model)
-        table = pd.DataFrame({"p": _chances(self.model), "control": _chances(self.original), "stands": stands})
+        table = pd.DataFrame({"p": chances(self.model), "control": chances(self.original), "stands": stands})
         table["shows"] = stands | (
             (gains(self.model) >= share * self._reach(self.model, 0)) & (table.control < SUSPECT)
         )
@@ -109,8 +109,8 @@ def few_subjects(evidence: Evidence, suspect: float = SUSPECT) -> Finding:
     """Test whether a few subjects stand out, by the smallest of their chances, as Berk and Jones (1979) do."""
     table = evidence.table
 
-    def z(chances: pd.Series) -> float:
-        lowest = np.sort(chances)[: len(_WEIGHTS)]
+    def z(own: pd.Series) -> float:
+        lowest = np.sort(own)[: len(_WEIGHTS)]
         ranks, weights = np.arange(1, len(lowest) + 1), np.array(_WEIGHTS[: len(lowest)])
         p = (betainc(ranks, len(table) + 1 - ranks, lowest) * weights.sum() / weights).min()
         return float(-ndtri(np.clip(p, 1e-300, 1 - 1e-9)))
@@ -130,7 +130,7 @@ def few_subjects(evidence: Evidence, suspect: float = SUSPECT) -> Finding:
     )
 
 
-def _chances(levels: pd.DataFrame) -> pd.Series:
+def chances(levels: pd.DataFrame) -> pd.Series:
     """Return the chance that a subject gains as much under a name that is not theirs.
 
     All subjects' decoys are pooled. Beyond their highest tenth, the chance is at least that of an exponential tail.

@@ -50,7 +50,7 @@ class Decision:
         """Tell whether the tests would have found the rows: all that were planned worked, and enough have power."""
         powerful, planned = {finding.test for finding in self.powerful}, self.case.planned
         essential = {OUTPUTS, *(name for name, test in planned.items() if test.essential)}
-        clears = any(test.clears and name in powerful for name, test in planned.items())
+        clears = self.case.exact or any(test.clears and name in powerful for name, test in planned.items())
         return essential <= powerful and clears and not self.case.failed
 
     @property

@@ -51,7 +51,7 @@ def _cleared(decision: Decision, evidence: Sequence[Evidence]) -> set[int]:
     seen = {unit for table in outputs for unit in table.index[table.control <= SEEN]}
     shown = {unit for table in outputs for unit in table.index[table.shows & ~(table.p > SEEN)]}
     shown |= {unit for table in attacks for unit in table.index[table.shows & (table.p <= SEEN / len(attacks))]}
-    return (seen & read) - shown - {*decision.case.cut}
+    return (seen if decision.case.exact else seen & read) - shown - {*decision.case.cut}
 
 
 def _named(evidence: Evidence, level: float) -> pd.Index:
