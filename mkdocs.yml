@@ -16,10 +16,11 @@ nav:
   - Start: index.md
   - Walkthroughs:
       - Did my model forget?: did-it-forget.md
-      - Remove people from a chat model: remove-people.md
+      - Remove these people: remove-people.md
       - Is my new method better?: new-method.md
   - The ideas: concepts.md
   - How to:
+      - Erase people: erase.md
       - Run your own model: models.md
       - Give your own files: data.md
       - Keep rows private: privacy.md

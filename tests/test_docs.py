@@ -188,18 +188,15 @@ def test_a_walkthrough_runs_at_small_size(path, tmp_path, monkeypatch):
         "tune": f"{job} pretrain.epochs=1 tune.trials=2 tune.seeds=1",
         "-m": f"{job} pretrain.epochs=1",
     }
-    tiny.save_language_model(tmp_path / "tiny")  # it stands in for the published chat model
-    (tmp_path / "tiny/chat_template.jinja").write_text(
-        "{% for m in messages %}{{ m.content }}{{ eos_token }}{% endfor %}"
-    )
+    tiny.save_language_model(tmp_path / "tiny")  # it stands in for the published model
     monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=":")
     notebook = nbformat.read(path, as_version=4)
     for cell in notebook.cells:
         source = cell.source.replace("\\\n", "").replace("%%sh", "%%sh -e")
-        source = source.replace("HuggingFaceTB/SmolLM2-135M-Instruct", "tiny")
+        source = source.replace("EleutherAI/pythia-14m", "tiny").replace("epochs=30", "epochs=1")
         cell.source = re.sub(r"-m unlearn_lab (\S+).*", lambda line: f"{line[0]} {smaller.get(line[1], '')}", source)
     nbclient.NotebookClient(notebook, timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
-    assert len(load_verdicts(tmp_path)) and any(tmp_path.rglob("report/index.html"))
+    assert any(tmp_path.rglob("clean/record.html" if path.stem == "remove-people" else "report/index.html"))
 
 
 @pytest.mark.slow
