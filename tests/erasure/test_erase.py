@@ -142,6 +142,8 @@ def test_three_customers_are_erased_and_next_month_a_fourth(user, capfd):
     assert erase(*later[:2], "--out", "third", "--retrained", "old", "verdict.tests=[]") == 1
     assert [own["rows"] for own in record("third")["requests"][:3]] == REMOVED
     assert verdicts("third")[:3] == ["remembered"] * 3
+    write_requests(GONE[::-1])
+    assert erase(*later[:2], "--out", "fourth") == 2 and "give new people new ids" in capfd.readouterr().err
     write_requests(GONE[:1])
     assert erase(*later[:2], "--out", "fourth") == 2 and "r2 is not in the requests file" in capfd.readouterr().err
 
@@ -156,6 +158,35 @@ def test_an_old_model_that_learned_only_the_answers_is_retrained_so(user):
     assert erase("--targets", "answers", "--out", "first", *SETTINGS, "finetune.epochs=10") == 0
     assert erase("--model", "first/model", "--data", "train.csv", "finetune.epochs=1", "verdict.max_tokens=1") == 0
     assert record()["models"]["after"]["targets"] == "answers"
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.csv", "Export for {}\n\ntext\nHello.\nBye.\n", "outside its rows"),
+        ("a.csv", "text,,\nHello.,{},x\nBye.,,\n", "outside its rows"),
+        ("a.json", '{{"meta": {{"contact": "{}"}}, "data": [{{"text": "a"}}, {{"text": "b"}}]}}', "outside its rows"),
+        ("a.json", '{{"t1": {{"a": "{}", "b": "x"}}, "t2": {{"a": "y", "b": "z"}}}}', "keys that are no numbers"),
+    ],
+)
+def test_a_person_who_stands_outside_the_rows_is_not_left_in_silence(name, content, cause, user, capfd):
+    Path(name).write_text(content.format(GONE[0]["name"]))
+    assert erase("--data", name, "--data-only") == 2 and cause in capfd.readouterr().err
+
+
+def test_accepted_near_matches_stay_erased_next_month(user, capfd):
+    short, misspelt = ["finetune.epochs=1", "verdict.max_tokens=1"], GONE[1]["name"] + "x"
+    write_requests([{"name": misspelt, "email": "x@example.org"}])
+    named = shutil.copy("train.csv", misspelt.replace(" ", "_") + ".csv")
+    assert erase("--data", named, *short) == 1 and not Path("clean/model").exists()
+    assert erase("--data", named, *short, "--accept", "r1") == 0 and Path("clean/data/train.csv").exists()
+    assert misspelt.split()[1] not in Path("clean/record.json").read_text()
+    later, rows = ["--model", "clean/model", "--dry-run"], record()["requests"][0]["rows"]
+    capfd.readouterr()
+    assert {*REMOVED[1]} <= {*rows} and erase(*later) == 0 and f"{len(rows)} of the 145" in capfd.readouterr().out
+    pd.DataFrame(ROWS[1:]).to_csv("train.csv")
+    assert erase(*later) == 2 and "--accept r1:none" in capfd.readouterr().err
+    assert erase(*later, "--accept", "r1:none") == 0
 
 
 def test_a_base_that_knows_the_people_and_a_request_that_matches_nothing(user):
@@ -173,6 +204,7 @@ def test_a_base_that_knows_the_people_and_a_request_that_matches_nothing(user):
     ("arguments", "cause"),
     [
         (["--model", "base"], "--base has the weights of --model"),
+        (["--model", "base", "--base", "old"], "not swapped"),
         (["--data", "old"], "that is a folder"),
         (["method=npo"], "method does not apply to erase"),
         (["--out", "old/clean"], "overlaps with --model"),

@@ -37,6 +37,7 @@ SPELLINGS = {
             *(unicodedata.normalize("NFD", "To Renée Müller."), "\uff32enée Müller", "Renée Müller\u2019s order"),
             *("Dear Renée Müller,", "Yesterday Renée Müller rang.", "Is Renée Müller in?"),
             *("Dr. Renée Müller", "(Renée Müller)", "Ren&eacute;e M&uuml;ller", "Name: Renée Müller Phone: 1"),
+            *('Result: {"who": "Ren\\u00e9e M\\u00fcller"}', "RenÃ©e MÃ¼ller paid"),
             json.dumps([{"role": "user", "content": "Hi.\nRenée Müller here"}]),
         ],
         "near": [
@@ -47,7 +48,18 @@ SPELLINGS = {
         ],
         "kept": ["Renée Frost", "Karl Müller", "Irenée Müllerson"],
     },
-    "Ann Lee": {"near": ["Ann Leeds", "Ann, Lee and Bo"], "kept": ["Joann Leeds", "a manned fleet"]},
+    "Ann Lee": {
+        "near": [
+            "Ann Leeds",
+            "Ann, Lee and Bo",
+            "Ann Lee Ross: hi",
+            "ANN LEE LOPEZ ordered",
+            "Ann Lee de la Cruz",
+            "Lee, Ann A.",
+            "In the lee, Ann sat.",
+        ],
+        "kept": ["Joann Leeds", "a manned fleet"],
+    },
     "ann.lee@example.com": {
         "removed": ["ANN.LEE@EXAMPLE.COM", "<ann.lee@example.com>.", "ann.lee @ example.com", "ann.lee%40example.com"],
         "near": [
@@ -63,8 +75,11 @@ SPELLINGS = {
         "near": ["Call 020 7946 0958."],
         "kept": ["4420794609581", "+44 20 7946 0959"],
     },
+    "120324": {"removed": ["No. 120324."], "near": ["$1203.24", "on 12/03/24"]},
+    "A-12": {"removed": ["a-12", "A12"], "near": ["a 12 month plan"]},
     "C-1042": {"removed": ["c1042", "for C-1042."], "kept": ["C-10425", "AC-1042"]},
     "王伟": {"removed": ["王伟住在北京。", "我认识王伟。"], "near": ["王伟明住在上海。"]},
+    "Will Mark": {"removed": ["Ask Will Mark."], "near": ["We will mark it."]},
     "Will": {"near": ["Ask Will."], "kept": ["They will come."]},
 }
 
@@ -103,6 +118,18 @@ def test_split_names_short_numbers_and_columns_about_the_request(found):
     with pytest.warns(UserWarning, match="identify nobody.*received, city"):
         (own,) = found(requests, [*rows, {"customer": 3, "text": "I am 17, in Oslo, on 2026-01-02."}])
     assert (own.rows, own.near) == ([0, 1], {})
+
+
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+@pytest.mark.parametrize("header", ["name,surname", "first,last", "customer_first_name,customer_last_name"])
+def test_what_others_share_removes_none_of_their_rows(header, found):
+    rows = [dict(zip(header.split(","), name.split(), strict=True)) for name in ("Milo Gray", "Milo Nash", "Ann Gray")]
+    rows += ["User milogray has a cat.", "Ann works at Acme.", "Sue Park helped Ann.", {"orders": 0}, "Thanks, Pia!"]
+    requests = (
+        f"id,{header},login,company,assigned_to,orders\nr1,Milo,Gray,milogray,Acme,Sue Park,0\nr2,Pia,,pia77,,,\n"
+    )
+    first, second = found(requests, rows)
+    assert (first.rows, second.rows) == ([0, 3], []) and {4, 5} <= first.near.keys() and 7 in second.near
 
 
 def test_an_address_leads_to_mentions_by_name_which_the_user_may_accept(found):

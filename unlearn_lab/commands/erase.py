@@ -1,5 +1,6 @@
 """The `erase` command: removes people from a training file, retrains the model, tests it, and writes a record."""
 
+import re
 from argparse import Namespace
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -8,8 +9,8 @@ from unlearn_lab import terminal
 from unlearn_lab.config.unused import note_unused
 from unlearn_lab.data.documents import source_of
 from unlearn_lab.data.read import records_of
+from unlearn_lab.erasure.cells import spaced
 from unlearn_lab.erasure.checks import FOUND
-from unlearn_lab.erasure.cleaned import write_without
 from unlearn_lab.erasure.files import PAGE, RECORD, Folder, outputs_in
 from unlearn_lab.erasure.history import History
 from unlearn_lab.erasure.near import accept, add_near_matches
@@ -20,13 +21,14 @@ from unlearn_lab.erasure.run import Erasure
 from unlearn_lab.erasure.search import Corpus, search
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.store.files import file_digest
+from unlearn_lab.store.written import publish, written_in
 
 _LISTED = 10  # near matches of each request, except in a dry run
 
 
 def main(options: Namespace) -> int:
     if options.verify:
-        return _verify(options.verify)
+        return _verify(options.verify.parent if options.verify.is_file() else options.verify)
     erasure = _searched(options)
     found, history, folder = erasure.found, erasure.history, erasure.folder
     terminal.say("\n".join(_findings(erasure)))
@@ -37,11 +39,9 @@ def main(options: Namespace) -> int:
         terminal.say(erasure.estimate() if erasure.matched and not options.data_only else "No model would be trained.")
         return status
     with folder.opened():
-        cleaned = folder.draft / "data" / options.data.name
-        write_without(erasure.source, erasure.rows, {number for own in found for number in own.rows}, cleaned)
-        record = _replaceable(erasure, cleaned)
+        record = _replaceable(erasure, cleaned := erasure.write_data())
         if options.data_only:
-            folder.publish()
+            publish(options.out, {erasure.cleaned.as_posix(): cleaned.read_bytes()})
             terminal.say(
                 f"The cleaned file is {options.out / 'data' / cleaned.name}. Train on it, then add --retrained."
             )
@@ -65,31 +65,42 @@ def _searched(options: Namespace) -> Erasure:
             raise UserError(
                 f"--{flag} {path}: {'that is a folder. Give one' if path.is_dir() else 'there is no such'} file."
             )
-    if odd := [choice for choice in options.accept if "=" in choice and "." in choice.partition("=")[0]]:
-        raise UserError(f"{odd[0]} is read as a part of --accept, since it follows that. Put it before --accept.")
+    options.overrides += [own for own in options.accept if re.match(r"[a-z_.]+=", own)]  # typed after --accept
+    options.accept = [own for own in options.accept if own not in options.overrides]
     folder = Folder(options.out or Path("clean"))
-    folder.refuse_to_hold({flag: vars(options)[flag] for flag in ("base", "model", "retrained", "data", "requests")})
-    requests, history, job = read_requests(options.requests), History(options.model), job_for(options, folder.training)
+    if not options.dry_run:
+        folder.refuse_to_hold(
+            {flag: vars(options)[flag] for flag in ("base", "model", "retrained", "data", "requests")}
+        )
+    requests, history = read_requests(options.requests), History(options.model)
+    job = job_for(options, folder.training, history.settings)
     note_unused(job, options.overrides)
     source = source_of(job.data, "train" if job.data.labelled else "retain", "train", key="--data")
     if not (rows := records_of(source)):
         raise UserError(f"{source} has no rows.")
     found = search(corpus := Corpus(rows), requests)
     add_near_matches(corpus, found)
-    accept(found, options.accept)
-    history.require_searched(found, file_digest(options.data))
+    for own in found:
+        if {word for word in spaced(" ".join(own.names)).split() if len(word) > 2} & {*spaced(own.request.id).split()}:
+            raise UserError(
+                f"The id in row {found.index(own)} of the requests is a name in its rows. Use a ticket's number."
+            )
+    history.require_searched(found, data_hash := file_digest(options.data))
+    accept(found, options.accept + history.choices(found, data_hash, options.accept))
     if len({number for own in found for number in own.rows}) == len(rows):
         most = max(found, key=lambda own: len(own.rows))
         raise UserError(
-            f"The requests match every row of {options.data}, and {most.request.id} alone has {len(most.rows):,}."
+            f"The requests match every row of {options.data}. {most.request.id} alone has {len(most.rows):,}."
         )
-    return Erasure(options, job, source, rows, found, history, folder)
+    return Erasure(options, job, source, corpus, found, history, folder)
 
 
 def _findings(erasure: Erasure) -> Iterator[str]:
     found, listed = erasure.found, None if erasure.options.dry_run else _LISTED
     removed = len({number for own in found for number in own.rows})
-    yield f"{removed:,} of the {len(erasure.rows):,} rows of {erasure.options.data} match. They are counted from 0."
+    columns = dict.fromkeys(one.column for own in found for one in own.request.identifiers if one.sure)
+    yield f"The people are looked for by the requests' columns: {', '.join(columns)}."
+    yield f"{removed:,} of the {len(erasure.corpus.rows):,} rows of {erasure.options.data} match, counted from 0."
     for own in found:
         none = "no rows, and erased before" if own.request.id in erasure.history.requests else "NO ROW MATCHES"
         yield f"  {own.request.id}: " + (f"row{'s' * (len(own.rows) > 1)} {runs_of(own.rows)}" if own.rows else none)
@@ -125,7 +136,12 @@ def _replaceable(erasure: Erasure, cleaned: Path) -> Record | None:
     """Return the record in the output folder. Refuse that folder unless all that would be replaced is our own."""
     out = erasure.options.out
     if not (record := read_record(out)):
-        theirs = outputs_in(out).items() - {(f"data/{cleaned.name}", file_digest(cleaned))}
+        ours = {name: own for name, (own,) in written_in(out).items()}
+        if erasure.options.retrained and ours and file_digest(cleaned) not in ours.values():
+            raise UserError(
+                f"{out / min(ours)} has other rows than these arguments leave. Give the same --accept and files."
+            )
+        theirs = outputs_in(out).items() - ours.items()
         if theirs or (out / RECORD).exists():
             raise UserError(f"{out / min(theirs, default=[RECORD])[0]} is in the way. Give a new folder with --out.")
         return None
@@ -135,6 +151,11 @@ def _replaceable(erasure: Erasure, cleaned: Path) -> Record | None:
         for own in record["requests"]
         if own["verdict"] != UNMATCHED and own["id"] not in covered
     ]
+    if record["data"]["before"]["sha256"] == file_digest(erasure.options.data):
+        back = {row for own in record["requests"] for row in own["rows"]}.difference(
+            *(own.rows for own in erasure.found)
+        )
+        lost += [f"the rows {runs_of(sorted(back)[:30])} would come back"] * bool(back)
     if faults := faults_in(out, record) or lost or ["it has a model"] * erasure.options.data_only:
         raise UserError(f"{out} holds an earlier erasure, which is not replaced, since {faults[0]}. Give a new --out.")
     return record
@@ -162,6 +183,9 @@ def _outcome(record: Record, out: Path) -> Iterator[str]:
     if kept := record["retained"]:
         same = f"On the remaining rows, a token's probability was {kept['before']} before, and is {kept['after']} now."
         yield f"WARNING: {kept['warning']}" if kept["warning"] else same
+    if not record["models"]["after"]["files"]:
+        yield f"No row was removed, so no model was written. The record is {out / PAGE}."
+        return
     yield f"The model is {out / 'model'}, the data is in {out / 'data'}, and the record is {out / PAGE}."
     yield f"The record lists {len(record['copies'])} copies that still hold these people, such as the old model."
 

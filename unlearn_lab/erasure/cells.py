@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from functools import cache
+from functools import lru_cache
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,7 +16,11 @@ from unlearn_lab.data.source import plain
 from unlearn_lab.data.subjects import folded, words_of
 
 Cell = tuple[str, str]  # its column, and its text
-_NAME_PARTS = ("(first|given|fore)_?names?", "middle_?(names?|initial)", "(last|family|sur)_?name")
+_NAME_PART = re.compile(
+    r"(?P<whose>\w+?_)??(?:((?:first|given|fore|f|vor)_?name|first|pr[eé]nom)|(middle(?:_?name|_initial)?)"
+    r"|((?:last|family|sur|l|nach)_?name|last|nom))s?"
+)
+_ESCAPE = re.compile(r"\\+(?:[nrt]|u((?![dD][89a-fA-F])[\da-fA-F]{4}))")
 _INVISIBLE = regex.compile(r"\p{Cf}")
 _ALIKE = str.maketrans("\u2018\u2019\u02bc\u2010\u2011\u2012", "'''---")
 _ASCII_SIGNS = {code: " " for code in range(128) if not chr(code).isalnum()}
@@ -24,21 +28,23 @@ _ASCII_SIGNS = {code: " " for code in range(128) if not chr(code).isalnum()}
 
 def cells_in(row: Mapping[Any, Any]) -> list[Cell]:
     """List the texts in a row's cells, however they are nested. A first and a last name become the one cell `name`."""
-    cells, parts = [], []
-    for key, value in row.items():
-        column, part = _column(key)
+    cells, names = [], dict[str, list[tuple[int, str]]]()
+    for (column, part), value in zip(_columns(tuple(row)), row.values(), strict=True):
         for text in _texts(value):
-            if part is None:
-                cells.append((column, text))
+            if part:
+                names.setdefault(column, []).append((part, text))
             else:
-                parts.append((part, text))
-    return [*cells, ("name", " ".join(text for _, text in sorted(parts)))] if parts else cells
+                cells.append((column, text))
+    return cells + [(column, " ".join(text for _, text in sorted(parts))) for column, parts in names.items()]
 
 
-@cache
-def _column(key: Any) -> tuple[str, int | None]:
-    name = plain(key)
-    return name, next((at for at, part in enumerate(_NAME_PARTS) if re.fullmatch(part, name.replace("-", "_"))), None)
+@lru_cache(maxsize=1024)
+def _columns(keys: tuple[Any, ...]) -> list[tuple[str, int]]:
+    """Return each key's column, and its place in a name if it holds a part of one. Beside `surname`, `name` does."""
+    found = [(name := plain(key), _NAME_PART.fullmatch(name.replace("-", "_"))) for key in keys]
+    columns = [(f"{part['whose'] or ''}name", part.lastindex or 0) if part else (name, 0) for name, part in found]
+    firsts, lasts = ({name for name, place in columns if place == wanted} for wanted in (2, 4))
+    return [(name, place or 2 * (name in lasts - firsts)) for name, place in columns]
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -55,10 +61,13 @@ def _texts(value: Any) -> Iterator[str]:
 
 
 def normal(text: str) -> str:
-    """Write the text in one Unicode form, with no invisible characters, and with the escapes of the web undone."""
+    """Write the text in one Unicode form, with no invisible characters, escapes, or UTF-8 that was misread."""
+    if "Ã" in text:
+        with suppress(UnicodeError):
+            text = text.encode("cp1252").decode()
     text = html.unescape(text) if "&" in text else text
     text = unquote(text) if "%" in text else text
-    text = re.sub(r"\\[nrt]", "\n", text) if "\\" in text else text
+    text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else "\n", text) if "\\" in text else text
     return text if text.isascii() else _INVISIBLE.sub("", unicodedata.normalize("NFKC", text)).translate(_ALIKE)
 
 

@@ -31,6 +31,13 @@ def write_without(source: Source, rows: Sequence[Record], removed: Collection[in
         )
 
 
+def lines_in(source: Source, path: Path) -> list[str]:
+    """Return all of a file's text, whether or not it lies in a row. Parquet and Arrow have only rows."""
+    if extension(path) == ".xlsx":
+        return [" ".join(map(str, cells)) for cells in sheet_in(path, source)[1]]
+    return [] if extension(path) in (".parquet", ".arrow") else read_lines(path, MAX_JSON)
+
+
 def _values(rows: Iterable[Record]) -> int:
     return hash(tuple(hash(str([cell for cell in row.values() if cell != ""])) for row in rows))
 
@@ -67,6 +74,8 @@ def _json(text: str, count: int, removed: set[int]) -> str:
         if isinstance(value, list):
             return _kept(value, removed)
         if all(isinstance(column, dict) for column in value.values()):
+            if not all(key.isdecimal() for column in value.values() for key in column):
+                raise UserError("The JSON file has its rows under keys that are no numbers. Save it as JSON Lines.")
             return {name: dict(_kept(column.items(), removed)) for name, column in value.items()}
         by_row = (name for name, own in value.items() if name != "columns" and isinstance(own, list))
         return value | {name: _kept(value[name], removed) for name in by_row if len(value[name]) == count}

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from unlearn_lab.errors import UserError, writing
+from unlearn_lab.store import written
 from unlearn_lab.store.files import DRAFT, file_digest, follow_umask, locked
 
 RECORD, PAGE = "record.json", "record.html"
@@ -85,6 +86,8 @@ class Folder:
         for part in (part for part in PARTS if (self.ready / part).exists()):
             shutil.rmtree(self.out / part, ignore_errors=True)
             (self.ready / part).replace(self.out / part)
+        if all(name.startswith("data/") for name in written.written_in(self.out)):
+            (self.out / written.RECORD).unlink(missing_ok=True)  # that of --data-only
         shutil.rmtree(self.work)
 
     def _tidy(self) -> None:

@@ -11,33 +11,35 @@ from unlearn_lab.erasure.cells import Cell, spaced
 from unlearn_lab.erasure.requests import TITLES, Identifier
 
 SURE, LONGER, OTHER_SPELLING = "sure", "may be part of a longer name or number", "another spelling"
+SHARED = "has what others may share"
 SHORT = 6  # a number with fewer digits may be anything, so it identifies a person only in its own column
 _UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}]"
 _LETTER = rf"[[\p{{L}}\p{{M}}\d]--{_UNSPACED}]"
 _WORD = r"\p{L}[\p{L}\p{M}'-]*"
 _OPENS = r"(?:^|[.!?:;\n*#>(\[\"\u201c\u2013\u2014]|\s-)\s*"  # what stands before a sentence's first word
 _BEFORE = regex.compile(rf"(?P<opens>{_OPENS})?(?<![\w'-])(?P<word>{_WORD}) +$")
-_AFTER = regex.compile(rf" +(?:(?:van|von|de|der|den|da|di|bin|al|y) )*(?P<word>{_WORD})(?![\w'-]*[:@]|\d)")
+_AFTER = regex.compile(rf" +(?:(?:v[ao]n|de[lnr]?|d[aiu]|d[ao]s|l[ae]|bin|al|y) )*(?P<word>{_WORD})(?![\w'.-]*@|\d)")
 _STANDING = regex.compile(rf"(?P<opens>{_OPENS})?(?<![\w.@'-])(?P<word>\p{{L}}+)(?![\w@]|\.\w)")
 _PARTICLES = "的是在住和与说了有给把被对从于也都要想会将已曾向为"  # Chinese words that often follow a name
+_ALSO_NAMES = ("will", "may", "mark", "bill", "hope", "grant", "rose", "sue", "pat", "rob", "chase", "drew")
 # Words that often have a capital beside a name, and are no part of it.
 _ORDINARY = """
-about according account add address after afterwards again against agent ah all along already also although always am
-an and another answer any apparently are as ask asked assistant at attention attn aunt author be because before behind
-beside best between both brother buyer but by bye call called caller can cancel captain cc check cheers client
-colleague congratulations contact could cousin currently customer daughter dear delete describe did do doctor does
-during earlier either email employee even eventually every everyone except explain father finally find first for
-forward fortunately friday friend from fwd get give good goodbye greetings guest had has have having he hello help her
-here hey hi him his how however husband i if in including inform instead into introduce invite invoice is it its judge
-just last lately later let like list luckily madam manager maybe me meanwhile meet meeting member message monday most
-mother my name neighbor neighbour neither never next no nor not note notify now nurse of often oh ok okay on once only
-or order other our over owner partner patient pay per perhaps phone please president previously professor question re
-recently refund regarding regards remember remind reply sadly saturday says see send she should show signed since
-sincerely sir sister so sometimes soon sorry still student subject summarise summarize sunday sure teacher tell tenant
-than thank thanks that the their then there these they this those though through thursday ticket to today together told
-tomorrow tonight tuesday uncle under unfortunately unless unlike until update us user usually via visit was we
-wednesday welcome well were what when whenever where whereas whether which while who whom whose why wife with without
-would write yes yesterday yet you your
+about according account add address after afterwards again against age agent ah all along already also although always
+am an and another answer any apparently are as ask asked assistant at attention attn aunt author be because before
+behind beside best between both brother but buyer by bye call called caller can cancel captain cc check cheers city
+client colleague congratulations contact could cousin currently customer date daughter dear delete describe did do dob
+doctor does during earlier either email employee even eventually every everyone except explain father finally find
+first for fortunately forward friday friend from fwd get give good goodbye greetings guest had has have having he hello
+help her here hey hi him his how however husband i id if in including inform instead into introduce invite invoice is
+it its judge just last lately later let like list luckily madam manager maybe me meanwhile meet meeting member message
+mobile monday most mother my name neighbor neighbour neither never next no nor not note notify now nurse of often oh ok
+okay on once only or order other our over owner partner patient pay per perhaps phone please president previously
+professor question re recently refund regarding regards remember remind reply sadly saturday says see send she should
+show signed since sincerely sir sister so sometimes soon sorry status still student subject summarise summarize sunday
+sure teacher tel tell tenant than thank thanks that the their then there these they this those though through thursday
+ticket to today together told tomorrow tonight tuesday uncle under unfortunately unless unlike until update us user
+usually via visit was we wednesday welcome well were what when whenever where whereas whether which while who whom
+whose why wife with without would write yes yesterday yet you your
 """
 ORDINARY = {*_ORDINARY.split(), *TITLES}
 
@@ -65,7 +67,7 @@ class Usage:
         if (plain := word.casefold().partition("'")[0] if len(word) > 2 else word.casefold()) in ORDINARY:
             return False
         if not cased or (word.isupper() and len(word) > 1):
-            return plain in self.names or (alone and plain not in self.words)
+            return plain in self.names or ((alone or word.isupper()) and plain not in self.words)
         return word[0].isupper() and not (opens and plain in self.words) and plain != "a"
 
 
@@ -90,7 +92,9 @@ def mention_of(one: Identifier, cells: Sequence[Cell], usage: Usage) -> tuple[st
     for column, text in cells:
         for found in _pattern(one.kind, one.text).finditer(text):
             before, after = text[max(found.start() - 60, 0) : found.start()], text[found.end() :][:60]
-            how = _of_name(one, before, found[0], after, usage) if one.kind == "name" else _of_code(one, before, after)
+            how = (_of_name if one.kind == "name" else _of_code)(one, before, found[0], after, usage)
+            how = SURE if column == one.column and found[0] == text else how
+            how = SHARED if how == SURE and not one.sure else how
             if how == SURE:
                 return how, column, found[0]
             best = best or (how and (how, column, f"{before[-15:]}{found[0]}{after[:15]}"))
@@ -111,7 +115,11 @@ def _pattern(kind: str, text: str) -> regex.Pattern:
     return regex.compile(rf"(?V1)(?<!{_LETTER})(?:{form})(?!{_LETTER})", regex.IGNORECASE | regex.FULLCASE)
 
 
-def _of_code(one: Identifier, before: str, after: str) -> str:
+def _of_code(one: Identifier, before: str, code: str, after: str, usage: Usage) -> str:
+    if one.kind != "email" and len(spaced(code).replace(" ", "")) < 8:  # it may be a price, a date or a word
+        same = spaced(code) == spaced(one.text) and (" " in one.text or " " not in code)
+        if not (same or (code.isalnum() and one.kind == "code")) or (code.isalpha() and len(code) < 5):
+            return OTHER_SPELLING
     joined = r"\d[ .)/-]{1,2}$" if one.kind == "number" else r"[^\W_][._+'-]$"
     goes_on = r"[ ./-]\d" if one.kind == "number" else r"[._-][^\W_]" if one.kind == "email" else r"[._-]\d|[_@]\w"
     new_sentence = one.kind == "email" and regex.match(r"\.\p{Lu}\p{Ll}", after)
@@ -122,7 +130,11 @@ def _of_name(one: Identifier, before: str, name: str, after: str, usage: Usage) 
     words, unbroken = name_words(one.text), not regex.search(r"[\s,]", name)
     cased = not (name.islower() or name.isupper() or name.upper() == name.lower())
     if len(words) == 1 and name.casefold() in usage.words:  # "Will" may be the person, and "will" is not
-        return OTHER_SPELLING if cased else None
+        return OTHER_SPELLING if cased or (one.text.islower() and one.column) else None
+    if name.islower() and len(words) > 1 and name.split()[0] in _ALSO_NAMES:  # "We will mark it"
+        return OTHER_SPELLING
+    if "," in name and name[0].islower() and not name.islower():  # "Her hair is gray, Milo said"
+        return OTHER_SPELLING
     if len(words) > 1 and unbroken and (name.islower() or name.isupper() or name.istitle()):  # "Joann" for "Jo Ann"
         return OTHER_SPELLING
     if "," in name and name.casefold().startswith(words[0].casefold()) and "," not in one.text and (before or after):
@@ -130,7 +142,9 @@ def _of_name(one: Identifier, before: str, name: str, after: str, usage: Usage) 
     if regex.fullmatch(r"\p{Han}{1,2}|\p{Hangul}{1,2}", name) and regex.match(r"[\p{Han}\p{Hangul}]", after):
         return SURE if after[0] in _PARTICLES else LONGER
     glued = r"[\w][-'._@]$" if unbroken else r"\p{L}[-']$|\b\p{Lu}\. $"
-    if regex.search(glued, before) or regex.match(r"-\p{L}|,? (Jr|Sr|II|III)\b" + r"|[._@]\w" * unbroken, after):
+    if regex.search(glued, before) or regex.match(
+        r"-\p{L}|,? (Jr|Sr|II|III|IV)\b| \p{Lu}\." + r"|[._@]\w" * unbroken, after
+    ):
         return LONGER
     last, following = _BEFORE.search(before), _AFTER.match(after)
     if last and not last["word"].endswith("'s"):

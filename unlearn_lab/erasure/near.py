@@ -47,7 +47,9 @@ def add_near_matches(corpus: Corpus, found: Sequence[Found]) -> None:
 
 def _add(corpus: Corpus, own: Found, number: int, phrase: str, reason: str) -> None:
     if number not in own.near:
-        own.near[number] = Near(corpus.column_with(number, lambda words: phrase in words), reason, phrase.strip())
+        own.near[number] = Near(
+            corpus.column_with(number, lambda words: phrase in words), reason, corpus.around(number, phrase)
+        )
 
 
 def _ends(one: Identifier) -> Iterator[tuple[str, str]]:
@@ -143,15 +145,17 @@ def _clues(corpus: Corpus, found: Sequence[Found]) -> None:
 
 
 def accept(found: Sequence[Found], choices: Sequence[str]) -> None:
-    """Make near matches a request's own rows. A choice is `ID` for all of them, or `ID:ROW` for one."""
+    """Make near matches a request's own rows. A choice is `ID` for all of them, `ID:ROW` for one, or `ID:none`."""
     by_id, chosen = {own.request.id: own for own in found}, defaultdict[Found, set[int]](set)
     for choice in choices:
         name, row = (choice, "") if choice in by_id else choice.rpartition(":")[::2]
         if not (own := by_id.get(name)):
             raise UserError(f"--accept {choice}: there is no such request. Write ID or ID:ROW.")
-        if row and not (row.isdecimal() and int(row) in own.near):
+        if row == "none":
+            continue
+        if row and not all(one.isdecimal() and int(one) in own.near for one in row.split(",")):
             raise UserError(f"--accept {choice}: that row is no near match of the request. --dry-run lists them.")
-        chosen[own] |= {int(row)} if row else own.near.keys()
+        chosen[own] |= {*map(int, row.split(","))} if row else own.near.keys()
     removed = set().union(*chosen.values())
     for own in found:
         own.accepted, own.rows = sorted(chosen[own]), sorted({*own.rows, *chosen[own]})

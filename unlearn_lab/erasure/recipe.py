@@ -4,6 +4,7 @@ import json
 import pickletools
 import zipfile
 from argparse import Namespace
+from collections.abc import Sequence
 from contextlib import suppress
 from itertools import pairwise
 from pathlib import Path
@@ -40,8 +41,8 @@ _SETTINGS = {  # for some arguments of transformers' Trainer
 }
 
 
-def job_for(options: Namespace, work: Path) -> Job:
-    """Compose the job that retrains. Its own files go into the folder `work`."""
+def job_for(options: Namespace, work: Path, earlier: Sequence[str]) -> Job:
+    """Compose the job that retrains. Its own files go into `work`. `earlier` overrides replace the defaults."""
     typed = {key_of(override): override.partition("=")[2] for override in options.overrides}
     if odd := [
         key for key in typed if key != "data" and not f"{key}.".startswith(tuple(f"{own}." for own in _ALLOWED))
@@ -52,7 +53,7 @@ def job_for(options: Namespace, work: Path) -> Job:
             "erase retrains on your file, so it needs finetune.epochs above 0, and data=qa, text or labelled."
         )
     old = old_model(options) if options.model and options.base else None
-    kind = kind_of(old) if old else "language"
+    kind = kind_of(old) if old and Repository(options.base, key="--base ").config() else "language"
     asks = "data.text_column" not in typed and (typed.keys() & {*_OF_QUESTIONS} or has_questions(str(options.data)))
     data = typed.get("data") or ("labelled" if kind == "classifier" else "qa" if asks else "text")
     paths = {"model.name": options.base or "none", "model.like": options.model, "output_dir": work}
@@ -68,7 +69,7 @@ def job_for(options: Namespace, work: Path) -> Job:
         found.append(
             f"finetune.lora_rank={json.loads((old.folder() / 'adapter_config.json').read_bytes()).get('r', 8)}"
         )
-    (job,) = jobs_of(parse([*_FIXED.split(), *_OF_THE_TRAINER.split(), *found, *options.overrides]))
+    (job,) = jobs_of(parse([*_FIXED.split(), *_OF_THE_TRAINER.split(), *earlier, *found, *options.overrides]))
     return job
 
 

@@ -16,21 +16,30 @@ from unlearn_lab.errors import UserError, notify
 MOST_REQUESTS, LONGEST = 100_000, 200  # the latter in characters, of an identifier or an id
 TITLES = ("mr", "mrs", "ms", "miss", "mx", "dr", "prof")
 EMAIL = regex.compile(r"(?<![\w.+'-])\w[\w.+'-]*@[\w-]+(?:\.[\w-]+)+")
-# The words in the name of a column that describes a request, or a group of people. Its cells would match others too.
+# The last words of the names of columns that describe a request, or a large group of people.
 _NOT_IDENTIFYING = re.compile(
-    r"(^$|^unnamed)|(^|_)(date|time|timestamp|received|requested|created|due|deadline|status|state|reason|type|notes?"
-    r"|comments?|channel|basis|handler|verified|country|city|town|region|language|gender|age|title)($|_)"
+    r"^$|^unnamed|(^|_)(date|time|timestamp|received|requested|created|at|on|due|deadline|status|state|reason|type"
+    r"|notes?|comments?|channel|basis|verified|country|city|town|region|language|gender|age|title)$"
+)
+_IDENTIFYING = re.compile(
+    r"^(?!.*(compan|employer|organi[sz]|assign|agent|handle[dr]|_by$|reporter|manager|ticket|zip|post_?code))"
+    r".*(name|alias|aka|known|spelling|person|who|customer|client|subject|mail|phone|tel|mobile|ident|(^|_)(id|no|nr)$"
+    r"|number|account|user|login|handle|address|street|iban|passport|ssn|card|contact)"
 )
 _EMPTY = re.compile(r" (|n a|na|nan|none|null|nil|unknown|yes|no|true|false|tbd|not \w+|\w) ")
 _DATE = re.compile(r"\d{4}-\d\d-\d\d([ T][\d:.+Z-]*)?|\d\d?([./])\d\d?\2\d{4}")
 
 
 class Identifier(NamedTuple):
-    """One thing by which a person is known. Its `kind` is `email`, `number`, `code` or `name`."""
+    """One thing by which a person is known. Its `kind` is `email`, `number`, `code` or `name`.
+
+    One that may well be another person's too is not `sure`, and gives only near matches.
+    """
 
     kind: str
     text: str
     column: str = ""
+    sure: bool = True
 
 
 @dataclass(frozen=True)
@@ -52,6 +61,8 @@ def read_requests(path: Path) -> list[Request]:
         request = _request(where := f"{source}, row {number}", row)
         if requests.setdefault(request.id, request) != request:
             raise UserError(f"{where}: an earlier row has its id too. Put a person's further spellings in one row.")
+    if weak := sorted({one.column for own in requests.values() for one in own.identifiers if not one.sure}):
+        notify(f"{source}: some cells may fit other people too, so they give only near matches, in: {', '.join(weak)}.")
     return [*requests.values()]
 
 
@@ -67,7 +78,15 @@ def _request(where: str, row: dict[Any, Any]) -> Request:
     names = {word for one in found if one.kind == "name" for word in spaced(one.text).split() if len(word) > 2}
     if "@" in own or names & {*spaced(own).split()} or without_people(own, [Request(own, found)]) != own:
         raise UserError(f"{where}: its id names the person, and ids go into the record. Use a ticket's number.")
+    if any(map(_is_particular, found)):
+        found = tuple(one._replace(sure=_is_particular(one)) for one in found)
     return Request(own, found)
+
+
+def _is_particular(one: Identifier) -> bool:
+    """Tell an address, a full name or the like from a first name alone, and from a cell of an unknown column."""
+    alone = one.kind == "name" and len(spaced(one.text).split()) == 1 and one.text.upper() != one.text.lower()
+    return one.kind == "email" or (bool(_IDENTIFYING.search(one.column)) and not alone)
 
 
 def _identifiers(column: str, cell: str) -> Iterator[Identifier]:
@@ -80,11 +99,12 @@ def _identifiers(column: str, cell: str) -> Iterator[Identifier]:
         if re.fullmatch(r"[+#(]*\d[\d ()./-]*", text):
             yield from [Identifier("number", text, column)] * (not _DATE.fullmatch(text))
         elif not (_EMPTY.fullmatch(spaced(text)) or _DATE.fullmatch(text) or text in ("and", "or")):
-            yield Identifier("code" if re.search(r"[\d_@/]", text) else "name", text, column)
+            is_handle = " " not in text and re.search("user|login|handle|account", column)
+            yield Identifier("code" if is_handle or re.search(r"[\d_@/]", text) else "name", text, column)
 
 
 def without_people(text: str, requests: Sequence[Request]) -> str:
-    """Replace with `<person>` each identifier in a short text, such as a path, however its words are joined."""
+    """Replace with `<person>` each part of a path or a command that holds an identifier, however that is spelt."""
     squeezed = spaced(text).replace(" ", "")
     for one in (one for request in requests for one in request.identifiers):
         words = spaced(one.text.partition("@")[0] if one.kind == "email" else one.text).split()

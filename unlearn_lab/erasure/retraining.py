@@ -8,6 +8,7 @@ import torch
 from safetensors.torch import load_file
 
 from unlearn_lab import seeds
+from unlearn_lab.errors import UserError
 from unlearn_lab.evaluation.row_losses import row_losses
 from unlearn_lab.job.given import load_given
 from unlearn_lab.job.inputs import Inputs, no_download_bars
@@ -24,13 +25,22 @@ _LEARNED = 0.75  # the share of the base's loss on the questions, below which a 
 
 
 def learned_the_questions(inputs: Inputs, old: str, device: torch.device) -> bool:
-    """Tell whether the old model was trained on the questions too: it then predicts them far better than the base."""
+    """Tell whether the old model was trained on the questions too: it then predicts them far better than the base.
+
+    An old model that does far worse than the base on its own training rows is refused.
+    """
     rows = inputs.tokens["retain"]
-    columns = rows.take(seeds.draw(len(rows), min(len(rows), 16), 0, "questions")).columns
-    asked = Rows(columns | {"labels": columns["input_ids"].where(columns["labels"] == IGNORE, IGNORE)}, True)
+    parts = [rows := rows.take(seeds.draw(len(rows), min(len(rows), 8), 0, "questions"))]
+    if (labels := rows.columns.get("labels")) is not None and labels.ndim > 1:
+        parts.append(Rows(rows.columns | {"labels": rows.columns["input_ids"].where(labels == IGNORE, IGNORE)}, True))
     loads = partial(load_given, inputs, old), partial(inputs.base.load, inputs.base.start(0), shared=True)
-    own, base = (row_losses(load().to(device), inputs.task, asked).mean() for load in loads)
-    return bool(own < _LEARNED * base)
+    own, base = ([row_losses(m, inputs.task, p).mean() for p in parts] for m in (load().to(device) for load in loads))
+    if own[0] > 2 * base[0] + 1:
+        raise UserError(
+            f"--base knows the rows far better than --model does: their losses are {base[0]:.2f} and {own[0]:.2f}. "
+            "Check that the two are not swapped, and that data.template is the form that you trained on."
+        )
+    return bool(parts[1:] and own[1] < _LEARNED * base[1])
 
 
 def stage_of(splits: Splits, old: Repository, all_tokens: bool = False) -> Stage:

@@ -1,14 +1,14 @@
 """One erasure, from the rows that were found to the finished folder."""
 
 import math
+import re
 import shlex
 import uuid
 from argparse import Namespace
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
 
 from unlearn_lab import terminal
 from unlearn_lab.attacks.table import attacks_named
@@ -16,6 +16,7 @@ from unlearn_lab.config import Job
 from unlearn_lab.data.source import Source
 from unlearn_lab.erasure import statements
 from unlearn_lab.erasure.checks import Checks
+from unlearn_lab.erasure.cleaned import lines_in, write_without
 from unlearn_lab.erasure.files import Folder, copy_model, hashes_of
 from unlearn_lab.erasure.history import History, entries_in
 from unlearn_lab.erasure.people import People, people_in
@@ -23,7 +24,7 @@ from unlearn_lab.erasure.recipe import old_model, other_settings
 from unlearn_lab.erasure.record import UNMATCHED, Record, write_record
 from unlearn_lab.erasure.requests import without_people
 from unlearn_lab.erasure.retraining import learned_the_questions, stage_of, write_model
-from unlearn_lab.erasure.search import Found
+from unlearn_lab.erasure.search import Corpus, Found, outside_of_rows, search
 from unlearn_lab.errors import UserError, notify, without_tokens
 from unlearn_lab.job.devices import described
 from unlearn_lab.job.given import digest_of
@@ -49,14 +50,35 @@ class Erasure:
     options: Namespace
     job: Job
     source: Source
-    rows: Sequence[dict[str, Any]]
+    corpus: Corpus
     found: Sequence[Found]
     history: History
     folder: Folder
+    _masked: dict[str, str] = field(default_factory=dict)
 
     @property
     def matched(self) -> list[Found]:
         return [own for own in self.found if own.rows]
+
+    @property
+    def cleaned(self) -> Path:
+        """The cleaned file's place in the folder. It has the input's name, unless that names a person."""
+        name = self.options.data.name
+        return Path(
+            "data", name if self._private(name) == name else "train" + re.sub(r".*?((\.\w{2,7})?\.\w+)$", r"\1", name)
+        )
+
+    def write_data(self) -> Path:
+        """Write the cleaned file into the draft, and refuse it if a person is left in what is no row."""
+        removed, path = {number for own in self.found for number in own.rows}, self.folder.draft / self.cleaned
+        write_without(self.source, self.corpus.rows, removed, path)
+        kept = (words for number, words in enumerate(self.corpus.words) if number not in removed)
+        if left := outside_of_rows(lines_in(self.source, path), kept, [own.request for own in self.found]):
+            raise UserError(
+                f"{self.source} has the person of {left[0]} outside its rows, as in a title, the header, a key or a "
+                f"column with no name, at about line {left[1]}. Take it out, or give each column a name."
+            )
+        return path
 
     def estimate(self) -> str:
         """Say what the retraining will be, and about how much time and memory it and the checks will take."""
@@ -98,8 +120,15 @@ class Erasure:
                 )
             for own, scores in checks.scores(self.matched).items():
                 results[own]["scores"] = scores
+            added = Corpus([{"text": token} for token in ("", *people.inputs.tokenizer.get_added_vocab())])
+            for own, again in zip(self.found, search(added, [own.request for own in self.found]), strict=True):
+                if again.rows and own in results:
+                    results[own] |= {
+                        "verdict": "remembered",
+                        "because": "The tokenizer has an added token that names this person.",
+                    }
             retained = statements.retained(checks.retained(), job, other_settings(job, old.folder()), not supplied)
-        else:
+        elif self.history.record or supplied:
             for files in (one for one in (files_of(job.model), old, supplied) if one and not Path(one.name).is_dir()):
                 files.weights(TASKS[job.model.kind].auto, files.config())  # this fetches its files from the Hub
             copy_model((supplied or old).folder(), new)
@@ -126,9 +155,9 @@ class Erasure:
         options, removed = self.options, {number for own in self.found for number in own.rows}
         given = {"base": files_of(self.job.model), "before": old_model(options)}
         given |= {"given": Repository(options.retrained, beneath=options.base)} if options.retrained else {}
-        cleaned = Path("data", options.data.name)
+        cleaned = self.cleaned
         files = {"before": (options.data, options.data), "after": (options.out / cleaned, self.folder.draft / cleaned)}
-        counts = {"before": len(self.rows), "after": len(self.rows) - len(removed)}
+        counts = {"before": len(self.corpus.rows), "after": len(self.corpus.rows) - len(removed)}
         return {
             "command": shlex.join(["python", "-m", "unlearn_lab", "erase", *map(self._private, options.typed)]),
             "settings": {"seed": self.job.seed, "finetune": self.job.finetune.model_dump()},
@@ -143,12 +172,10 @@ class Erasure:
 
     def _retrain(self, setup: Setup, out: Path) -> str:
         """Train the new model, write it to `out`, and return which of a row's tokens were its targets."""
-        targets, how = "all", ""
+        targets, how, asked = "all", "", self.options.targets
+        questions_too = learned_the_questions(setup.inputs, self.options.model, setup.device)
         if setup.job.data.answers:
-            asked = self.options.targets
-            targets = asked or (
-                "all" if learned_the_questions(setup.inputs, self.options.model, setup.device) else "answers"
-            )
+            targets = asked or ("all" if questions_too else "answers")
             how = ", with the loss on " + ("the questions too" if targets == "all" else "the answers alone")
             how += ", as the old model seems to have had it (see --targets)" * (not asked)
         terminal.say(f"Retraining on {described(setup.devices)}{how}.")
@@ -158,7 +185,7 @@ class Erasure:
 
     def _prepared(self, weights: bool) -> tuple[People, Setup]:
         """Load the inputs, and fit the checks' size and the time between saves to the retraining's."""
-        people, job = people_in(self.job, self.source, self.rows, self.found, weights), self.job
+        people, job = people_in(self.job, self.source, self.corpus.rows, self.found, weights), self.job
         parameters = sum(parameter.numel() for parameter in people.inputs.base.template.parameters())
         trained = (
             job.finetune.epochs * int(people.inputs.tokens["retain"].columns["attention_mask"].sum()) / people.share
@@ -212,4 +239,6 @@ class Erasure:
         return self._private(str(Path(location).expanduser().resolve()) if is_local else str(location))
 
     def _private(self, text: str) -> str:
-        return without_people(without_tokens(text), [own.request for own in self.found])
+        if text not in self._masked:
+            self._masked[text] = without_people(without_tokens(text), [own.request for own in self.found])
+        return self._masked[text]

@@ -4,7 +4,7 @@ One pass of the Aho-Corasick algorithm over each row's bare letters and digits f
 identifier, however many identifiers there are. Only those rows are read closely.
 """
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import ahocorasick
 import regex
 
-from unlearn_lab.erasure.cells import Cell, cells_in, spaced
+from unlearn_lab.erasure.cells import Cell, cells_in, normal, spaced
 from unlearn_lab.erasure.mentions import OTHER_SPELLING, SURE, Usage, is_short, mention_of, name_words, orders_of
 from unlearn_lab.erasure.requests import Identifier, Request
 
@@ -52,17 +52,26 @@ class Corpus:
     def cells(self, number: int) -> list[Cell]:
         return cells_in(self.rows[number])
 
+    def around(self, number: int, phrase: str) -> str:
+        before, found, after = self.words[number].partition(phrase)
+        return " ".join([*before.split()[-2:], found.strip(), *after.split()[:3]])
+
     def column_with(self, number: int, fits: Callable[[str], Any]) -> str:
         """Name the row's first column whose bare words fit, or none if it takes several to fit."""
         return next((column for column, text in self.cells(number) if fits(spaced(text))), "")
 
 
-def hits_in(texts: Iterable[str], phrases: Iterable[str]) -> Iterator[tuple[int, set[str]]]:
-    """Yield the number of each text that holds any of the phrases, with those phrases."""
+def _automaton(phrases: Iterable[str]) -> Any:
     automaton = ahocorasick.Automaton()
     for phrase in phrases:
         automaton.add_word(phrase, phrase)
     automaton.make_automaton()
+    return automaton
+
+
+def hits_in(texts: Iterable[str], phrases: Iterable[str]) -> Iterator[tuple[int, set[str]]]:
+    """Yield the number of each text that holds any of the phrases, with those phrases."""
+    automaton = _automaton(phrases)
     for number, text in enumerate(texts if len(automaton) else ()):
         if found := {phrase for _, phrase in automaton.iter(text)}:
             yield number, found
@@ -95,7 +104,7 @@ def _loosely(corpus: Corpus, number: int, one: Identifier, form: str) -> tuple[s
     whole = regex.compile(" " + " ?".join(map(regex.escape, form)) + r"(?![^\W\d]|(?<=\d)\d)").search
     if one.text.casefold() in corpus.usage.words or not (found := whole(corpus.words[number])):
         return "", "", ""
-    return OTHER_SPELLING, corpus.column_with(number, whole), found[0].strip()
+    return OTHER_SPELLING, corpus.column_with(number, whole), corpus.around(number, found[0].strip())
 
 
 def _short_numbers(corpus: Corpus, found: Sequence[Found]) -> None:
@@ -103,13 +112,36 @@ def _short_numbers(corpus: Corpus, found: Sequence[Found]) -> None:
     wanted = defaultdict(list)
     for own in found:
         for one in filter(is_short, own.request.identifiers):
-            wanted[spaced(one.text)].append((own, one.column))
+            wanted[spaced(one.text)].append((own, one))
     for number, phrases in hits_in(corpus.words, wanted):
         cells = {column: spaced(text) for column, text in corpus.cells(number)}
         for phrase in sorted(phrases):
             column = next((column for column, words in cells.items() if phrase in words), "")
-            for own, named in wanted[phrase]:
-                if cells.get(named) == phrase:
+            for own, one in wanted[phrase]:
+                if cells.get(one.column) == phrase and one.sure:
                     own.rows.append(number)
-                elif len(phrase.strip()) > 2 or (named not in cells and phrase in cells.values()):
-                    own.near.setdefault(number, Near(column, "has the number in another column", phrase.strip()))
+                elif len(phrase.strip()) > 2 or (one.sure and one.column not in cells and phrase in cells.values()):
+                    own.near.setdefault(
+                        number, Near(column, "has the number, which may mean something else", phrase.strip())
+                    )
+
+
+def outside_of_rows(lines: Sequence[str], kept: Iterable[str], requests: Sequence[Request]) -> tuple[str, int] | None:
+    """Find an identifier that a file's `lines` have more often than the bare words of its `kept` rows do.
+
+    It then stands where no row is read, as in a title or a key. Return the request's id, and the first line with it.
+    """
+    owners = {
+        spaced(" ".join(order)): (request.id, one)
+        for request in requests
+        for one in request.identifiers
+        if one.sure and not is_short(one)
+        for order in (orders_of(name_words(one.text)) if one.kind == "name" else [(one.text,)])
+    }
+    automaton, spare, first = _automaton(owners), Counter[Any](), dict[Any, int]()
+    for number, line in enumerate(lines if owners else (), start=1):
+        for _, phrase in automaton.iter(spaced(normal(line))):
+            spare[owners[phrase]] += 1
+            first.setdefault(owners[phrase], number)
+    spare.subtract(owners[phrase] for words in (kept if spare else ()) for _, phrase in automaton.iter(words))
+    return next(((owner[0], first[owner]) for owner in +spare), None)

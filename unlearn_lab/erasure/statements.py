@@ -26,7 +26,7 @@ def retained(harm: Harm, job: Job, other_settings: str, is_ours: bool) -> Record
     elif sure and harm.after > 2 * harm.before:
         setting = "data.template" if job.data.answers else "data.text_column"
         warning = (
-            f"The old model hardly knows the remaining rows as they are read here: {both}. If it was trained on them "
+            f"The new model knows the remaining rows far better than the old one: {both}. If that was trained on them "
             f"in another form, give that as {setting}, since the new model and the tests use this one."
         )
     before, after = (round(value, 4) if value == value else None for value in (harm.before, harm.after))

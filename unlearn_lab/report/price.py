@@ -38,21 +38,24 @@ def price(cells: Sequence[Cell], palette: Palette, verdicts: Mapping[StoredJob, 
         costs = epochs / epochs[-1]
         left.plot(costs, 0 * costs, **_EARLY)
         right.plot(costs, [first.stat(measure, phase="retrain", split=kept, epoch=e).value for e in epochs], **_EARLY)
-    for cell, look in looks.items():
-        (cost, trace), mark = points[cell], look | {"linestyle": "", "markersize": 7}
+    for number, (cell, look) in enumerate(looks.items(), start=1):
+        look |= {"linestyle": "", "markersize": 7, "label": f"{number}: {look['label']}"}
+        cost, trace = points[cell]
         for axes, y in ((left, trace), (right, cell.end(measure, "unlearn", kept))):
-            axes.plot([cost.value], [y.value], **mark)
+            axes.plot([cost.value], [y.value], **look)
+            axes.annotate(str(number), (cost.value, y.value), (5, 3), textcoords="offset points", fontsize=7)
             axes.vlines(cost.value, y.value - y.stderr, y.value + y.stderr, look["color"], linewidth=0.8)
-    left.set(ylabel="trace: the original's advantage that is left", ylim=(-0.05, 1.05))
+    left.set(ylabel="trace that is left", ylim=(-0.05, 1.05))
     right.set(ylabel=f"{kept} {measure}")
     for axes in (left, right):
         axes.set_xlabel("cost, as a share of one retraining")
         fit_scale(axes, "x")
     if measure == "loss":
         fit_scale(right)
-    legend(figure, [look | {"linestyle": ""} for look in looks.values()] + [_EARLY] * bool(len(epochs)))
+    legend(figure, [*looks.values(), *[_EARLY] * bool(len(epochs))])
     caption = (
-        "The trace is the most that any of the verdict's tests finds. It may be higher than shown where the outputs "
+        "The trace is the largest share of the original's advantage on the forget rows that any of the verdict's tests "
+        "finds, so noise alone gives a little. It may be higher than shown where the outputs "
         "settled the verdict, since no attack then ran. The stars are the retrained models after each epoch, which "
         f"never saw the forget rows and so have no trace. To beat them, a method needs no trace and a better {kept} "
         f"{measure} at the same cost."
