@@ -20,7 +20,7 @@ import plain_trainer
 
 CASES = {  # the base, the customers, the epochs, the learning rate and the adapter
     "full": ("EleutherAI/pythia-14m", 100, 25, 5e-4, None),
-    "lora": ("HuggingFaceTB/SmolLM2-135M-Instruct", 20, 12, 2e-3, {"r": 16, "target_modules": "all-linear"}),
+    "lora": ("HuggingFaceTB/SmolLM2-135M-Instruct", 12, 14, 2e-3, {"r": 16, "target_modules": "all-linear"}),
 }
 
 
