@@ -2,6 +2,7 @@ import itertools
 import json
 import math
 import shutil
+from types import SimpleNamespace
 
 import matplotlib
 import pandas as pd
@@ -21,7 +22,6 @@ from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import job_folders, stored_jobs
-from unlearn_lab.verdict.load import verdict_of
 
 MARKUP = '=<img src="nowhere.png"><script>document.title="ran"</script> $\\frac$ & 100%'
 NAME = "<b>bold&co"
@@ -222,10 +222,20 @@ def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path, monkeypatch)
 
 def test_the_price_figure_sets_each_methods_trace_and_cost_beside_retraining_stopped_early(tmp_path):
     for method in ("ga", "undo"):
-        run([*tiny.DEMO, "retrain.repeats=1", "finetune.epochs=2", f"method={method}", f"output_dir={tmp_path}"])
+        run(
+            [
+                *tiny.DEMO,
+                "retrain.repeats=1",
+                "verdict.tests=[]",
+                "finetune.epochs=2",
+                f"method={method}",
+                f"output_dir={tmp_path}",
+            ]
+        )
     jobs = stored_jobs(job_folders(tmp_path))
     cells = cells_of(jobs)
-    (plot,) = price(cells, Palette(cells), {job: verdict_of(job) for job in jobs})
+    found = [SimpleNamespace(test=test, share=share) for test, share in (("outputs", 0.1), ("relearn", 0.7))]
+    (plot,) = price(cells, Palette(cells), dict.fromkeys(jobs, SimpleNamespace(decision=SimpleNamespace(voting=found))))
     line, *points = plot.figure.axes[0].lines
     assert line.get_xydata().tolist() == [[0.5, 0], [1, 0]]
-    assert sorted(point.get_xdata()[0] for point in points) == sorted(cost_of(cell).value for cell in cells)
+    assert sorted(point.get_xydata().tolist() for point in points) == sorted([[cost_of(c).value, 0.7]] for c in cells)

@@ -5,7 +5,7 @@ identifier, however many identifiers there are. Only those rows are read closely
 """
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -44,7 +44,7 @@ class Found:
 class Corpus:
     """Holds the rows, each also as its bare `words`."""
 
-    def __init__(self, rows: Sequence[Mapping[Any, Any]]) -> None:
+    def __init__(self, rows: Sequence[dict[Any, Any]]) -> None:
         self.rows = rows
         self.words = [spaced(" ".join([text for _, text in cells_in(row)])) for row in rows]
         self.usage = Usage(cell for row in rows[:: len(rows) // _SAMPLED + 1] for cell in cells_in(row))
