@@ -14,7 +14,7 @@ _OF_TOFU = {name: f"{name}_perturbed/train" for name in ("retain", "real_authors
 
 
 class DataSettings(Settings):
-    generator: Literal["stories", "people", "reviews"] | None = None
+    generator: Literal["wizards", "stories", "people", "reviews"] | None = None
     """The built-in generator that makes the rows, for the demos."""
     labelled: bool = False
     """Whether each row has a class label."""

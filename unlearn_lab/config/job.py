@@ -108,7 +108,7 @@ class Job(Settings):
         model = raw["model"]
         if model.get("pretrained") != "auto":
             return raw
-        own_base = raw["data"].get("generator") in ("stories", "people")
+        own_base = raw["data"].get("generator") in ("wizards", "stories", "people")
         own_base &= model["name"] == (model.get("shape") or {}).get("of")
         return raw | {"model": model | {"pretrained": not own_base}}
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from unlearn_lab import seeds
 from unlearn_lab.config import DataSettings
-from unlearn_lab.data import people, reviews, stories
+from unlearn_lab.data import people, reviews, stories, wizards
 from unlearn_lab.data.folders import NoSuchSubset
 from unlearn_lab.data.read import read_documents, read_table
 from unlearn_lab.data.source import Source
@@ -51,7 +51,9 @@ def load_documents(
         if role not in documents and getattr(settings, role) is None:
             reserve(role, origin, settings.held_out_rows)
     reserve("extra", "retain", settings.extra_rows)
-    if pretrain:
+    if not pretrain:
+        documents.pop("pretrain", None)
+    elif "pretrain" not in documents:
         reserve("pretrain", "retain", None, settings.pretrain_share)
     if returned := reserve.give_back(lambda rows: rows.index.isin(requested)):
         notify(
@@ -138,6 +140,8 @@ def _sources(settings: DataSettings) -> Documents:
 
 
 def _generated(settings: DataSettings) -> dict[str, Any]:
+    if settings.generator == "wizards":
+        return wizards.generate(settings.seed)
     if settings.generator == "people":
         return people.generate(settings.seed, settings.answers)
     if settings.generator == "reviews":
