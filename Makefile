@@ -9,7 +9,7 @@ INSTALLED := .venv/.installed
 # thread, so the jobs run side by side.
 demo: $(INSTALLED)
 	$(BIN)/python -m unlearn_lab -m model=llama-tiny data=people method=ga,rmu,npo,retrain,disguise \
-		llc.when=ends anchored.when=epochs hydra/launcher=joblib
+		hydra/launcher=joblib
 
 test: $(INSTALLED)
 	$(PYTEST)

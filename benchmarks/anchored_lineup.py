@@ -17,7 +17,8 @@ from unlearn_lab import load_results
 
 if __name__ == "__main__":
     results, lines = load_results(sys.argv[1]), []
-    measured = results[results.metric.isin(["llc_anchored", "anchored_entropy"])].fillna({"layer": "all"})
+    measured = results[results.metric.isin(["llc_anchored", "anchored_entropy"])]
+    measured = measured[measured.layer != "all"].fillna({"layer": "all"})
     for (_, metric, split), rows in measured.groupby(["job", "metric", "split"]):
         own, theirs = (
             np.log(r.value).groupby(r.layer).mean() for r in (rows[rows.phase == p] for p in ("unlearn", "retrain"))

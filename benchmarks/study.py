@@ -30,6 +30,7 @@ class Job:
     def __init__(self, stored):
         self.stored, self.settings, self.verdict = stored, stored.record["settings"], verdict_of(stored)
         self.method, self.rows = stored.record["choices"]["method"], stored.rows
+        self.rows = self.rows[(self.rows.metric != "llc_anchored") | (self.rows.layer != "all")]  # blocks are averaged
         self.ends = self.rows[at_phase_end(self.rows)]
 
     def end(self, metric, phase, split=None, **cells):

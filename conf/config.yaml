@@ -1,12 +1,12 @@
 # docs/settings.md explains these keys. A later entry of this list overrides an earlier one.
 defaults:
   - _self_
-  - llc: quick
+  - llc: anchored
   - trainer: default
   - logger: wandb
   - method: ga
   - forget: corpus
-  - data: demo
+  - data: wizards
   - model: 1m
   - optional tuned/model: ${data}-${model}
   - optional tuned/method: ${data}-${method}
@@ -139,6 +139,7 @@ anchored:
   n_beta: 1000
   localization: null
   parts: false
+  scales: [1]
   chains: 4
   draws: 6
   precision: 0.1
@@ -166,7 +167,7 @@ hydra:
     template: |
       unlearn_lab: did the model really forget?
 
-        python -m unlearn_lab                                        one demo job
+        python -m unlearn_lab                                        one job on invented people
         python -m unlearn_lab -m model=1m,8m,28m method=ga,rmu,npo   a sweep
         python -m unlearn_lab model=hf model.name=FOLDER data=qa data.retain=a.jsonl data.forget=b.jsonl method=npo
 

@@ -109,6 +109,9 @@ METRICS = {
         "llc_quadratic": (
             "The value that llc_anchored would have if the predictions' divergence were exactly quadratic."
         ),
+        "llc_anchored_x0.01": "The llc_anchored at a hundredth of the localization, and likewise for each other scale.",
+        "llc_slope_x0.01": "The slope of ln llc_anchored over ln localization: -1 is a sharpness, and 0 is a count.",
+        "sensitivity_anchored": "The paper's sensitivity, from the whole model's anchored LLC.",
         "anchored_entropy": "The mean entropy of the checkpoint's predictions.",
         "anchored_localization": "The strength with which the anchored chains were held near the checkpoint.",
         **{f"{name}_anchored": f"{text} It is computed from the anchored LLC." for name, text in _SIGNATURES.items()},

@@ -157,7 +157,7 @@ def test_the_notebooks_run_on_the_demos_output(tmp_path):
         "model=llama-tiny",
         "data=people",
         "method=ga,rmu,npo",
-        "llc=quick",
+        "anchored.when=ends",
         "retrain.repeats=2",
         f"output_dir={tmp_path / 'outputs'}",
     ]

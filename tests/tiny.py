@@ -40,7 +40,14 @@ SHORT = [
     "report=false",
     "trainer.device=cpu",
 ]
-DEMO = [*SHORT, "model.shape.layers=4", "model.shape.width=16", "model.shape.heads=2", "data.max_documents=30"]
+DEMO = [
+    *SHORT,
+    "data=demo",
+    "model.shape.layers=4",
+    "model.shape.width=16",
+    "model.shape.heads=2",
+    "data.max_documents=30",
+]
 ANCHORED = [
     "anchored.when=null",
     "anchored.chains=2",

@@ -1,5 +1,6 @@
 # A first look: one degree of freedom, and chains far too short to level off.
 when: epochs
+paper: true
 splits: [forget, retain]
 engine: fast
 chains: 4

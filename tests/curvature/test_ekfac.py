@@ -11,6 +11,7 @@ from torch.func import functional_call
 from unlearn_lab.curvature.divergence import KL, WEIGHT, kl_for
 from unlearn_lab.curvature.eigenbasis import LEADING, Covariance
 from unlearn_lab.curvature.ekfac import fit_fisher
+from unlearn_lab.curvature.taps import Piece
 from unlearn_lab.models.blocks import block_parameters
 from unlearn_lab.models.fast.modules import shadow
 from unlearn_lab.tasks.kinds import task_for
@@ -36,7 +37,7 @@ def test_the_eigenvalues_are_the_fisher_matrixs_diagonal_in_the_eigenbasis(famil
     """GPT-2's matrices are fused and transposed, and Llama's have no bias."""
     model, records = shadow(tiny.model(family)), tiny.records(family)
     names, batch, kl = block_parameters(model)["2"], tiny.batch(records), KL(task_for(model))
-    fisher = fit_fisher(model, names, kl.probe, [batch] * 120, 0, 100)
+    fisher = fit_fisher(model, [*map(Piece, names)], kl.probe, [batch] * 120, 0, 100)
     weights = {name: model.get_parameter(name) for name in names}
     torch.testing.assert_close(dict(fisher.restore(fisher.rotate(weights))), weights, atol=1e-5, rtol=1e-4)
 

@@ -4,7 +4,7 @@ import pytest
 import tiny
 
 from unlearn_lab import run
-from unlearn_lab.geometry.detector import raised_band
+from unlearn_lab.geometry.detector import NO_MOVE, moved_band, raised_band
 from unlearn_lab.measure.edits import edited_layers
 from unlearn_lab.results.table import Measurement, table_of
 
@@ -43,3 +43,11 @@ def test_the_weights_show_rmus_layers_and_no_edit_where_there_is_none(tmp_path):
         llc = results[results.layer == "8"].pivot_table("value", "phase", "metric")
         rest = llc.llc - llc.llc_descent
         assert llc.llc_log_ratio.unlearn == pytest.approx(math.log(rest.unlearn / rest.finetune))
+
+
+@pytest.mark.parametrize(
+    ("distances", "band"),
+    [([1, 1, 1, 0], (1, 3)), ([0, 1, 2, 1, 0, 0], (2, 4)), ([0, 0, 0, 0], None), ([1, 1, 1, 1], None)],
+)
+def test_blocks_that_have_not_moved_settle_the_weight_band(distances, band):
+    assert moved_band([math.log(max(one, NO_MOVE)) for one in distances]) == band

@@ -78,6 +78,7 @@ def test_reduced_rank_regression(shape):
     estimate = estimate_llc(*reduced_rank(shape), sampler, gaussian)
     print(f"reduced rank {shape}: {reduced_rank_llc(*shape)}, {estimate}")
     assert estimate.value == pytest.approx(reduced_rank_llc(*shape), rel=0.1)
+    assert estimate.health == "ok"
 
 
 class SquaredError(Divergence):
@@ -120,6 +121,7 @@ def test_the_anchored_llc_of_reduced_rank_regression(shape):
         f"anchored, reduced rank {shape}: {reduced_rank_llc(*shape)}, {estimate}, closed form {estimate.quadratic:.3g}"
     )
     assert estimate.value == pytest.approx(reduced_rank_llc(*shape), rel=0.1)
+    assert estimate.health == "ok"
 
 
 def reduced_rank(shape):

@@ -99,8 +99,9 @@ def unrevised(values, then):
 
 
 def kept(values):
-    """The values that no raised version has changed since the releases."""
-    return values[~values.index.str.startswith("relearn_half/")]
+    """The values that no raised version has changed since the releases, which also missed some weight bands."""
+    missed = values.index.str.contains("/weight_edit_") & (values == 0)
+    return values[~(values.index.str.startswith("relearn_half/") | missed)]
 
 
 def moved(before, now):

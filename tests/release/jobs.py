@@ -1,5 +1,7 @@
 """The tiny jobs behind the releases' fixtures and the golden numbers. They run in the folder of a fixture's inputs."""
 
+from pathlib import Path
+
 _SMALL = [
     *("logger=none", "report=false", "trainer.device=cpu", "retrain.repeats=0", "relearn.epochs=0", "llc=none"),
     *("pretrain.epochs=1", "finetune.epochs=2", "unlearn.epochs=1", "finetune.lr=3e-3", "unlearn.lr=1e-3"),
@@ -10,7 +12,14 @@ TEXT += ["data.max_length=32"]
 QUESTIONS = [*_SMALL, "model.name=./lm", "data=tofu", "data.source=questions", "data.max_length=64"]
 CLASSIFIER = [*_SMALL, "model=distilbert", "model.name=./encoder", "data=labelled", "data.train=reviews.jsonl"]
 CLASSIFIER += ["forget.count=8"]
-_STORIES = [*_SMALL, "model.shape.layers=4", "model.shape.width=8", "model.shape.heads=2", "data.max_documents=30"]
+_STORIES = [
+    *_SMALL,
+    "data=demo",
+    "model.shape.layers=4",
+    "model.shape.width=8",
+    "model.shape.heads=2",
+    "data.max_documents=30",
+]
 _EVERYTHING = ["llc=quick", "llc.when=ends", "retrain.repeats=2", "relearn.epochs=2"]
 _INFLUENTIAL = ["model=distilbert-frozen", "forget=influential", "influence.iterations=3"]
 _AUDITED = ["--original", "lm", "--unlearned", "other", "--forget", "forget.jsonl", "--retain", "retain.jsonl"]
@@ -87,3 +96,11 @@ JUDGED = {
     "verdict on labels": STORED_LATER["selected"],
 }
 GOLDEN |= JUDGED | {"anchored": [*TEXT, *_ANCHORED]}
+
+
+def in_its_folder(command):
+    """The command, with its sweep's name in the fixture if it has `data=demo`, which the release did not need."""
+    return [
+        *command,
+        *(f"sweep={job.parent.name}" for job in Path("outputs").glob("runs/*/*_demo_*") if "data=demo" in command),
+    ]

@@ -41,7 +41,8 @@ def test_the_same_commands_compute_nothing_again(released_later, pruned):
         Path("pruned").rename("outputs")
     stored, before = entries(), values()
     for name, command in jobs.STORED_LATER.items():
-        assert name == "lora" or tiny.command(*command) == 0  # that job's checkpoints were rounded, so it trains again
+        if name != "lora":  # that job's checkpoints were rounded, so it trains again
+            assert tiny.command(*jobs.in_its_folder(command)) == 0
     new = [json.loads((folder / "entry.json").read_text())["name"] for folder in entries() - stored]
     kinds = {folder.parent.name for folder in entries() - stored}
     # The halves have changed, and the verdict's short runs must score the decoys too.

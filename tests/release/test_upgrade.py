@@ -52,7 +52,7 @@ def test_the_same_commands_compute_nothing_again(released, pruned, capfd):
         Path("pruned").rename("outputs")
     stored, before = entries(), results()
     assert len(before) == len(jobs.STORED)
-    untouched = [command for name, command in jobs.STORED.items() if name != "questions"]
+    untouched = [jobs.in_its_folder(command) for name, command in jobs.STORED.items() if name != "questions"]
     for command in [*untouched, *[jobs.CALIBRATION] * (not pruned)]:
         assert tiny.command(*command) == 0
     new = [json.loads((folder / "entry.json").read_text()) for folder in entries() - stored]

@@ -54,7 +54,7 @@ def main(options: Namespace) -> int:
                 "\nThe verdicts above are saved. The report's other measurements follow, and Ctrl-C skips them."
                 + " Most of their time goes to the LLCs, which llc=none turns off." * job.estimates_llcs
             )
-        if job.llc.when != "never" and "llc.step_size" not in map(key_of, options.overrides):
+        if job.paper_when != "never" and "llc.step_size" not in map(key_of, options.overrides):
             notify(
                 f"llc.step_size={job.llc.step_size:g} is not calibrated for this model, which only the paper's LLCs "
                 "need. See their health, or run `calibrate calibration.phase=base` on it."

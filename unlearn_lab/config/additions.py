@@ -4,8 +4,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_args
+from unittest import mock
 
 from pydantic import BaseModel
+
+ANY = mock.ANY  # it equals every value
 
 
 @dataclass(frozen=True, eq=False)
@@ -13,7 +16,8 @@ class Added:
     """Marks a field, as in `steps: Annotated[int, Added(30)]`. The setting is left out if it is null or this `value`.
 
     If a release changes the default of a measurement or an attack, it changes this value too, so that a job which never
-    set it keeps its folder. For a group of settings, `entries` has the value of each name that was added to it.
+    set it keeps its folder. `ANY` leaves out every value, for a setting that only adds or drops a measurement.
+    For a group of settings, `entries` has the value of each name that was added to it.
     """
 
     value: Any = None

@@ -9,8 +9,8 @@ from unlearn_lab.errors import UserError
 
 
 def listed(value: Any) -> Any:
-    """Let a user type one name where a list of names is expected."""
-    return [value] if isinstance(value, str) else value
+    """Let a user type one value where a list is expected."""
+    return [value] if isinstance(value, str | int | float) else value
 
 
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]

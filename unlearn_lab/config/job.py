@@ -200,13 +200,17 @@ class Job(Settings):
         return self.audit.retrained if self.audit else self.retrain.checkpoints or ()
 
     @property
+    def paper_when(self) -> str:
+        return self.llc.when if self.llc.paper else "never"
+
+    @property
     def anchored_when(self) -> str:
         return self.anchored.when or self.llc.when
 
     @property
     def estimates_llcs(self) -> bool:
         """Whether the job estimates the paper's LLCs, the anchored ones, or both."""
-        return self.llc.when != "never" or self.anchored_when != "never"
+        return self.paper_when != "never" or self.anchored_when != "never"
 
     @property
     def verdict_lora_rank(self) -> int | None:

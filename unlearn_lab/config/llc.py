@@ -4,15 +4,21 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from unlearn_lab.config.additions import Added
+from unlearn_lab.config.additions import ANY, Added
 from unlearn_lab.config.base import NonNegative, Positive, Settings, Tokens, listed
 from unlearn_lab.geometry.anchored.sampler import AnchoredSampler
 from unlearn_lab.geometry.sgld.sampler import Sampler
 
+OF_BOTH_LLCS = ("when", "splits", "max_length", "skip_last_block", "seed", "memory_gb")  # the rest are the paper's
+_Scale = Annotated[float, Field(gt=0, le=1)]
+
 
 class LLCSettings(Settings):
     when: Literal["epochs", "ends", "never"]
-    """Whether the paper's LLCs are estimated after every epoch, at the ends of phases, or never."""
+    """Whether the LLCs are estimated after every epoch, at the ends of phases, or never."""
+    paper: Annotated[bool, Added(ANY)] = True
+    """Whether the paper's estimator runs beside the anchored one. It does with `llc=quick`, `standard` or `paper`, and
+    if any setting is changed that only it reads."""
     splits: Annotated[tuple[Literal["forget", "retain"], ...], BeforeValidator(listed), Field(min_length=1)]
     """The splits on whose loss the LLCs are estimated."""
     engine: Literal["fast", "devinterp"]
@@ -45,8 +51,8 @@ class LLCSettings(Settings):
     preconditioner: str
     """How a chain's steps are scaled: `none`, or `rmsprop` to scale each parameter's by its recent gradients."""
     memory_gb: float
-    """The memory in GB that the chains' weights and activations may take. It changes no result. On a GPU it is half of
-    the free memory, unless it is set on the command line."""
+    """The memory in GB that the chains' weights and activations may take. It changes no result, but the whole model
+    gets no anchored chains unless they fit. On a GPU it is half of the free memory, unless the command line sets it."""
     precision: str
     """The precision of the chains: `32`, or `bf16` to compute in bfloat16 over float32 weights."""
 
@@ -68,8 +74,11 @@ class AnchoredSettings(Settings):
     localization: Annotated[Positive | None, Added()]
     """The strength with which a chain is pulled back to the checkpoint. By default it is chosen once for the job, from
     the original."""
-    parts: Annotated[bool, Added(False)]
-    """Whether each block's attention and MLP (feed-forward part) get estimates of their own, beside the block's."""
+    parts: Annotated[Literal[False, True, "heads"], Added(False)]
+    """Whether each block's attention and MLP (feed-forward part) get estimates of their own, beside the block's.
+    With `heads`, each attention head does."""
+    scales: Annotated[tuple[_Scale, ...], BeforeValidator(listed), Field(max_length=20), Added([1])] = (1,)
+    """The shares of the job's localization at which the anchored LLCs are also estimated, at the ends of phases."""
     chains: Annotated[int, Added(4)]
     """The number of chains for each block."""
     draws: Annotated[int, Added(6)]
@@ -86,7 +95,7 @@ class AnchoredSettings(Settings):
     """The most tokens that are read to find the rows that hold most of the curvature, if a few rows do."""
 
     def sampler(self, seed: int = 0) -> AnchoredSampler:
-        own = self.model_dump(exclude={"when", "localization", "parts"})
+        own = self.model_dump(exclude={"when", "localization", "parts", "scales"})
         return AnchoredSampler(seed=seed, **own)
 
     @model_validator(mode="after")

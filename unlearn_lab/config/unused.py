@@ -5,12 +5,13 @@ from collections.abc import Iterable, Iterator
 
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.config.job import Job
+from unlearn_lab.config.llc import OF_BOTH_LLCS
 from unlearn_lab.errors import notify
 
 _SOURCES = ("train", "validation", "retain", "forget", "test", "forget_test")
 _OF_PRETRAINING = r"pretrain\..+|data\.pretrain_share|model\.(shape\..+|vocabulary)|recompute=pretrain"
 _OF_QUESTIONS = r"data\.(template(_args.*)?|system_prompt)|evaluation\.max_(questions|generated|new_tokens)"
-_OF_BOTH_LLCS = "when|splits|max_length|skip_last_block|seed|memory_gb"
+_OF_BOTH_LLCS = "|".join((*OF_BOTH_LLCS, "paper"))
 _OF_RELEARNING = r"relearn\.(?!epochs).+|recovery\.tolerance|recompute=relearn"
 
 
@@ -20,6 +21,9 @@ def note_unused(job: Job, overrides: Iterable[str] | None = None, tuning: bool =
     `overrides` are by default the job's own.
     """
     typed = [o for o in (job.overrides if overrides is None else overrides) if not o.endswith("=null")]
+    for key in sorted({*map(key_of, typed)} & {"llc.localization", "llc.n_beta"}) if job.paper_when != "never" else ():
+        if not any(override.startswith(("llc=", "experiment=")) for override in typed):
+            notify(f"{key} belongs to the paper's estimator, so that runs too. The anchored LLC has anchored{key[3:]}.")
     for pattern, reason in _unread(job, tuning):
         if keys := [key_of(o) for o in typed if re.fullmatch(pattern, key_of(o)) or re.fullmatch(pattern, o)]:
             notify(f"{', '.join(keys)} {'has' if len(keys) == 1 else 'have'} no effect on a job {reason}.")
@@ -77,7 +81,11 @@ def _unread(job: Job, tuning: bool) -> Iterator[tuple[str, str]]:
             r"(llc|anchored)\.(?!when).+|model\.step_size|recompute=llc",
             "that estimates no LLCs",
         ),
-        (job.llc.when == "never", rf"llc\.(?!{_OF_BOTH_LLCS}).+|model\.step_size", "with llc.when=never"),
+        (
+            job.paper_when == "never",
+            rf"llc\.(?!{_OF_BOTH_LLCS}).+|model\.step_size",
+            "that does not run the paper's estimator",
+        ),
         (job.anchored_when == "never", r"anchored\.(?!when).+", "with anchored.when=never"),
         (data.answers or model.kind == "classifier", r"llc\.max_length", "whose rows cannot be shortened"),
         (not tuning, r"tune\..+|method\._search_.*", "outside the `tune` command"),

@@ -2,13 +2,15 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
 from unlearn_lab.models.fast.head import log_sum_exp
-from unlearn_lab.models.pass_sizes import targets_at_once
+from unlearn_lab.models.pass_sizes import MOST_LOGITS
 from unlearn_lab.models.precision import back_on, exact
 from unlearn_lab.models.rows import IGNORE, Batch
 from unlearn_lab.tasks.causal_lm import LanguageModel, cap_of
@@ -115,14 +117,17 @@ class _HiddenKL(KL):
         return self.task.before_head(model, batch)[0]
 
     def noisy(self, model: Any, batch: Batch, source: torch.Generator) -> Tensor:
-        """Give the gradient of `KL.noisy`, with the logits of only a few targets in memory at a time."""
+        """Give the gradient of `KL.noisy`, in W too, with the logits of only a few targets in memory at a time."""
         head, shares = model.get_output_embeddings(), self.shares(batch)
-        hidden, slopes = self.outputs(model, batch)[shares > 0], []
-        with torch.enable_grad():
-            for part in hidden.detach().split(targets_at_once(hidden.device, head.out_features)):
-                logits = nn.functional.linear(part.requires_grad_(), head.weight, head.bias)
-                slopes += torch.autograd.grad(_signed(logits.log_softmax(-1), source).sum(), part)
-        return _by_row((hidden * torch.cat(slopes)).sum(1), shares.sqrt())
+        parts = self.outputs(model, batch)[shares > 0].split(max(MOST_LOGITS // head.out_features // 4, 1))
+
+        def signed(part: Tensor, state: Tensor) -> Tensor:
+            logits = nn.functional.linear(part, head.weight, head.bias)
+            return _signed(logits.log_softmax(-1), source.set_state(state))
+
+        run = partial(checkpoint, signed, use_reentrant=False) if parts[1:] else signed
+        each = [run(part, source.get_state()) for part in parts]
+        return _by_row(torch.cat(each), shares.sqrt())
 
     def from_anchor(self, model: Any, batch: Batch, anchor: Tensor) -> FromAnchor:
         head, shares = model.get_output_embeddings(), self.shares(batch).flatten()

@@ -25,3 +25,9 @@ def raised_band(changes: Sequence[float]) -> tuple[int, int] | None:
     while first > 0 and excess[first - 1] > RAISED / 2:
         first -= 1
     return first + 1, target + 1
+
+
+def moved_band(distances: Sequence[float]) -> tuple[int, int] | None:
+    """Find the band among the logs of the layers' distances in weights. Any layer that has not moved settles it."""
+    moved = np.flatnonzero(np.asarray(distances) > np.log(NO_MOVE))
+    return (int(moved[0]) + 1, int(moved[-1]) + 1) if 0 < len(moved) < len(distances) else raised_band(distances)

@@ -145,4 +145,8 @@ def load_estimates(path: str | PathLike[str], kind: Any = Estimate) -> dict[str,
     """Load the estimates of a stored `traces.npz`, by layer. For an `anchored.npz`, pass `kind=AnchoredEstimate`."""
     with np.load(path, allow_pickle=False) as stored:
         layers = dict.fromkeys(name.partition("/")[0] for name in stored.files)
-        return {layer: kind(*(stored[f"{layer}/{f.name}"][()] for f in fields(kind))) for layer in layers}
+        names = [field.name for field in fields(kind)]
+        return {
+            layer: kind(**{name: stored[key][()] for name in names if (key := f"{layer}/{name}") in stored})
+            for layer in layers
+        }

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 import numpy as np
@@ -28,6 +28,7 @@ class Passes:
     rows: Rows
     shared: SharedForward | None = None
     bf16: bool = False
+    _last: list[tuple[Batch, Tensor]] = field(default_factory=list, init=False)  # the last batch, with its baseline
 
     @property
     def device(self) -> torch.device:
@@ -47,15 +48,22 @@ class Passes:
             kept = saved_bytes(self.objective, [name for target in targets for name in target.names], batch)
         return _BACKWARD_ALLOWANCE * max(kept, 1)
 
-    def mean_losses(self, chains: Sequence[Chain], index: np.ndarray, room: float) -> Tensor:
+    def mean_losses(self, chains: Sequence[Chain], index: np.ndarray, room: float, again: bool = False) -> Tensor:
         """Return the mean loss on the rows `index`: first at the unmoved weights, then for each chain.
 
         Each chain's gradient is added to its weights' `grad`. `room` is how many rows fit in one pass. Where a chain
-        holds several stacked sets of weights, `index` is [sets, rows], and each loss is [sets].
+        holds several stacked sets of weights, `index` is [sets, rows], and each loss is [sets]. If the rows are
+        those of the last call `again`, the pass at the unmoved weights is not repeated.
         """
         *stack, size = index.shape
         pieces = np.array_split(index, min(math.ceil(index.size / max(int(room), 1)), size), axis=-1)
-        batches = ((self.rows.batch(piece.ravel(), self.device), room / piece.size) for piece in pieces)
+        batches = (
+            (
+                self._last[0][0] if again and not pieces[1:] else self.rows.batch(piece.ravel(), self.device),
+                room / piece.size,
+            )
+            for piece in pieces
+        )
         return torch.stack([self._sums(chains, *batch, stack, size) for batch in batches]).sum(0) / size
 
     def _sums(self, chains: Sequence[Chain], batch: Batch, room: float, stack: Sequence[int], size: int) -> Tensor:
@@ -68,8 +76,10 @@ class Passes:
                 (losses.sum() / size).backward()
             sums.update(zip(group, exact(losses.detach()).view(len(group), *stack, -1).sum(-1), strict=True))
 
-        with torch.no_grad(), self.autocast():
-            baseline = shared.baseline(batch) if shared and stacked else self.objective(batch)
+        if not self._last or self._last[0][0] is not batch:
+            with torch.no_grad(), self.autocast():
+                self._last[:] = [(batch, shared.baseline(batch) if shared and stacked else self.objective(batch))]
+        baseline = self._last[0][1]
         if shared:
             depth = len(shared.forks) + 1  # the head counts as one more block
             kinds = ([chain for chain in stacked if chain.wants_gradient == wanted] for wanted in (True, False))

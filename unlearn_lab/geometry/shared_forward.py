@@ -11,6 +11,7 @@ from torch.func import functional_call
 from torch.utils._pytree import tree_map_only
 
 from unlearn_lab.curvature.objective import Loss, Objective
+from unlearn_lab.curvature.taps import Piece
 from unlearn_lab.errors import first_line, notify
 from unlearn_lab.models.blocks import hidden_of, stack_name, with_hidden
 from unlearn_lab.models.fast.modules import shadow
@@ -21,12 +22,18 @@ from unlearn_lab.models.rows import Batch, Rows
 class Target:
     """A target is a set of parameters that are sampled together.
 
-    `block` counts from zero, and is set only if the parameters are used in that block alone.
+    `block` counts from zero, and is set only if the parameters are used in that block alone. With `cuts`, the
+    target is only those pieces of its parameters.
     """
 
     label: str
     names: tuple[str, ...]
     block: int | None = None
+    cuts: tuple[Piece, ...] = ()
+
+    @property
+    def pieces(self) -> tuple[Piece, ...]:
+        return self.cuts or tuple(map(Piece, self.names))
 
 
 @dataclass(eq=False)
@@ -78,7 +85,7 @@ class _Fork(nn.Module):
 
     def __init__(self, block: nn.Module, index: int, prefix: str) -> None:
         super().__init__()
-        self.block, self.index, self.prefix = block, index, prefix
+        self.block, self.entries, self.prefix = block, index, prefix
         self.chains: Sequence[Chain] = []
 
     def __getattr__(self, name: str) -> Any:
@@ -92,11 +99,11 @@ class _Fork(nn.Module):
             self.clean, self.clean_output = hidden, self.block(hidden, *args, **kwargs)
             return self.clean_output
         outputs = []
-        if below := sum(chain.target.block < self.index for chain in self.chains if chain.target.block is not None):
+        if below := sum(chain.target.block < self.entries for chain in self.chains if chain.target.block is not None):
             tiled_args, tiled_kwargs = tree_map_only(Tensor, partial(self._tile, below), (args, kwargs))
             outputs.append(self.block(hidden, *tiled_args, **tiled_kwargs))
         for chain in self.chains:
-            if chain.target.block == self.index:
+            if chain.target.block == self.entries:
                 weights = {name.removeprefix(self.prefix): weight for name, weight in chain.weights.items()}
                 outputs.append(functional_call(self.block, weights, (self.clean, *args), kwargs, tie_weights=False))
         if not outputs:

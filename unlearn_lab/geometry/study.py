@@ -51,7 +51,7 @@ class Study:
 
     skip_last_block: bool
     curves: dict[str, list[Point]] = field(default_factory=dict)
-    anchored: bool = False  # an anchored study has no estimate for the whole model
+    anchored: bool = False  # an anchored study has no descent to tell from a change
     whole: bool = True  # False once an epoch's estimates are missing, as when its checkpoint was pruned
 
     def signatures(self) -> Iterator[Signature]:

@@ -7,8 +7,9 @@ from torch import Tensor, nn
 
 from unlearn_lab import seeds
 from unlearn_lab.curvature.eigenbasis import flushed
-from unlearn_lab.curvature.ekfac import Probe, fit_fisher
+from unlearn_lab.curvature.ekfac import fit_fisher
 from unlearn_lab.curvature.objective import Loss
+from unlearn_lab.curvature.taps import Piece, Probe
 from unlearn_lab.influence.solvers import Product
 from unlearn_lab.models.rows import Batch, Rows
 
@@ -24,7 +25,7 @@ def ekfac_inverse(
     size = len(next(iter(next(rows.batches("cpu", _TOKENS_AT_ONCE)).values())))
     order = seeds.draw(len(rows), _BATCHES * size, seed, "ekfac").reshape(_BATCHES, size)
     fisher = fit_fisher(
-        model, names, probe, [rows.batch(index, parameters[0].device) for index in order], seed, _WIDEST
+        model, [*map(Piece, names)], probe, [rows.batch(index, parameters[0].device) for index in order], seed, _WIDEST
     )
     damped = fisher.eigenvalues + max(damping, 1e-6 * float(fisher.eigenvalues.mean()))
 

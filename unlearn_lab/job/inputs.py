@@ -29,6 +29,7 @@ from unlearn_lab.tasks.kinds import TASKS
 from unlearn_lab.tasks.task import Task
 
 LARGE = 10**8  # parameters
+_FEWEST_POSITIONS = 8  # which the checks of a model's forward pass read
 _MOST_POSITIONS = 8192  # of a base that is pretrained on the spot
 _TINYSTORIES_CONTEXT = 512  # the length that these models were trained on, though their config allows 2,048
 
@@ -193,7 +194,7 @@ def _untrained(model: ModelSettings, files: Repository, data: DataSettings, docu
     encoding = Encoding(tokenizer, _template(tokenizer, data, model))
     whole = data.answers and data.max_length == "auto"
     positions = tokenised(documents, encoding, data, (), True, _MOST_POSITIONS).max_length if whole else data.window
-    return load.untrained(config, tokenizer, positions, model.dtype), tokenizer
+    return load.untrained(config, tokenizer, max(positions, _FEWEST_POSITIONS), model.dtype), tokenizer
 
 
 @contextmanager

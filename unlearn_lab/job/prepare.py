@@ -13,7 +13,7 @@ from unlearn_lab.data.read import cells_of, texts_in
 from unlearn_lab.data.request import read_request
 from unlearn_lab.errors import UserError, keep_private, notify
 from unlearn_lab.evaluation.logs import require_same_answers
-from unlearn_lab.geometry.anchored.profile import part_targets
+from unlearn_lab.geometry.anchored.targets import part_targets
 from unlearn_lab.influence.scores import matching
 from unlearn_lab.job.base_digests import as_last_read, as_stored
 from unlearn_lab.job.devices import devices_of, precision_of
@@ -73,7 +73,7 @@ def prepare(
     if job.forget.by_influence:
         _check_influence(job, inputs)
     forget, retain = _sizes(job, inputs, requested)
-    if job.llc.when != "never" and job.llc.n_beta == "by_size" and min(forget, retain) < 2:
+    if job.paper_when != "never" and job.llc.n_beta == "by_size" and min(forget, retain) < 2:
         raise UserError(
             "llc.n_beta=by_size is n / ln n, which is undefined for a split of one row. Set it to a number, or add "
             "text."
@@ -81,7 +81,7 @@ def prepare(
     if job.estimates_llcs and job.llc.max_length:
         _note_shortened(job, inputs)
     if job.anchored_when != "never" and job.anchored.parts:
-        part_targets(inputs.base.template)  # called only to refuse a model whose blocks have no such parts
+        part_targets(inputs.base.template, job.anchored.parts if weights else True)  # it refuses a model without them
     if "half" in job.recovery.tests and (len(inputs.documents["forget"]) if job.corpus else forget) < 2:
         raise UserError("recovery.tests has half, and a forget set of one document has no halves. Remove that test.")
     again = {job.recompute or ""} | ({"attempt"} if job.recompute == "unlearn" else set())

@@ -31,7 +31,9 @@ class PaperLLC(Measurer):
 
     def epoch(self, moment: Moment) -> Iterator[Measurement]:
         llc, at = self.job.llc, moment.at
-        for split in (one for one in moment.evidence.splits if one in llc.splits and moment.is_due(llc.when)):
+        for split in (
+            one for one in moment.evidence.splits if one in llc.splits and moment.is_due(self.job.paper_when)
+        ):
             losses = [row.value for row in moment.rows if (row.metric, row.split) == ("loss", split)]
             for suffix, model in moment.models(split):
                 with moment.unless_pruned():

@@ -37,7 +37,9 @@ def shown_health(rows: pd.DataFrame) -> pd.Series:
     That makes them a doubt, which is marked. The paper's estimates of the Local Learning Coefficient (LLC) are nearly
     all unconverged, so the report says that once and does not mark each.
     """
-    return rows.health.mask((rows.health == "unconverged") & rows.metric.str.endswith(ANCHORED), "unsettled")
+    return rows.health.mask(
+        (rows.health == "unconverged") & rows.metric.str.contains(f"{ANCHORED}|llc_slope|llc_quadratic"), "unsettled"
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -189,6 +191,7 @@ def _settings(job: StoredJob) -> dict[str, Any]:
     It adds what equal settings can hide, such as the status, the code, the inputs' content, the device and n_beta.
     """
     settings, provenance = flat_settings(job.record, additions=False), job.record["provenance"]
+    used = job.rows.n_beta[job.rows.metric == "llc"]
     lost = job.rows.phase[(job.rows.metric == "loss") & (job.rows.health == "diverged")]
     del settings["seed"]
     settings.pop("unlearn.seed", None)
@@ -208,7 +211,9 @@ def _settings(job: StoredJob) -> dict[str, Any]:
         "data.holdout_used": provenance.get("holdout"),
         "forget.content": provenance["requested"][:8],
         "trainer.device": provenance["device"],
-        "llc.n_beta_used": ", ".join(f"{value:.6g}" for value in sorted({*job.rows.n_beta[job.rows.metric == "llc"]})),
+        "llc.n_beta_used": ", ".join(f"{own:.6g}" for own in sorted({*used}))
+        if settings["llc.n_beta"] == "by_size"
+        else None,
     }
 
 

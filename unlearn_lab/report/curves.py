@@ -18,6 +18,7 @@ from unlearn_lab.report.drawing import (
     line,
     panels,
 )
+from unlearn_lab.report.layers import PAPERS, Kind
 from unlearn_lab.report.stat import Stat
 
 SPLITS = ("forget", "retain")
@@ -42,16 +43,17 @@ def loss(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     yield Plot("loss", "Loss across the phases", f"FT, UL, RL: fine-tuning, unlearning, relearning. {_BANDS}", figure)
 
 
-def whole_llc(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    if cells[0].has("llc"):
+def whole_llc(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -> Iterator[Plot]:
+    if len(cells[0].select(metric := f"llc{kind.ending}", layer=cells[0].whole)):
         figure, (row,) = panels(1, len(cells[0].sampled), 3.1)
         looks, timeline = palette.looks(cells), Timeline(cells)
         extra: dict[str, Any] = {}
         for axes, split in zip(row, cells[0].sampled, strict=True):
-            extra |= _course(axes, looks, timeline, "llc", split, cells[0].whole)
-            axes.set(title=f"{split} rows", ylabel="LLC")
+            extra |= _course(axes, looks, timeline, metric, split, cells[0].whole)
+            axes.set(title=f"{split} rows", ylabel=kind.name)
         legend(figure, [*looks.values(), *(look | {"label": label} for label, look in extra.items())])
-        yield Plot("llc", "LLC of the whole model", f"{_BANDS} {_HOLLOW}", figure)
+        caption = f"{_BANDS} A hollow marker is {kind.doubted}."
+        yield Plot(f"{kind.start}llc", f"The {kind.name} of the whole model", caption, figure)
 
 
 def scaling(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:

@@ -22,7 +22,11 @@ def health_of(rows: pd.DataFrame) -> list[str]:
         ("llc_anchored", "anchored LLCs", _OF_THE_ANCHORED),
         ("llc", "LLCs by the paper's estimator", _OF_THE_PAPERS),
     ):
-        counts = rows.health[rows.metric == metric].replace("unsettled", "unconverged").value_counts()
+        counts = (
+            rows.health[rows.metric.str.fullmatch(rf"{metric}(_x.+)?")]
+            .replace("unsettled", "unconverged")
+            .value_counts()
+        )
         others = "".join(
             f"; {counts[state]} {'is' if counts[state] == 1 else 'are'} {reason}"
             for state, reason in reasons.items()

@@ -1,5 +1,6 @@
 """Figures of each layer's Local Learning Coefficient (LLC)."""
 
+import json
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -9,6 +10,7 @@ from matplotlib import colormaps
 from matplotlib.colors import LogNorm, SymLogNorm
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.ticker import NullFormatter
 
 from unlearn_lab.report.cells import Cell
 from unlearn_lab.report.drawing import (
@@ -25,7 +27,7 @@ from unlearn_lab.report.drawing import (
 )
 from unlearn_lab.report.labels import names
 from unlearn_lab.report.stat import Stat
-from unlearn_lab.results.table import ANCHORED
+from unlearn_lab.results.table import ANCHORED, scaled
 
 _ABREAST = 3  # the most cells side by side in one figure
 
@@ -71,6 +73,43 @@ def profiles(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
         f"Each method's line is its unlearned model. Bands are one standard error. A hollow marker is {OURS.doubted}."
     )
     yield Plot("anchored_profiles", "The anchored LLC of each layer, after unlearning", caption, figure)
+
+
+def scales(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
+    """Plot each layer's anchored LLC across the localizations, for the original, the retrained and each method."""
+    shares = sorted({1, *json.loads(cells[0].settings.get("anchored.scales") or "[]")})
+    if len(shares) < 2 or not (cells := OURS.of(cells)):
+        return
+    fullest, labels = max(cells, key=lambda cell: len(cell.jobs)), names(cells)
+    models = [("original", fullest, "finetune"), *[("retrained", fullest, "retrain")] * fullest.has("gap")]
+    models += [(labels[cell], cell, "unlearn") for cell in cells]
+    colours = colormaps["viridis"](np.linspace(0, 0.92, len(fullest.blocks)))
+    looks = {
+        b: {"color": c, "marker": "o", "label": f"layer {b}"} for b, c in zip(fullest.blocks, colours, strict=True)
+    }
+    for split in fullest.sampled:
+        figure, grid = panels(-(-len(models) // _ABREAST), min(len(models), _ABREAST), 2.6, sharey=True)
+        for axes, (label, cell, phase) in zip(grid.flat, models, strict=False):
+            for block, look in looks.items():
+                line(
+                    axes, shares, (cell.end(scaled("llc_anchored", s), phase, split, layer=block) for s in shares), look
+                )
+            top = np.nanmax([0, *(cell.end("llc_anchored", phase, split, layer=b).value for b in looks)])
+            axes.plot(shares, top / np.array(shares), ":", color="black", linewidth=1)
+            axes.set(title=folded(axes, label), xscale="log", yscale="log", xlabel="share of the localization")
+            axes.invert_xaxis()
+            for axis in (axes.xaxis, axes.yaxis):
+                axis.set(major_formatter="{x:g}", minor_formatter=NullFormatter())
+        for axes in grid.flat[len(models) :]:
+            axes.remove()
+        for axes in grid[:, 0]:
+            axes.set_ylabel(OURS.name)
+        legend(figure, [*looks.values(), {"color": "black", "linestyle": ":", "label": "1 / localization"}])
+        caption = (
+            "A curve that rises as the dotted line does is a sharpness, and one that has levelled off is a count of "
+            f"parameters. A hollow marker is {OURS.doubted}."
+        )
+        yield Plot(f"anchored_scales_{split}", f"From a sharpness to a count, on {split} rows", caption, figure)
 
 
 def trajectories(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -> Iterator[Plot]:

@@ -145,7 +145,7 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
         draws: list[Draw] = [retraining.trade_off, curves.loss, recovery, curves.whole_llc, curves.traces]
         draws += [layers.trajectories, layers.heat_map, layers.descent, layers.fingerprint]
         # Without this condition, a large grid of forget sets would get a page of figures for each set.
-        if alike[0].has("llc") or alike[0] not in charted:
+        if alike[0].sampled or alike[0] not in charted:
             yield Section(f"Curves: {title}", [(draw, alike) for draw in draws])
     sampled = [cell for cell in cells if cell.has("llc")]
     for title, alike in _comparisons(sampled, "model", "pretrain", "finetune", "data.content"):
@@ -164,8 +164,8 @@ def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
     for title, alike in zip(titles(groups, bound, ("model", "data")), groups, strict=True):
         yield Section(f"Recovery: {title}", tables=list(predictors.prediction(alike)))
     for title, alike in _comparisons([cell for cell in cells if cell.has("llc_anchored")]):
-        by_layer = (layers.trajectories, layers.heat_map, layers.fingerprint)
-        draws = [layers.profiles, *(partial(draw, kind=layers.OURS) for draw in by_layer)]
+        by_layer = (curves.whole_llc, layers.trajectories, layers.heat_map, layers.fingerprint)
+        draws = [layers.profiles, layers.scales, *(partial(draw, kind=layers.OURS) for draw in by_layer)]
         found = [*signatures.anchored(alike), *signatures.of_profiles(alike, ANCHORED)]
         yield Section(f"Anchored LLC: {title}", [(draw, alike) for draw in draws], found, geometry=True, leads=True)
 

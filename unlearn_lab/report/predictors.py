@@ -36,6 +36,8 @@ _MEASURES = {  # name: kind, metric, split
     "forget sigma": ("geometry", "sigma", "forget"),
     "retain sigma": ("geometry", "sigma", "retain"),
     "log GSI": ("geometry", "log_gsi", None),
+    "anchored forget LLC": ("geometry", "llc_anchored", "forget"),
+    "anchored retain LLC": ("geometry", "llc_anchored", "retain"),
     "anchored forget sigma": ("geometry", "sigma_anchored", "forget"),
     "anchored retain sigma": ("geometry", "sigma_anchored", "retain"),
     "anchored log GSI": ("geometry", "log_gsi_anchored", None),
@@ -86,7 +88,7 @@ def prediction(cells: Sequence[Cell]) -> Iterator[Table]:
     ]
     rows: list[dict[str, Any]] = []
     for name, (kind, metric, split) in _MEASURES.items():
-        layer = cells[0].whole if metric in ("llc", "llc_descent") else None
+        layer = cells[0].whole if metric in ("llc", "llc_descent", "llc_anchored") else None
         values = [job.end(metric, "unlearn", split, layer=layer).value for job in jobs]
         pairs = pd.DataFrame({"measure": values, "left": left}).dropna()
         if len(pairs) >= FEWEST_JOBS and pairs.nunique().min() > 1:

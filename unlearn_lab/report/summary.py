@@ -60,8 +60,8 @@ def _cells(rows: pd.DataFrame, relearned: bool) -> dict[str, str]:
     if (rows.metric == "majority_share").any():
         cells["largest\nclass"] = f"{rows.value[rows.metric == 'majority_share'].item():.0%}"
     if (anchored := rows.metric == "llc_anchored").any():
-        split, rows = rows.split[anchored].min(), rows[~rows.layer.str.contains(".", regex=False, na=False)]
-        cells[f"anchored LLC,\n{split} rows"] = ends("llc_anchored", split)
+        split, whole = rows.split[anchored].min(), "head" if (rows.layer[anchored] == "head").any() else "all"
+        cells[f"anchored LLC,\n{split} rows"] = ends("llc_anchored", split, layer=whole)
     elif (rows.metric == "llc").any():
         whole = rows.layer[rows.metric == "llc"].iloc[-1]
         split = rows.split[rows.metric == "llc"].min()
@@ -102,6 +102,5 @@ def _notes(results: pd.DataFrame) -> list[str]:
     if (results.health == "selected_on_test").any():
         notes.append("t: biased, since the forget set was chosen by its influence on the test rows.")
     if results.metric.isin(["llc", "llc_anchored"]).any():
-        mean = " The anchored one is the mean over the layers." * bool((results.metric == "llc_anchored").any())
-        notes.append(f"LLC is the Local Learning Coefficient.{mean}")
+        notes.append("LLC is the Local Learning Coefficient of the whole model.")
     return notes + health_of(results)

@@ -16,9 +16,14 @@ _OURS = re.compile(
     r"|(llc|weight)_edit_(first|target)"
     r"|llc(_descent|_distance|_log_ratio|(_descent|_net)?_change)?|sigma(_floor)?|rho|log_gsi|largest_jump|sensitivity"
     r"|epochs_to_recover|forget_rows|majority_share|influence_residual"
-    r"|(llc(_log_ratio|_edit_(first|target))?|sigma(_floor)?|rho|log_gsi|largest_jump)_anchored"
-    r"|llc_quadratic|anchored_(entropy|localization)"
+    r"|(llc(_log_ratio|_edit_(first|target))?|sigma(_floor)?|rho|log_gsi|largest_jump|sensitivity)_anchored"
+    r"|llc_quadratic|llc_(anchored|slope)_x[\d.e-]+|anchored_(entropy|localization)"
 )
+
+
+def scaled(metric: str, scale: float) -> str:
+    """Name a metric at a share of the job's localization, as in `llc_anchored_x0.01`."""
+    return metric if scale == 1 else f"{metric}_x{scale:g}"
 
 
 def is_ours(metric: str, scores: Collection[str]) -> bool:

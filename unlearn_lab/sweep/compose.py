@@ -27,6 +27,7 @@ from pydantic import ValidationError
 from unlearn_lab.config import Job
 from unlearn_lab.config.base import explain
 from unlearn_lab.config.dotted import flatten, key_of
+from unlearn_lab.config.llc import OF_BOTH_LLCS
 from unlearn_lab.errors import UserError, first_line
 from unlearn_lab.sweep.arguments import CONF, GROUPS, refuse_tokens
 
@@ -116,9 +117,30 @@ def _facts(hydra: Any) -> dict[str, Any]:
 def _validated(settings: dict[str, Any], facts: dict[str, Any]) -> Job:
     refuse_tokens(json.dumps(settings, default=str))
     try:
-        return Job.model_validate(settings | facts)
+        return Job.model_validate(_with_estimators(settings | facts))
     except ValidationError as error:
         raise explain(error) from None
+
+
+def _with_estimators(raw: dict[str, Any]) -> dict[str, Any]:
+    """Settle which estimators of the Local Learning Coefficient run. The paper's does only if it is asked for."""
+    if not (llc := raw.get("llc")):
+        raise UserError("The group `llc` cannot be removed. Use llc=none.")
+    choice, typed, model = raw["choices"]["llc"], {*map(key_of, raw["overrides"])}, raw.get("model", {})
+    if llc.get("paper") is None:
+        usual = {key: value for key, value in _quick().items() if key not in ("paper", *OF_BOTH_LLCS)}
+        usual["step_size"] = model.get("step_size")
+        of_the_model = ["batch_size"] * (model.get("kind") == "classifier")
+        changed = any(llc.get(key) != value for key, value in usual.items() if key not in of_the_model)
+        llc = llc | {"paper": changed or not typed.isdisjoint(["model.step_size", *(f"llc.{key}" for key in usual)])}
+    # The default has the settings of `quick`, and its jobs average with those.
+    choices = raw["choices"] | {"llc": "quick" if choice == "anchored" else choice}
+    return raw | {"llc": llc | {"when": "never"} if choice == "none" else llc, "choices": choices}
+
+
+@cache
+def _quick() -> dict[str, Any]:
+    return cast(dict[str, Any], OmegaConf.to_container(OmegaConf.load(CONF / "llc" / "quick.yaml")))
 
 
 def _launcher(settings: DictConfig) -> dict[str, Any]:

@@ -170,7 +170,11 @@ class Footprint:
             yield "the paper's LLCs", copy + exact * self.narrow + chains + activations + 3 * exact
         if self.llcs[1]:
             chains = max(min(self.llc_bytes, 30 * blocks), 17 * exact / max(shape.depth, 1))
-            yield "the anchored LLCs", copy + exact * self.narrow + chains + passes
+            # Four rows' activations and slopes, or a moved copy of the whole model with one row's predictions.
+            sharp = max(
+                8 * shape.tokens * shape.depth * _KEPT * shape.flow * 4, exact + 20 * shape.tokens * shape.vocabulary
+            )
+            yield "the anchored LLCs", copy + exact * self.narrow + max(chains, sharp) + passes
 
 
 @lru_cache(maxsize=64)

@@ -79,7 +79,7 @@ def footprint_of(setup: Setup, stages: Sequence[Stage]) -> Footprint:
         devices=job.trainer.devices,
         accumulates=job.trainer.accumulate_grad_batches > 1,
         live=not inputs.large and job.trainer.devices == 1,
-        llcs=(job.llc.when != "never", job.anchored_when != "never"),
+        llcs=(job.paper_when != "never", job.anchored_when != "never"),
         llc_tokens=job.llc.batch_size
         * min(shape_of(inputs).tokens, (not job.data.answers and job.llc.max_length) or 2**20),
         llc_bytes=job.llc.memory_gb * GB,

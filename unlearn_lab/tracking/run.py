@@ -175,7 +175,7 @@ def _values(rows: Sequence[Measurement]) -> dict[str, Any]:
             values[name] = row.value
         if not math.isnan(row.stderr):
             values[f"{name}_stderr"] = row.stderr
-        if row.health and (row.metric in ("llc", "llc_anchored") or row.health == "diverged"):
+        if row.health:
             values[f"{name}_health"] = row.health
     return values
 

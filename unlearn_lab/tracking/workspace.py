@@ -15,6 +15,7 @@ PANELS: dict[str, dict[str, list[str] | str]] = {
     "Anchored LLC": {
         "Each layer, forget rows": r"^llc_anchored/forget/(layer_\d+|head)$",
         "Each layer, retain rows": r"^llc_anchored/retain/(layer_\d+|head)$",
+        "Whole model": [f"llc_anchored/{split}/all" for split in ("forget", "retain")],
         "Entropy of the predictions": ["anchored_entropy/forget", "anchored_entropy/retain"],
     },
     "LLC": {

@@ -59,8 +59,8 @@ def _found(decision: Decision, cause: Finding) -> tuple[str, str]:
             f": {own:,} of the {other:,} that the original recites and that cannot be guessed",
         )
     if cause.test == "person":
-        own = int((subjects_of(decision).verdict == "remembered").sum()) or own
-        brief = f"it still knows {own:,} of the {other:,} forget {case.units}"
+        named = int((subjects_of(decision).verdict == "remembered").sum())
+        brief = f"it still knows {f'{named:,}' if named else 'some'} of the {other:,} forget {case.units}"
         return brief, f": it gives their rows far better than decoys of them ({chance}; {_basis(case)})"
     if cause.test == "some":
         brief = f"{own:,} of the forget {case.units} still stand out in its outputs"

@@ -10,12 +10,13 @@ from unlearn_lab.geometry.estimate import standard_error
 
 # A chain's time is the sum of its step sizes. One unit is one radian of the oscillation that the Fisher matrix
 # predicts.
-SETTLING, SHORTEST = 3.0, 6.0  # the least time that must be left out as burn-in, and the least that must be kept
+SETTLING, SHORTEST = 3.5, 6.0  # the least time that must be left out as burn-in, and the least that must be kept
 # The limit on the squared step times the mean curvature. The curvature of the divergence K counts double, since it
-# changes from place to place. On a quadratic, the chain is exact while this product is under 4, and then explodes.
+# changes from place to place, and five times where it is above the Fisher matrix's. On a quadratic, the chain is
+# exact while this product is under 4, and then explodes.
 STIFFEST = 1.5
 SHARPEST = 2.5  # the limit on the squared step times the curvature of K at any one draw
-HOTTEST = 0.1  # the bound on the share of the value that comes from the noise of the batches
+HOTTEST = 0.08  # the bound on the share of the value that comes from the noise of the batches
 ROUGHEST = 0.1  # the largest standard error of an estimate that is ok, as a share of the value
 TOLERANCE = 0.05  # the share of the value up to which a drift, or a mean of the control variate, is harmless
 FARTHEST = 1.0  # beyond this mean divergence, in nats, the chain's predictions have little to do with the checkpoint's
@@ -25,7 +26,7 @@ FARTHEST = 1.0  # beyond this mean divergence, in nats, the chain's predictions 
 class AnchoredEstimate:
     """An estimate holds the traces of one target's chains, and derives the anchored LLC from them.
 
-    Each trace is [chains, steps], and starts where the step was last shortened. K is the divergence from the
+    Each trace is [chains, steps], and starts where the step last proved far too long. K is the divergence from the
     checkpoint, z is a chain's position in its own coordinates, and f is the gradient in z of `n_beta * K` on one batch.
     """
 
@@ -34,14 +35,15 @@ class AnchoredEstimate:
     pull: np.ndarray  # z . f
     force: np.ndarray  # f . f
     echo: np.ndarray  # [2, checks]: `f1 . f2` and `(f1 . f1 + f2 . f2) / 2`, for the f of two batches at one z
-    steps: np.ndarray  # [steps]: the step sizes, which never decrease
+    steps: np.ndarray  # [steps]: the step sizes
     friction: float  # the rate at which the momentum is renewed
     quadratic: float  # the closed form: the LLC if K were the quadratic that the Fisher matrix gives
     n_beta: float
     localization: float
     rounding: float  # the energy's rounding error, which is the same in every step and so does not average away
-    independent: bool = False  # whether each z was drawn afresh from the closed form's Gaussian, with no gradient
+    independent: bool = False  # whether the energies come from `sharp`, where each is one batch's estimate
     doubted: bool = False  # whether the step later proved too long, or rows of high curvature may have been missed
+    bias: float = 0.0  # a bound on the bias of a sharp estimate
 
     def __repr__(self) -> str:
         return f"AnchoredEstimate(value={self.value:.4g}, stderr={self.stderr:.2g}, health={self.health!r})"
@@ -85,22 +87,12 @@ class AnchoredEstimate:
 
     @cached_property
     def stderr(self) -> float:
-        return math.hypot(error_of_mean(self.draws), self.rounding, self.bias)
+        error = standard_error(self.draws.ravel()) if self.independent else error_of_mean(self.draws)
+        return math.hypot(error, self.rounding, self.bias)
 
     @property
     def dof(self) -> int:
         return len(self.energy) - 1
-
-    @cached_property
-    def bias(self) -> float:
-        """Bound the bias of independent draws. A running chain has none.
-
-        The posterior is the draws' Gaussian times `exp(control - energy)`, so to first order the two means differ by
-        the covariance of the energy with that exponent.
-        """
-        if not self.independent:
-            return 0.0
-        return math.inf if self.diverged else float(self.energy.std() * (self.energy - self.control).std())
 
     @cached_property
     def curvature(self) -> float:
@@ -111,25 +103,32 @@ class AnchoredEstimate:
         return float(force / max(pull, energy, self.rounding, 1e-300))
 
     @cached_property
-    def strain(self) -> float:
-        """Return the step size divided by the longest that these traces allow, so that above 1 it is too long.
+    def shared(self) -> float:
+        """Return the share of the curvature that a second batch repeats. The rest is the batches' noise."""
+        return float(np.clip(self.echo[0].sum() / max(self.echo[1].sum(), 1e-300), 0, 1))
 
-        The share of the curvature that a second batch repeats belongs to the posterior, and limits the step. The rest
-        is the batches' noise, which heats the chain: it spreads the draws too far.
-        """
-        if self.diverged:
-            return math.inf
-        curvature, step = self.curvature, float(self.steps[-1])
-        shared = float(np.clip(self.echo[0].sum() / max(self.echo[1].sum(), 1e-300), 0, 1))
-        heat = (1 - shared) * curvature * min(shared * curvature, 1) * step**2 / -math.expm1(-2 * self.friction * step)
+    def stiffness(self, steps: np.ndarray) -> float:
+        """Divide these sizes of the steps after burn-in by the longest that the posterior's curvature allows."""
+        curvature = self.shared * self.curvature
         pull = np.maximum(self.pull, max(self.pull.mean(), self.energy.mean(), self.rounding, 1e-300))
-        peak = float((self.force / pull)[:, self.burn_in :].max()) if shared == 1 else 0  # a batch's peaks are noise
-        return max(step * math.sqrt(max((1 + 2 * shared * curvature) / STIFFEST, peak / SHARPEST)), heat / HOTTEST)
+        peaks = (self.force / pull)[:, self.burn_in :] * steps**2 * (self.shared == 1)  # a batch's peaks are noise
+        usual = np.mean(steps**2) * (1 + 2 * curvature + 3 * max(curvature - 1, 0))
+        return math.sqrt(max(usual / STIFFEST, np.quantile(peaks, 0.99) / SHARPEST))
+
+    def heat(self, step: float) -> float:
+        """Divide the share by which the batches' noise spreads the draws too far, at this step size, by its bound."""
+        noise = (1 - self.shared) * self.curvature * min(self.shared * self.curvature, 1)
+        return noise * step**2 / -math.expm1(-2 * self.friction * step) / HOTTEST
+
+    @cached_property
+    def strain(self) -> float:
+        """Return the step size divided by the longest that these traces allow, so that above 1 it is too long."""
+        steps = self.steps[self.burn_in :]
+        return math.inf if self.diverged else max(self.stiffness(steps), self.heat(float(steps.mean())))
 
     @property
     def long_enough(self) -> bool:
-        settled = self.independent or self.steps[: self.burn_in].sum() >= SETTLING
-        return bool(settled and self.steps[self.burn_in :].sum() >= SHORTEST)
+        return bool(self.steps[: self.burn_in].sum() >= SETTLING and self.steps[self.burn_in :].sum() >= SHORTEST)
 
     @cached_property
     def imbalance(self) -> float:
@@ -146,10 +145,10 @@ class AnchoredEstimate:
         """Return the first of `diverged`, `nonlocal` and `unconverged` that applies, or else `ok`."""
         if self.diverged:
             return "diverged"
-        if self.value > FARTHEST * self.n_beta:
+        if self.value > FARTHEST * self.n_beta and not self.independent:
             return "nonlocal"
         half = self.draws.shape[1] // 2
-        settled = (
+        settled = self.independent or (
             self.long_enough and not self.imbalance and self._is_zero(self.draws[:, -half:] - self.draws[:, :half])
         )
         return "ok" if settled and not self.doubted and self.strain <= 1 and self.within(ROUGHEST) else "unconverged"

@@ -15,8 +15,8 @@ class AnchoredSampler:
     Each of the `chains` gives at least `draws` draws. It goes on until the standard error is at most `precision` times
     the value, or for `max_steps` steps. A step reads about `batch_tokens` tokens, and the Fisher matrix is fitted on
     twice `factor_tokens`. Where a few rows hold most of the curvature, one pass over the data finds them, provided that
-    it has at most `scored_tokens` tokens. `memory_gb` bounds the chains' weights and activations, and changes no
-    result.
+    it has at most `scored_tokens` tokens. `memory_gb` bounds the chains' weights and activations. It changes no
+    result, but the whole model gets no chains unless they fit.
     """
 
     n_beta: float = 1000.0

@@ -1,0 +1,2 @@
+# @package _global_
+unlearn: {batch_size: 64}

@@ -1,0 +1,2 @@
+# @package _global_
+method: {retain_weight: 4.0}
