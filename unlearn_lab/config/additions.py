@@ -4,11 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, get_args
-from unittest import mock
 
 from pydantic import BaseModel
-
-ANY = mock.ANY  # it equals every value
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,8 +13,7 @@ class Added:
     """Marks a field, as in `steps: Annotated[int, Added(30)]`. The setting is left out if it is null or this `value`.
 
     If a release changes the default of a measurement or an attack, it changes this value too, so that a job which never
-    set it keeps its folder. `ANY` leaves out every value, for a setting that only adds or drops a measurement.
-    For a group of settings, `entries` has the value of each name that was added to it.
+    set it keeps its folder. For a group of settings, `entries` has the value of each name that was added to it.
     """
 
     value: Any = None
@@ -35,9 +31,16 @@ class Was:
     new: Any
 
 
+@dataclass(frozen=True, eq=False)
+class Always:
+    """Marks a field that only adds or drops a measurement, so it is always left out. Jobs without it acted as `old`."""
+
+    old: Any
+
+
 @cache
 def added() -> dict[str, Any]:
-    """Map the dotted name of each added setting to the value at which it is left out, or to its `Was`."""
+    """Map the dotted name of each added setting to the value at which it is left out, or to its other mark."""
     from unlearn_lab.config.job import Job  # which imports this module
 
     return dict(_added_in(Job, ""))
@@ -48,7 +51,7 @@ def _added_in(kind: Any, prefix: str) -> Iterator[tuple[str, Any]]:
         yield from _added_in(inner, prefix)
     for name, field in kind.model_fields.items() if isinstance(kind, type) and issubclass(kind, BaseModel) else ():
         yield from _added_in(field.annotation, f"{prefix}{name}.")
-        yield from ((prefix + name, mark) for mark in field.metadata if isinstance(mark, Was))
+        yield from ((prefix + name, mark) for mark in field.metadata if isinstance(mark, Was | Always))
         for mark in (mark for mark in field.metadata if isinstance(mark, Added)):
             inside = {f"{prefix}{name}.{key}": value for key, value in (mark.entries or {}).items()}
             yield from (inside or {prefix + name: mark.value}).items()
@@ -64,7 +67,7 @@ def without_additions(settings: Mapping[str, Any], group: str = "") -> dict[str,
         name = f"{group}.{key}" if group else key
         if isinstance(mark := added().get(name), Was):
             kept[key] = mark.old if value == mark.new else value
-        elif name not in added() or value not in (added()[name], None):
+        elif not isinstance(mark, Always) and (name not in added() or value not in (mark, None)):
             inner = without_additions(value, name) if isinstance(value, dict) else value
             if inner or not value:  # a group that holds nothing but added settings is itself an addition
                 kept[key] = inner

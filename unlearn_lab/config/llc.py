@@ -4,7 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from unlearn_lab.config.additions import ANY, Added
+from unlearn_lab.config.additions import Added, Always
 from unlearn_lab.config.base import NonNegative, Positive, Settings, Tokens, listed
 from unlearn_lab.geometry.anchored.sampler import AnchoredSampler
 from unlearn_lab.geometry.sgld.sampler import Sampler
@@ -16,7 +16,7 @@ _Scale = Annotated[float, Field(gt=0, le=1)]
 class LLCSettings(Settings):
     when: Literal["epochs", "ends", "never"]
     """Whether the LLCs are estimated after every epoch, at the ends of phases, or never."""
-    paper: Annotated[bool, Added(ANY)] = True
+    paper: Annotated[bool, Always(True)] = True
     """Whether the paper's estimator runs beside the anchored one. It does with `llc=quick`, `standard` or `paper`, and
     if any setting is changed that only it reads."""
     splits: Annotated[tuple[Literal["forget", "retain"], ...], BeforeValidator(listed), Field(min_length=1)]

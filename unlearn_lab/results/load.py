@@ -151,7 +151,8 @@ def _telling_settings(records: Sequence[dict[str, Any]]) -> dict[str, list[Any]]
     overridden = {*map(key_of, {override for record in records for override in record["overrides"]})}
     overridden.add("model.pretrained")
     names = dict.fromkeys(key for settings in flat for key in settings)
-    earlier = {key: value for key, value in added().items() if not isinstance(value, dict)}  # a dict fits in no cell
+    # A dict fits in no cell.
+    earlier = {key: getattr(mark, "old", mark) for key, mark in added().items() if not isinstance(mark, dict)}
     # A job lacks the settings that were added after it ran, so it gets their defaults.
     keys = {key: as_cell(earlier.get(key)) for key in names if key not in AXES}
     columns = {key: [settings.get(key, default) for settings in flat] for key, default in keys.items()}

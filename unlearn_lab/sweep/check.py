@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from unlearn_lab import terminal
 from unlearn_lab.config import Job
-from unlearn_lab.config.additions import ANY, Was, added
+from unlearn_lab.config.additions import Always, Was, added
 from unlearn_lab.errors import UserError
 from unlearn_lab.job.prepare import inputs_key, prepare
 from unlearn_lab.job.provenance import own_code
@@ -58,7 +58,7 @@ def _refuse_shared_folders(jobs: Sequence[Job]) -> None:
 
     A setting that only adds a measurement, such as `llc.paper`, has one folder for all of its values.
     """
-    rules = [name for name, mark in added().items() if isinstance(mark, Was) or mark is ANY]
+    rules = [name for name, mark in added().items() if isinstance(mark, Was | Always)]
     first: dict[tuple[Path, str], Any] = {}
     for job, name in itertools.product(jobs, rules):
         if (other := first.setdefault((job.folder, name), value := attrgetter(name)(job))) != value:
