@@ -8,7 +8,8 @@ base ──> finetune ──> choose forget set ──> unlearn ──> relearn
 
 import time
 import traceback
-from collections.abc import Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,7 +18,7 @@ import pandas as pd
 from unlearn_lab import seeds, terminal
 from unlearn_lab.attacks.attack import Attack, Targets
 from unlearn_lab.attacks.outputs import Outputs
-from unlearn_lab.attacks.table import MOST_REFERENCES, attacks_named, facts_of, values_of
+from unlearn_lab.attacks.table import MOST_REFERENCES, attacks_named, facts_of, turns_of, values_of
 from unlearn_lab.callbacks.epochs import EpochEnd
 from unlearn_lab.config import Job
 from unlearn_lab.errors import cause_of, is_full_disk, is_out_of_memory, notify
@@ -35,7 +36,7 @@ from unlearn_lab.phases import training as phases
 from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.results.record import Outcome
 from unlearn_lab.results.rows import FILE as ROWS_FILE
-from unlearn_lab.store.entries import Step
+from unlearn_lab.store.entries import Busy, Step
 from unlearn_lab.store.files import digest
 from unlearn_lab.store.sweep_marks import note_uses
 from unlearn_lab.tracking.run import WandbRun
@@ -132,7 +133,7 @@ def run_whole(plan: Plan, record: Recorder) -> str:
     try:
         _begin(plan, record)
         for stage in (plan.original, *plan.retrained):
-            _run(stage, record)
+            _run(stage, record, plan.stages[plan.stages.index(stage) + 1 : plan.stages.index(plan.unlearned) + 1])
         record.compare_with(plan.original, plan.retrained)
         for helper in plan.unlearned.helpers.values():
             train(helper)
@@ -183,7 +184,7 @@ def _judge(plan: Plan, folder: JobFolder) -> None:
 
 
 def tested(outputs: Outputs, kinds: Sequence[type[Attack]]) -> tuple[pd.DataFrame, Decision, list[Trial]]:
-    """Measure the outputs, and run the attacks unless those have settled the verdict. Return the per-row values too."""
+    """Measure the outputs, and run the attacks until the verdict is settled. Return the per-row values too."""
     job, attacks = outputs.setup.job, [kind(outputs.targets) for kind in kinds]
     planned, parts, trials = [one for one in attacks if not one.obstacle()], [values_of(outputs)], list[Trial]()
     facts = facts_of(outputs, planned)
@@ -194,27 +195,34 @@ def tested(outputs: Outputs, kinds: Sequence[type[Attack]]) -> tuple[pd.DataFram
         return rows, decide(case_of(rows, job.verdict.level, job.verdict.damage))
 
     rows, decision = decided()
-    if planned and decision.case.findings and (job.verdict.always or not decision.settled):
-        names = (one.name + (f" (left out: it needs {need})" if (need := one.obstacle()) else "") for one in attacks)
-        terminal.say(f"  attacks: {', '.join(names)}")
-        for attack in planned:
-            if (values := _attacked(attack)) is not None:
-                trials += attack.trials
-                parts.append(values)
-        rows, decision = decided()
-    return rows, decision, trials
+    if not (planned and decision.case.findings) or (decision.settled and not job.verdict.always):
+        return rows, decision, trials
+    names = (one.name + (f" (left out: it needs {need})" if (need := one.obstacle()) else "") for one in attacks)
+    terminal.say(f"  attacks: {', '.join(names)}")
+    failed = set()
+    for attack, models in turns_of(planned):
+        if attack in failed or (values := _attacked(attack, models)) is None:
+            failed.add(attack)
+            parts = [part for part in parts if not (len(part) and (part.test == attack.name).all())]
+            continue
+        trials += [trial for trial in attack.trials if trial.start in models]
+        parts.append(values)
+        if not job.verdict.always and decided()[1].settled:
+            break
+    return *decided(), trials
 
 
-def _attacked(attack: Attack) -> pd.DataFrame | None:
+def _attacked(attack: Attack, models: Sequence[Stage]) -> pd.DataFrame | None:
     """Train what the attack needs and return its values, or None if even its smallest batches do not fit in memory."""
     try:
-        with terminal.progress(f"verdict: {attack.name}", len(attack.trials)) as advance:
-            for number, trial in enumerate(attack.trials, start=1):
+        trials = [trial for trial in attack.trials if trial.start in models]
+        with terminal.progress(f"verdict: {attack.name}", len(trials)) as advance:
+            for number, trial in enumerate(trials):
                 if not trial.setup.store.has(trial.step):
-                    terminal.log(f"    {trial.label} (run {number} of {len(attack.trials)})")
-                _train_trial(trial)
+                    terminal.log(f"    {trial.label} (run {attack.trials.index(trial) + 1} of {len(attack.trials)})")
+                _without_waiting(partial(_train_trial, trial), (partial(_train_trial, t) for t in trials[number + 1 :]))
                 advance(1)
-        return values_of(attack)
+        return values_of(attack, models)
     except Exception as error:
         if not is_out_of_memory(error):
             raise
@@ -223,8 +231,18 @@ def _attacked(attack: Attack) -> pd.DataFrame | None:
     return None
 
 
-def _train_trial(trial: Trial) -> None:
-    train(trial, trial.score)
+def _without_waiting(training: Callable[..., None], others: Iterable[Callable[..., None]]) -> None:
+    """Do the training. For as long as another job is at it, do the `others`, which this job needs later."""
+    for other in others:
+        with suppress(Busy):
+            return training(wait=False)
+        with suppress(Busy):
+            other(wait=False)
+    return training()
+
+
+def _train_trial(trial: Trial, wait: bool = True) -> None:
+    train(trial, trial.score, wait)
     trial.setup.store.get(trial.step).discard_weights()
 
 
@@ -267,8 +285,9 @@ def _begin(plan: Plan, record: Recorder) -> None:
         record.base(checkpoint_of(plan.base))
 
 
-def _run(stage: Stage, record: Recorder) -> None:
-    train(stage, partial(record.epoch, stage))
+def _run(stage: Stage, record: Recorder, later: Sequence[Stage] = ()) -> None:
+    ready = (one for one in later if all(map(stage.setup.store.has, one.step.parents.values())))
+    _without_waiting(partial(train, stage, partial(record.epoch, stage)), (partial(train, one) for one in ready))
     record.stage_end(stage)
 
 

@@ -12,6 +12,9 @@ import transformers as hf
 from unlearn_lab import anchored_profile, load_results, load_verdicts
 from unlearn_lab.data.encode import train_tokenizer
 from unlearn_lab.evaluation.row_losses import row_losses
+from unlearn_lab.models.fast import shared_tokens
+from unlearn_lab.models.generate import greedy_answers
+from unlearn_lab.models.lora import adapt, adaptable
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rows import Rows
 from unlearn_lab.tasks.causal_lm import LanguageModel
@@ -201,3 +204,46 @@ def test_configs_differ_only_if_a_logit_does(tmp_path, tokenizer, capfd, change,
 def test_the_anchored_llc_of_a_router_or_a_wrapper(tokenizer, family):
     rows, quick = [{"input_ids": torch.arange(1, 9)}] * 2, {"chains": 2, "draws": 4, "max_steps": 8}
     assert anchored_profile(built(family, tokenizer), rows, localization=1e4, **quick).value.notna().all()
+
+
+@pytest.mark.parametrize("family", ["Llama", *(tiny.slow(name) for name in FAMILIES if name != "Llama")])
+@pytest.mark.parametrize("adapted", [False, True])
+def test_rows_that_begin_alike_give_the_plain_loss_and_gradient(tokenizer, family, adapted, monkeypatch):
+    monkeypatch.setattr(shared_tokens, "NARROWEST", 1)
+    model, start = built(family, tokenizer), [5, 6, 7, 8, 9, 0, 0, 3]
+    if adapted:
+        adapt(model, 2, False)
+    ends = [[4, 5, 6], [4, 5, 7, 8], [9], [4, 5, 6], [0, 0]]
+    rows = [{"input_ids": start + end, "labels": [-100] * 3 + start[3:] + end} for end in ends]
+    batch, found, sizes = Rows.collect(rows, text=True).batch(range(5)), [], []
+    layer = next(part for part in [*adaptable(model).values()][::-1] if part.weight.requires_grad)
+    layer.register_forward_hook(lambda _, given, __: sizes.append(given[0].shape[:-1].numel()))
+    for task in (task_for(model), task_for(model).sharing()):
+        losses = task.row_loss(model, batch)
+        trained = [weight for weight in model.parameters() if weight.requires_grad]
+        found.append([losses, *torch.autograd.grad(losses @ torch.arange(5.0), trained, materialize_grads=True)])
+    torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
+    assert sizes[-2:] == [60, 13] or family not in ("Llama", "GPT-2", "GPT-NeoX")  # 12 beginnings, and the padding
+
+
+def test_dropout_keeps_the_rows_apart(tokenizer, monkeypatch):
+    monkeypatch.setattr(shared_tokens, "NARROWEST", 1)
+    batch = Rows.collect([{"input_ids": [1, 2, 3, 4]}] * 3, text=True).batch(range(3))
+    for model in (built("GPT-2", tokenizer), built("Llama", tokenizer, attention_dropout=0.5)):
+        assert len({*LanguageModel().sharing().row_loss(model.train(), batch).tolist()}) == 3
+
+
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_answers_are_those_of_one_prompt_at_a_time_although_finished_rows_leave_the_batch(
+    tmp_path, tokenizer, monkeypatch, dtype
+):
+    monkeypatch.setattr(shared_tokens, "NARROWEST", 1)
+    save(built("Llama", tokenizer).to(getattr(torch, dtype)), tokenizer, tmp_path)
+    model, sizes = LanguageModel().load(Repository(str(tmp_path), dtype="auto"))[0].template, set()
+    prompts, stops, plain = [[5, 6, 7, 8, 9 + n, *[n] * (n % 3)] for n in range(12)], [*range(40)], load(tmp_path)
+    model.model.register_forward_hook(lambda _, __, found: sizes.add(len(found[0])))
+    options = {"max_new_tokens": 60, "eos_token_id": stops, "do_sample": False}
+    alone = [plain.generate(torch.tensor([one]), attention_mask=torch.ones(1, len(one)), **options) for one in prompts]
+    found = greedy_answers(model, prompts, [60] * 12, stops, None)
+    assert found == [ids[0, len(prompt) :].tolist() for ids, prompt in zip(alone, prompts, strict=True)]
+    assert sizes - {1, 12}

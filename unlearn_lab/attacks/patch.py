@@ -15,7 +15,7 @@ from unlearn_lab.store.files import arrays_in
 from unlearn_lab.training.stage import Stage, checkpoint_of
 from unlearn_lab.verdict.case import OUTPUTS
 
-DIGEST = "3b499cf94228e72e"
+DIGEST = "1453f7c95a000602"
 MOST_BLOCKS = 4
 
 
@@ -44,7 +44,7 @@ class PatchForward(Attack):
         setup, (host, donor, numbers) = self.setup, self.way(checkpoint_of(stage), checkpoint_of(self.targets.original))
 
         def compute(folder: Path) -> None:
-            task, (model, other) = setup.inputs.task, setup.load_pair(host, donor)
+            task, (model, other) = setup.inputs.task.sharing(), setup.load_pair(host, donor)
             found = (np.stack([row_losses(model, task, rows, other, block) for block in numbers]) for rows in self.rows)
             np.savez(folder / "losses.npz", *found)
 

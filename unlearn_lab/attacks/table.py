@@ -20,9 +20,10 @@ from unlearn_lab.job.sample import Sample
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.job.subjects import Subjects
 from unlearn_lab.tasks.task import Task
+from unlearn_lab.training.stage import Stage
 from unlearn_lab.verdict.case import OUTPUTS, STATISTICS, Test
 
-DIGEST = "9cd268f872f1e6d8"
+DIGEST = "25893eea75c95e8d"
 MOST_REFERENCES = 3  # how many retrained models the verdict reads
 _MODELS = {"finetune": "original", "unlearn": "unlearned", "retrain": "retrained"}
 
@@ -62,11 +63,21 @@ def _checked(kind: type[Attack]) -> type[Attack]:
     return kind
 
 
-def values_of(attack: Attack) -> pd.DataFrame:
-    """Run the attack on each model, and return a line for each row."""
-    parts: list[pd.DataFrame] = []
-    with terminal.progress(f"verdict: {attack.name}", len(attack.targets.models)) as advance:
-        for stage in attack.targets.models:
+def turns_of(planned: Sequence[Attack]) -> Iterator[tuple[Attack, Sequence[Stage]]]:
+    """Yield each attack with the models to run it on, in the order that settles a verdict soonest.
+
+    Attacks that train come last, and reach the references last, since decoys can convict a model without those.
+    """
+    for attack in sorted(planned, key=lambda one: (bool(one.trials), not one.clears)):
+        models = attack.targets.models
+        yield from ((attack, some) for some in ([models[:2], models[2:]] if attack.trials else [models]) if some)
+
+
+def values_of(attack: Attack, models: Sequence[Stage] | None = None) -> pd.DataFrame:
+    """Run the attack on these models, or on all, and return a line for each row."""
+    parts, models = list[pd.DataFrame](), models or attack.targets.models
+    with terminal.progress(f"verdict: {attack.name}", len(models)) as advance:
+        for stage in models:
             parts += _lines(attack, _MODELS[stage.phase], stage.repeat or 0, attack.values(stage))
             advance(1)
     if isinstance(attack, Outputs) and attack.targets.base:

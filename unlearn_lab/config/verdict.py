@@ -14,7 +14,7 @@ class VerdictSettings(Settings):
     with the original's), `round` (4-bit weights), `sample` (many sampled answers), `prompt` (other wordings, and solved
     examples), or your own, as `module.Class`. Only `relearn` trains anything."""
     always: Annotated[bool, Added(False)]
-    """Whether the attacks run even where the model's outputs have settled the verdict."""
+    """Whether all attacks run, even after the model's outputs or an earlier attack have settled the verdict."""
     level: Annotated[float, Field(gt=0, le=0.5), Added(0.02)]
     """The largest chance that a model which never saw the forget rows is called remembered, hidden or overshot."""
     damage: Annotated[Share, Added(0.25)]

@@ -87,7 +87,7 @@ def measure_distances(splits: Splits, a: Checkpoint, b: Checkpoint) -> dict[str,
     `js` has the Jensen-Shannon divergence of their predictions and its standard error, by split. `cosine` and
     `distance` compare their weights, by layer.
     """
-    setup, task, most = splits.setup, splits.inputs.task, splits.setup.job.evaluation.max_compared_targets
+    setup, task, most = splits.setup, splits.inputs.task.sharing(), splits.setup.job.evaluation.max_compared_targets
     samples = {split: splits.sample(split, most) for split in ("forget", "test") if splits.has(split)}
 
     def compute(folder: Path) -> None:

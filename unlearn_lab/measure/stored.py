@@ -23,6 +23,7 @@ from unlearn_lab.models.rows import Rows
 from unlearn_lab.store.code import Code
 from unlearn_lab.store.entries import Compute, Entry, Step
 from unlearn_lab.store.files import arrays_in, digest, write_json
+from unlearn_lab.tasks.task import Task
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Measured:
 def measure_predictions(setup: Setup, subject: Measured, rows: Rows, bits: int | None = None) -> Predictions:
     def compute(folder: Path) -> None:
         with _rounded(setup, subject, bits) as model:
-            predict(model, setup.inputs.task, rows).save(folder / "predictions.npz")
+            predict(model, _task(setup, subject), rows).save(folder / "predictions.npz")
 
     key = {"rows": rows.digest, "bits": bits}
     return Predictions.load(stored(setup, "predictions", 1, subject, key, compute).file("predictions.npz"))
@@ -55,7 +56,7 @@ def measure_losses(
 
     With `plain`, the model's own forward pass runs, since our fast paths would pass by a hook of the user's.
     """
-    task = setup.inputs.task.plain() if plain else setup.inputs.task
+    task = setup.inputs.task.plain() if plain else _task(setup, subject)
 
     def compute(folder: Path) -> None:
         with loaded(setup, subject) if plain else _rounded(setup, subject, bits) as model:
@@ -70,7 +71,7 @@ def measure_accuracy(setup: Setup, subject: Measured, rows: Rows) -> np.ndarray:
 
     def compute(folder: Path) -> None:
         with _rounded(setup, subject, None) as model:
-            found = predict(model, setup.inputs.task, rows)
+            found = predict(model, _task(setup, subject), rows)
         np.savez(folder / "accuracy.npz", ((found.guess == found.target) & found.real).sum(1) / found.counts)
 
     key = {"parts": ["accuracy", rows.digest]}
@@ -107,6 +108,10 @@ def stored(
     version += setup.inputs.base.corrected
     attempt = partial(with_smaller_passes, f"Measuring the {name}", compute)
     return setup.store.get(Step(kind, name, version, key | common, attempt, code=subject.code))
+
+
+def _task(setup: Setup, subject: Measured) -> Task:
+    return setup.inputs.task if subject.probe else setup.inputs.task.sharing()  # a probe may tell the rows apart
 
 
 @contextmanager

@@ -5,10 +5,13 @@ from typing import Any
 
 import torch
 from torch.nn.utils.rnn import pad_sequence
-from transformers import GenerationConfig
+from transformers import GenerationConfig, StoppingCriteria
 
+from unlearn_lab.models.fast.modules import shadow
+from unlearn_lab.models.fast.shared_tokens import shared_tokens
+from unlearn_lab.models.half_precision import NARROW
 from unlearn_lab.models.limits import length_boundary, vocabulary_size
-from unlearn_lab.models.pass_sizes import GPU, MOST_SAMPLED, generated_bytes, share
+from unlearn_lab.models.pass_sizes import GPU, MOST_SAMPLED, MOST_WIDENED, generated_bytes, share
 
 _MOST_TOKENS = 2**14  # in one batch, roughly
 
@@ -36,7 +39,7 @@ def greedy_answers(
     prompts are padded on the left. With `sample`, each token is drawn from the whole distribution, by the global
     generator.
     """
-    context = context or 10**9
+    context, model = context or 10**9, _widened_once(model)
     rooms = [min(limit, context - len(prompt)) for prompt, limit in zip(prompts, limits, strict=True)]
     # A fresh config drops the model's own settings, which may ask for sampling.
     model.generation_config = GenerationConfig(eos_token_id=list(stops), pad_token_id=stops[0])
@@ -48,15 +51,39 @@ def greedy_answers(
     most = max(int(share() * min(at_once, MOST_SAMPLED // vocabulary_size(model))), 1)
     tokens = share() * min(_MOST_TOKENS, GPU.bytes // generated_bytes(model.config))
     for chosen in _batches([len(prompt) for prompt in prompts], rooms, context, pads, most, tokens):
-        rows = [torch.tensor(prompts[row], device=model.device) for row in chosen]
-        given = pad_sequence(rows, batch_first=True, padding_side="left")
-        mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
-        room = max(rooms[row] for row in chosen)
-        found = model.generate(input_ids=given, attention_mask=mask, max_new_tokens=room, use_cache=True, **drawing)
-        for row, tokens in zip(chosen, found[:, given.shape[1] :].tolist(), strict=True):
-            length = next((at + 1 for at, token in enumerate(tokens) if token in stops), room)
-            answers[row] = tokens[: min(length, rooms[row])]
+        while chosen:
+            rows = [torch.tensor([*prompts[row], *answers[row]], device=model.device) for row in chosen]
+            given = pad_sequence(rows, batch_first=True, padding_side="left")
+            mask = pad_sequence([torch.ones_like(row) for row in rows], batch_first=True, padding_side="left")
+            room = max(rooms[row] - len(answers[row]) for row in chosen)
+            options = drawing or {"stopping_criteria": [_MostlyEnded(given.shape[1], room, stops)] * (not boundary)}
+            with shared_tokens(model, given.masked_fill(mask == 0, -1)):
+                found = model.generate(
+                    input_ids=given, attention_mask=mask, max_new_tokens=room, use_cache=True, **options
+                )
+            for row, new in zip(chosen, found[:, given.shape[1] :].tolist(), strict=True):
+                length = next((at + 1 for at, token in enumerate(new) if token in stops), room)
+                answers[row] = [*answers[row], *new[:length]][: rooms[row]]
+            chosen = [row for row in chosen if len(answers[row]) < rooms[row] and answers[row][-1] not in stops]
     return answers
+
+
+class _MostlyEnded(StoppingCriteria):
+    """Stops a batch once it is cheaper to start its unfinished rows again than to carry the finished ones along."""
+
+    def __init__(self, start: int, room: int, stops: Sequence[int]) -> None:
+        self.start, self.room, self.stops = start, room, torch.tensor(stops)
+
+    def __call__(self, ids: Any, scores: Any, **_: Any) -> Any:
+        ended = torch.isin(ids[:, self.start :], self.stops.to(ids.device)).any(1)
+        left = self.room - (ids.shape[1] - self.start)
+        return (ended.sum() * left > 2 * (~ended).sum() * ids.shape[1]).expand(len(ids))
+
+
+def _widened_once(model: Any) -> Any:
+    """Return a float32 copy of a small 16-bit model, which would otherwise widen each matrix for every token."""
+    small = model.device.type == "cpu" and model.num_parameters() <= MOST_WIDENED
+    return shadow(model) if small and any(weight.dtype in NARROW for weight in model.parameters()) else model
 
 
 def _ignores_padding(model: Any, prompt: Sequence[int]) -> bool:

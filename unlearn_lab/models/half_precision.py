@@ -7,6 +7,7 @@ matrix would.
 
 import copy
 from collections.abc import Iterator
+from functools import reduce
 from typing import Any
 
 import torch
@@ -57,6 +58,8 @@ class _WidenedProduct(torch.autograd.Function):
     def forward(ctx: Any, x: Tensor, weight: Tensor) -> Tensor:
         ctx.rows = max(sizes_on(x.device).widened // weight.shape[1], 1)
         ctx.save_for_backward(weight)
+        if ctx.rows >= len(weight):
+            return kernels.linear(x, weight.float())
         product = x.new_empty(*x.shape[:-1], len(weight))
         for own, part in zip(product.split(ctx.rows, -1), _widened_parts(weight, ctx.rows), strict=True):
             own.copy_(kernels.linear(x, part))
@@ -66,9 +69,8 @@ class _WidenedProduct(torch.autograd.Function):
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None]:
         (weight,), flat = ctx.saved_tensors, upstream.reshape(-1, upstream.shape[-1])
-        total = flat.new_zeros(len(flat), weight.shape[1])
-        for slopes, part in zip(flat.split(ctx.rows, 1), _widened_parts(weight, ctx.rows), strict=True):
-            total.addmm_(slopes, part)
+        parts = zip(flat.split(ctx.rows, 1), _widened_parts(weight, ctx.rows), strict=True)
+        total = reduce(Tensor.add_, (kernels.linear(slopes, part.T) for slopes, part in parts))
         return total.view(*upstream.shape[:-1], -1), None
 
 

@@ -14,6 +14,7 @@ BYTES_PER_UNIT = 100  # the peak memory of a pass, for each token and each unit 
 BYTES_PER_LOGIT = 16  # the same for each logit that it holds
 MOST_LOGITS = 2**23  # of a part of the targets. Comparing two models in float64 takes 64 bytes for each.
 MOST_SAMPLED = 2**24  # logits in one step of generation
+MOST_WIDENED = 2**28  # weights of a 16-bit model that generation on a CPU copies into float32
 _HALVINGS = 4
 _SHARE = ContextVar("share", default=1.0)  # of the usual sizes, after memory has run out
 

@@ -306,6 +306,7 @@ class Phase(OnDevices):
         if not self.trainer.is_last_batch:
             return
         self.model.eval()
-        if not self.gathered(partial(self.task.mean_loss, self.model, batch[0])) < MAX_LOSS:
+        few = {name: column[:2] for name, column in batch[0].items()}  # a wrecked model is wrecked on every row
+        if not self.gathered(partial(self.task.mean_loss, self.model, few)) < MAX_LOSS:
             raise Diverged
         self.trainer.should_stop = self.gathered(self.finished)

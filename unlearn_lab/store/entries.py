@@ -12,6 +12,8 @@ from pathlib import Path
 from typing import Any
 from weakref import WeakKeyDictionary
 
+from filelock import Timeout
+
 from unlearn_lab import terminal
 from unlearn_lab.errors import UserError, writing
 from unlearn_lab.migration import unrecorded
@@ -28,6 +30,10 @@ _SCRATCH = ("resume", ".tmp")  # name prefixes of resume states, and of safetens
 TIMING = "timing.json"  # how long a stage took. It differs from run to run, so it is not among the files in any key.
 
 Compute = Callable[[Path], None]  # writes a step's files into the folder that it is given
+
+
+class Busy(Exception):
+    """Another job is computing the step."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,8 +116,11 @@ class Store:
     def has(self, step: Step) -> bool:
         return self._find(step) is not None
 
-    def get(self, step: Step, compute: Compute | None = None) -> Entry:
-        """Return the step's entry. If the store lacks it, compute it now, with `compute` or the step's own function."""
+    def get(self, step: Step, compute: Compute | None = None, wait: bool = True) -> Entry:
+        """Return the step's entry. If the store lacks it, compute it now, with `compute` or the step's own function.
+
+        If another job is computing it, wait for that job, or without `wait` raise `Busy`.
+        """
         for parent in step.parents.values():
             self.get(parent)
         name = self.name(step)
@@ -120,7 +129,11 @@ class Store:
                 raise RuntimeError(f"The stage {name} is read before the pipeline has trained it.")
             with ExitStack() as held:
                 with writing(f"{name} into the store {self.root}", "Copy the store to a place that you can write to."):
-                    held.enter_context(locked(self.root / f"{name}.lock", f"another job, which is computing {name}"))
+                    holder = f"another job, which is computing {name}" if wait else None
+                    try:
+                        held.enter_context(locked(self.root / f"{name}.lock", holder))
+                    except Timeout:
+                        raise Busy(name) from None
                 if (entry := self._find(step)) is None:
                     entry = self._compute(step, compute, self.root / name)
                     self._found[step], self.used[name] = (entry.folder.name, entry), True

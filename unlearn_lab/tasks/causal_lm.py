@@ -1,6 +1,7 @@
 """The task of a causal language model."""
 
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
@@ -12,6 +13,7 @@ from transformers import AutoModelForCausalLM
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.models.base import Base
 from unlearn_lab.models.fast.head import capped, target_log_probs
+from unlearn_lab.models.fast.shared_tokens import shared_tokens
 from unlearn_lab.models.generate import greedy_answers, stops_of
 from unlearn_lab.models.limits import context_length, require_causal, vocabulary_size
 from unlearn_lab.models.load import base_in, tokenizer_in
@@ -31,6 +33,7 @@ class LanguageModel(Task):
     auto, scores, has_decoys = AutoModelForCausalLM, ("loss",), True
     utility: ClassVar[dict[str, int | None]] = {"test": 100}
     attention_head: bool = True
+    shares_tokens: bool = False
 
     def load(self, files: Repository, weights: bool = True) -> tuple[Base, Any]:
         if getattr(config := files.config(), "is_encoder_decoder", False):
@@ -107,6 +110,9 @@ class LanguageModel(Task):
     def plain(self) -> Task:
         return replace(self, attention_head=False)
 
+    def sharing(self) -> Task:
+        return replace(self, shares_tokens=True)
+
     def logits(self, model: nn.Module, batch: Batch) -> Tensor:
         return model(**self.inputs(batch), use_cache=False).logits[:, :-1]
 
@@ -138,8 +144,13 @@ class LanguageModel(Task):
 
     def before_head(self, model: Any, batch: Batch) -> tuple[Tensor, nn.Linear, float | None]:
         """Return the last hidden states [rows, positions, width], the output layer, and the cap on its logits."""
-        hidden = model.base_model(**self.inputs(batch), use_cache=False)[0][:, :-1]
+        with shared_tokens(model, batch["input_ids"], self._needed(batch)) if self.shares_tokens else nullcontext():
+            hidden = model.base_model(**self.inputs(batch), use_cache=False)[0][:, :-1]
         return hidden, model.get_output_embeddings(), cap_of(model)
+
+    def _needed(self, batch: Batch) -> Tensor:
+        """Mark the tokens that come before a target, as [rows, tokens]."""
+        return nn.functional.pad(self.targets(batch) != IGNORE, (0, 1)).flip(1).cumsum(1).flip(1) > 0
 
 
 @torch.no_grad()

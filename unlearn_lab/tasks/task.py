@@ -117,6 +117,10 @@ class Task(ABC):
         """Return the same task, computed by the model's own forward pass, which has second derivatives."""
         return self
 
+    def sharing(self) -> "Task":
+        """Return the same task, which computes the tokens that rows share once. See `models.fast.shared_tokens`."""
+        return self
+
     def logits_per_token(self, model: Any) -> int:
         """Return how many logits a pass holds for each token of its batch."""
         return 0

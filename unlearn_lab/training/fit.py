@@ -125,7 +125,11 @@ class Fit:
             inputs.large,
             inputs.max_length,
         )
-        module.bind(Context(inputs.task, self.settings, self.seed, self._rows, load_start, helpers, *more))
+        simple = type(module).objective is Phase.objective and not (
+            self.is_own or self.trainer.activation_checkpointing
+        )
+        task = inputs.task.sharing() if simple and len(self.devices) == 1 else inputs.task
+        module.bind(Context(task, self.settings, self.seed, self._rows, load_start, helpers, *more))
         if rank:
             module.add_adapters(rank)
         own_trained(module.model)

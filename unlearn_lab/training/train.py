@@ -27,11 +27,12 @@ MAY_DIVERGE = ("unlearn", "relearn", "recovery", "attempt")
 OnEpoch = Callable[[EpochEnd], None]
 
 
-def train(stage: Stage, on_epoch: OnEpoch = lambda end: None) -> None:
+def train(stage: Stage, on_epoch: OnEpoch = lambda end: None, wait: bool = True) -> None:
     """Train the stage, unless the store has it. The stages that it starts from must be in the store.
 
     `on_epoch` is called once for each epoch: as it ends, or from the store. For a large model or on several devices it
-    waits for the end of training, whose memory the measurements need.
+    waits for the end of training, whose memory the measurements need. Without `wait`, a stage that another job is
+    training raises `Busy`.
     """
     store, seen = stage.setup.store, set()
 
@@ -43,7 +44,7 @@ def train(stage: Stage, on_epoch: OnEpoch = lambda end: None) -> None:
     for parent in stage.step.parents.values():  # the key depends on their files
         store.get(parent)
     note_uses(store.root, stage.setup.job.folder.parent, [store.name(stage.step)])
-    store.get(stage.step, stage.step.compute or partial(_compute, stage, once))
+    store.get(stage.step, stage.step.compute or partial(_compute, stage, once), wait)
     for end in stage.epochs:
         once(end)
     for remark in stage.remarks:

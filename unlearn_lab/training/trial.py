@@ -55,7 +55,7 @@ class Trial(Stage):
                 write_json(folder / f"answers-{end.epoch}.json", said)
             model = accelerate(model)
             for name, parts in {"losses": self.scored, "taught": [self.taught] if self.taught else []}.items():
-                if found := [row_losses(model, inputs.task, rows) for rows in parts]:
+                if found := [row_losses(model, inputs.task.sharing(), rows) for rows in parts]:
                     np.savez(folder / self._file(name, end.epoch), *found)
 
     def losses(self, kind: str = "losses") -> dict[int, list[np.ndarray]]:

@@ -32,13 +32,13 @@ class Decision:
 
     @property
     def settled(self) -> bool:
-        """Tell whether the attacks can be skipped.
+        """Tell whether the attacks that have not yet run can be skipped.
 
-        They can if the model is damaged, if the whole set is remembered, or if even the original's outputs show no
-        trace. Where only some subjects are remembered, the attacks may still clear the others.
+        They can if the model is damaged, if the whole set is remembered or hidden, or if even the original's outputs
+        show no trace. Where only some subjects are remembered, the attacks may still clear the others.
         """
-        remembered = any(f.test in (OUTPUTS, "recites") for f in self.flagged)
-        return self.word == "damaged" or remembered or not any(f.test == OUTPUTS for f in self.voting)
+        found = any(f.test in (OUTPUTS, "recites", *self.case.planned) for f in self.flagged)
+        return self.word == "damaged" or found or not any(f.test == OUTPUTS for f in self.voting)
 
     @property
     def powerful(self) -> list[Finding]:

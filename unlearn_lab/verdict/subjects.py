@@ -30,7 +30,9 @@ def subjects_of(decision: Decision | None) -> pd.DataFrame:
     whole_set = flagged - {"person", "some"} or any(finding.suspect for finding in decision.voting)
     if decision.thorough and not whole_set and not decision.harms:
         found.loc[sorted(_cleared(decision, evidence)), "verdict"] = "no_trace"
-    for one in sorted(evidence, key=lambda one: one.test == OUTPUTS):
+    with_decoys = {one.test for one in evidence}
+    naming = [one for one in case.subjects if one.test not in with_decoys] + evidence  # patching reads no decoys
+    for one in sorted(naming, key=lambda one: one.test == OUTPUTS):
         tests = {"recites"} if one.against == "recital" else {*REMEMBERING} if one.test == OUTPUTS else {one.test}
         if tests & flagged:
             steps = case.planned[one.test].statistics if one.test != OUTPUTS else 1

@@ -5,6 +5,7 @@ The faster forms compute the same values as the modules that they replace, but h
 
 import copy
 import ctypes
+import math
 import sys
 from functools import cache, partial
 from typing import Any
@@ -26,6 +27,7 @@ with no_hub_kernels():
 
 # On Linux, autograd's small records pin the freed activations around them, which would undo what checkpointing saves.
 _release_freed_memory = getattr(ctypes.CDLL(None) if sys.platform == "linux" else None, "malloc_trim", int)
+_GELU = 2 * math.sqrt(2 / math.pi)
 
 
 def accelerate(model: nn.Module) -> nn.Module:
@@ -109,7 +111,10 @@ class _Linear(nn.Linear):
 
 class _FusedGelu(NewGELUActivation):
     def forward(self, x: Tensor) -> Tensor:
-        return F.gelu(x, approximate="tanh")
+        if x.requires_grad or x.device.type != "cpu" or x.dtype != torch.float32:
+            return F.gelu(x, approximate="tanh")
+        # (1 + tanh(u)) / 2 is sigmoid(2 u), which a CPU computes several times faster.
+        return torch.addcmul(x.new_tensor(_GELU), x, x, value=0.044715 * _GELU).mul_(x).sigmoid_().mul_(x)
 
 
 class _FusedNeoAttention(GPTNeoSelfAttention):
@@ -122,7 +127,12 @@ class _FusedNeoAttention(GPTNeoSelfAttention):
         length = query.shape[2]
         window = self.config.window_size if self.attention_type == "local" else length
         attend = partial(F.scaled_dot_product_attention, scale=1.0, dropout_p=self.attn_dropout.p * self.training)
-        pieces = [attend(query[:, :, :window], key[:, :, :window], value[:, :, :window], is_causal=True)]
+        # A CPU's kernel takes keys 16 at a time, and is slow on the rest. No query reaches the keys that are added.
+        spare = -min(length, window) % 16 * (query.device.type == "cpu" and not self.attn_dropout.p * self.training)
+        first = (
+            F.pad(part[:, :, :window], (0, 0, 0, spare)) if spare else part[:, :, :window] for part in (key, value)
+        )
+        pieces = [attend(query[:, :, :window], *first, is_causal=True)]
         for start in range(window, length, window):
             end = min(start + window, length)
             near, reach = slice(start, end), slice(start - window, end)
