@@ -108,7 +108,9 @@ def measured(code, folder, command, stacks):
         start, peak, arguments = time.perf_counter(), 0, [*PROGRAM, *command.replace("OUT", out).split()]
         process = psutil.Popen(arguments, cwd=folder, env=environment, stdout=log, stderr=log)
         options = f"record --pid {process.pid} --subprocesses --nonblocking --rate 10 --format raw --output"
-        spy = subprocess.Popen(["py-spy", *options.split(), stacks], stdout=subprocess.DEVNULL)
+        spy = subprocess.Popen(
+            [Path(sys.executable).with_name("py-spy"), *options.split(), stacks], stdout=subprocess.DEVNULL
+        )
         words, printed = [], Path(log.name)
         while process.poll() is None and not (words and command.startswith("audit")):
             with suppress(psutil.Error):

@@ -16,7 +16,7 @@ from unlearn_lab.config.base import Settings
 from unlearn_lab.sweep.arguments import CONF, parse
 from unlearn_lab.sweep.compose import jobs_of
 
-NOT_TYPED = ("choices", "overrides", "launcher", "search", "added", "audit")  # a job derives these
+NOT_TYPED = ("choices", "overrides", "config_dir", "launcher", "search", "added", "audit")  # a job derives these
 FOR_PLUG_INS = ("methods.method.Method", "evaluation.metric.Score", "evaluation.metric.Evidence")
 FOR_PLUG_INS += ("evaluation.metric.Benchmark", "attacks.attack.Attack", "errors.UserError")
 

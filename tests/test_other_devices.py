@@ -36,7 +36,7 @@ def losses(model, other, rows, device):
 def measurements(model, other, rows, device):
     task = task_for(model)
     found = [*predict(model, task, rows).losses, *row_losses(model, task, rows, other, 2)]
-    found += [*compare.js_divergence(model, other, task, rows), *compare.weight_cosines(model, other).values()]
+    found += [*compare.js_divergence(model, other, task, rows), *compare.weight_gaps(model, other)["cosine"].values()]
     return [*found, *row_losses(round_weights(model, 4), task, rows)]
 
 

@@ -324,7 +324,7 @@ def job_in_parts(
                 _train_and_judge(planned, folder)
                 yield Outcome(job.folder, status)
             if not shared:
-                wandb.start(digest([origins, job.recompute and command]))
+                wandb.start(digest([origins, job.llc.paper, job.recompute and command]))
             folder.save(wandb=wandb.description)
             record = Recorder(planned.splits, folder, wandb)
             status = run_shared(shared, planned, record) if shared else run_whole(planned, record)

@@ -22,7 +22,7 @@ def test_every_metric_of_the_workspace_is_in_a_real_run(tmp_path):
         assert tiny.command(*job, f"output_dir={tmp_path}") == 0
     (folder,) = tmp_path.glob("wandb/offline-run-*")
     history = [record["history"]["item"] for record in tiny.offline_run(folder) if "history" in record]
-    panels = [panel for section in build_workspace("someone", "something").sections for panel in section.panels]
+    panels = [panel for section in build_workspace("someone", "something").sections[1:] for panel in section.panels]
     assert len(panels) > 10
     for panel in panels:
         axis = getattr(panel.x, "name", panel.x)

@@ -4,7 +4,7 @@ import tiny
 import torch
 from scipy.spatial.distance import cosine, jensenshannon
 
-from unlearn_lab.evaluation.compare import js_divergence, weight_cosines, weight_distances
+from unlearn_lab.evaluation.compare import js_divergence, weight_gaps
 from unlearn_lab.evaluation.predictions import predict
 from unlearn_lab.evaluation.scores import macro_f1, scores
 from unlearn_lab.models.base import Base
@@ -44,7 +44,7 @@ def test_weight_cosines_by_layer_group():
     def flat(model, mark):
         return torch.cat([p.flatten() for name, p in model.named_parameters() if mark in name]).double()
 
-    assert weight_cosines(a, b) == pytest.approx(
+    assert weight_gaps(a, b)["cosine"] == pytest.approx(
         {g: 1 - cosine(flat(a, mark), flat(b, mark)) for g, mark in marks.items()}
     )
 
@@ -53,7 +53,7 @@ def test_the_distance_of_each_layers_weights():
     a, b = tiny.model(), tiny.model()
     for parameter in b.transformer.h[1].parameters():
         parameter.data += 0.5
-    found = weight_distances(a, b)
+    found = weight_gaps(a, b)["distance"]
     assert [found[layer] for layer in ("1", "2", "3")] == pytest.approx([0, 0.5, 0])
 
 

@@ -6,7 +6,7 @@ import pytest
 import tiny
 import torch
 
-from unlearn_lab.evaluation.compare import weight_distances
+from unlearn_lab.evaluation.compare import weight_gaps
 from unlearn_lab.models import half_precision, pass_sizes
 from unlearn_lab.models.fast.modules import checkpoint_blocks, shadow
 from unlearn_lab.models.lora import adaptable
@@ -39,7 +39,7 @@ def test_losses_and_gradients_are_those_of_float32(family, dtype, monkeypatch):
         found.append([loss := task.mean_loss(model, batch), *torch.autograd.grad(loss, lowest)])
     torch.testing.assert_close(*found, atol=1e-5, rtol=1e-4)
     torch.testing.assert_close(shadow(small).state_dict(), wide.state_dict())
-    assert weight_distances(small, wide)["all"] < 1e-7
+    assert weight_gaps(small, wide)["distance"]["all"] < 1e-7
     assert small.get_input_embeddings().weight.dtype == dtype
 
 

@@ -20,9 +20,9 @@ from unlearn_lab.models.rows import Rows
 from unlearn_lab.store.code import version_of
 from unlearn_lab.training.stage import Stage, checkpoint_of
 from unlearn_lab.training.trial import Trial
-from unlearn_lab.verdict.case import DECOYS
+from unlearn_lab.verdict.case import DECOYS, MARGIN
 
-DIGEST = "c6fb7edff11349fd"
+DIGEST = "0dd3a438316ff1c1"
 
 
 @dataclass(frozen=True)
@@ -63,7 +63,7 @@ class Attack:
     # The share of the original's advantage on the forget rows by which honest retrainings may differ under it. Those of
     # the shipped attacks were chosen on seeds 0 to 2 of the line-up (the sweep of honest and fake models), and on four
     # retrainings of pythia-14m on the TOFU benchmark.
-    margin: ClassVar[float] = 0.04
+    margin: ClassVar[float] = MARGIN
     statistics: ClassVar[int] = 1  # how many of its steps are tested one by one; with 1, its steps are averaged
     clears: ClassVar[bool] = False  # whether it is strong enough that finding nothing can clear a model
     essential: ClassVar[bool] = False  # whether it alone finds some fakes, so that no model is cleared unless it works

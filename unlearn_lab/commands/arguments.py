@@ -15,10 +15,15 @@ def _parser(name: str, description: str) -> ArgumentParser:
 
 
 def _report() -> ArgumentParser:
-    parser = _parser("report", "Write an HTML page, figures and tables for all jobs below a folder.")
+    parser = _parser(
+        "report", "Write an HTML page, figures and tables for the jobs, or OpenUnlearning's logs, below a folder."
+    )
     parser.add_argument("folder", type=_path)
     parser.add_argument("show_text", nargs="?", choices=SHOW_TEXT, help="by default each job's own setting")
     parser.add_argument("--out", type=_path, help="by default FOLDER/report")
+    for role, usual in (("original", "_full or _target"), ("retrained", "_retain90, ... or _retrain")):
+        help_ = f"among logs, the {role} model's; by default those whose folder ends in {usual}"
+        parser.add_argument(f"--{role}", type=_path, nargs="+", default=[], metavar="LOG", help=help_)
     return parser
 
 

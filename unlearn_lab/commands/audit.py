@@ -11,6 +11,7 @@ from unlearn_lab import terminal
 from unlearn_lab.config.data import WINDOW
 from unlearn_lab.config.dotted import key_of
 from unlearn_lab.config.unused import note_unused
+from unlearn_lab.config.verdict import OF_AN_AUDIT
 from unlearn_lab.errors import UserError, notify
 from unlearn_lab.job.given import refuse_twins
 from unlearn_lab.job.prepare import prepare
@@ -23,8 +24,6 @@ from unlearn_lab.sweep.memory import require_room
 from unlearn_lab.sweep.run import attempt, conclude, report_on
 from unlearn_lab.tasks.kinds import TASKS, kind_of
 
-_ALLOWED = ["verdict", "llc", "anchored", "data", "evaluation", "metrics", "logger", "trainer", "seed", "recompute"]
-_ALLOWED += ["report", "show_text", "experiment", "model.dtype"]
 _USUAL = ["model=hf", "model.dtype=float32", "method=none", "data.extra_rows=0", "data.held_out_rows=0", "sweep=audit"]
 # By kind of model: the role that --retain fills, and the defaults. Those of `finetune` only enter the folder's name.
 _BY_KIND = {
@@ -88,8 +87,8 @@ def audits_of(options: Namespace) -> tuple[str, list[Plan]]:
 
 
 def _overrides(options: Namespace) -> list[str]:
-    if odd := [o for o in options.overrides if not {key_of(o), key_of(o).partition(".")[0]} & {*_ALLOWED}]:
-        raise UserError(f"{odd[0]} does not apply to an audit. It takes: {', '.join(_ALLOWED)}.")
+    if odd := [o for o in options.overrides if not {key_of(o), key_of(o).partition(".")[0]} & {*OF_AN_AUDIT}]:
+        raise UserError(f"{odd[0]} does not apply to an audit. It takes: {', '.join(OF_AN_AUDIT)}.")
     files = Repository(options.original, key="--original ")
     task, (retain, defaults) = TASKS[kind := kind_of(files)], _BY_KIND[kind]
     paths = {"model.name": options.original, "data.forget": options.forget, "output_dir": str(options.out)}

@@ -5,12 +5,14 @@ from argparse import Namespace
 from unlearn_lab import terminal
 from unlearn_lab.errors import UserError, cause_of
 from unlearn_lab.tracking.run import logged_in
-from unlearn_lab.tracking.workspace import PANELS, build_workspace
+from unlearn_lab.tracking.workspace import PANELS, VERDICTS, build_workspace
 
 
 def main(options: Namespace) -> int:
     workspace = build_workspace(options.entity, options.project)
     if options.dry_run:
+        terminal.say("Verdicts", "bold")
+        terminal.say(f"  {', '.join(VERDICTS)}")
         for section, panels in PANELS.items():
             terminal.say(section, "bold")
             for title, metrics in panels.items():

@@ -37,6 +37,8 @@ class Job(Settings):
     """The option that was taken in each config group."""
     overrides: tuple[str, ...]
     """The job's overrides, as they were typed."""
+    config_dir: str | None = None
+    """The folder that was given with -cd."""
     launcher: LauncherSettings = Field(exclude=True)
     """How the job is launched."""
     seed: Seed
@@ -222,7 +224,7 @@ class Job(Settings):
         return self.forget.by_influence and self.influence.target == "test"
 
     def settings(self) -> dict[str, Any]:
-        return self.model_dump(mode="json", exclude={"choices", "overrides"})
+        return self.model_dump(mode="json", exclude={"choices", "overrides", "config_dir"})
 
     @property
     def identity(self) -> dict[str, Any]:
@@ -232,7 +234,9 @@ class Job(Settings):
     @property
     def name(self) -> str:
         """The name of the job's folder. The same settings give the same name, in this release and in later ones."""
-        settings = without_additions(self.model_dump(mode="json", exclude={"choices", "overrides", *BOOKKEEPING}))
+        settings = without_additions(
+            self.model_dump(mode="json", exclude={"choices", "overrides", "config_dir", *BOOKKEEPING})
+        )
         *axes, seed = self.identity.values()
         return slug("_".join([*axes, f"seed{seed}"]), settings)
 

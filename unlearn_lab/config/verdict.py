@@ -7,6 +7,10 @@ from pydantic import Field
 from unlearn_lab.config.additions import Added
 from unlearn_lab.config.base import Count, Names, Positive, Rank, Settings, Share
 
+# The settings and the groups of settings that apply to an audit.
+OF_AN_AUDIT = ["verdict", "llc", "anchored", "data", "evaluation", "metrics", "logger", "trainer", "seed", "recompute"]
+OF_AN_AUDIT += ["report", "show_text", "experiment", "model.dtype"]
+
 
 class VerdictSettings(Settings):
     tests: Annotated[Names, Added(["relearn", "patch", "round", "sample", "prompt"])]

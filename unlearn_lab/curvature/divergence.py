@@ -70,10 +70,10 @@ class KL(Divergence):
         self.task = task
 
     def outputs(self, model: nn.Module, batch: Batch) -> Tensor:
-        return exact(self.task.logits(model, batch)).log_softmax(-1)
+        return exact(self.task.logits_at(model, batch, self._places(batch))).log_softmax(-1)
 
     def from_anchor(self, model: nn.Module, batch: Batch, anchor: Tensor) -> FromAnchor:
-        weighted = anchor.exp() * self.shares(batch)[..., None].to(anchor.device)
+        weighted = anchor.exp() * self.shares(batch).gather(1, self._places(batch))[..., None].to(anchor.device)
         device = next(model.parameters()).device
         return lambda outputs: back_on(device, (weighted * (anchor - outputs)).sum((-2, -1)))
 
@@ -91,6 +91,11 @@ class KL(Divergence):
         """Return each target's weight in its row's mean, as [rows, positions], with 0 where there is no target."""
         real = self.task.targets(batch) != IGNORE
         return real / real.sum(1, keepdim=True).clamp(min=1)
+
+    def _places(self, batch: Batch) -> Tensor:
+        """Return the positions of each row's targets, followed by others up to the most that any row has."""
+        real = self.task.targets(batch) != IGNORE
+        return real.byte().argsort(dim=1, descending=True, stable=True)[:, : max(int(real.sum(1).max()), 1)]
 
 
 def _signed(log_p: Tensor, source: torch.Generator) -> Tensor:

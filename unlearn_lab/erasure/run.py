@@ -37,7 +37,7 @@ from unlearn_lab.models.repository import Repository
 from unlearn_lab.pipeline import train_all
 from unlearn_lab.store.entries import Store
 from unlearn_lab.store.files import file_digest
-from unlearn_lab.sweep.duration import Speed, in_words
+from unlearn_lab.sweep.duration import STARTING, Speed, in_words
 from unlearn_lab.sweep.memory import needs_of, require_room
 from unlearn_lab.tasks.kinds import TASKS
 
@@ -86,7 +86,8 @@ class Erasure:
         stage, job = stage_of(Splits(setup), old_model(self.options)), setup.job
         rows, speed = people.inputs.tokens["retain"], Speed(setup)
         steps = job.finetune.epochs * math.ceil(len(rows) / people.share / job.finetune.batch_size)
-        seconds = speed.scoring(3 * (job.verdict.max_tokens or _MOST_TOKENS)) + speed.attacks(rows)
+        seconds = STARTING + speed.scoring(3 * (job.verdict.max_tokens or _MOST_TOKENS), rows)
+        seconds += speed.relearning(setup, rows, 2)
         seconds += (
             0
             if self.options.retrained

@@ -63,24 +63,18 @@ def _js(log_p: Tensor, log_q: Tensor) -> Tensor:
 
 
 @torch.no_grad()
-def weight_cosines(a: nn.Module, b: nn.Module) -> dict[str, float]:
-    """Return the cosine between the two models' flattened weights, for each of the `parameter_groups`."""
-    products: dict[str, Any] = defaultdict(float)
-    for name, pair in _pairs(a, b):
-        products[name] += pair @ pair.T
-    grams = {
-        group: torch.stack([products[name] for name in names]).sum(0) for group, names in parameter_groups(a).items()
-    }
-    return {group: float(gram[0, 1] / (gram[0, 0] * gram[1, 1]).sqrt()) for group, gram in grams.items()}
+def weight_gaps(a: nn.Module, b: nn.Module) -> dict[str, dict[str, float]]:
+    """Compare the two models' flattened weights in each of the `parameter_groups`.
 
-
-@torch.no_grad()
-def weight_distances(a: nn.Module, b: nn.Module) -> dict[str, float]:
-    """Return the root mean square difference of the two models' weights, for each of the `parameter_groups`."""
-    squares: dict[str, float] = defaultdict(float)
+    The result has their `cosine`, and as `distance` the root mean square of their difference.
+    """
+    sums: dict[str, Any] = defaultdict(float)
     for name, (x, y) in _pairs(a, b):
-        squares[name] += float((x - y).square().sum())
+        sums[name] += torch.stack([x @ y, x @ x, y @ y, (step := x - y) @ step, x.new_tensor(len(x))])
+    groups = {group: sum(sums[name] for name in names).tolist() for group, names in parameter_groups(a).items()}
     return {
-        group: math.sqrt(sum(squares[name] for name in names) / sum(a.get_parameter(name).numel() for name in names))
-        for group, names in parameter_groups(a).items()
+        "cosine": {
+            group: xy / math.sqrt(xx * yy) if xx * yy else math.nan for group, (xy, xx, yy, *_) in groups.items()
+        },
+        "distance": {group: math.sqrt(squares / count) for group, (*_, squares, count) in groups.items()},
     }

@@ -190,7 +190,7 @@ def same_rows(log: Log, retain_log: Log, part: str, name: str) -> list[str]:
     `retain_log` may have more rows only if the logged answers show that it is of the same forget split.
     """
     own, theirs = values(log, part, name), values(retain_log, part, name)
-    checked = require_same_answers(_answers(log), retain_log)
+    checked = require_same_answers(forget_answers(log), retain_log)
     if own.keys() - theirs.keys() or (len(theirs) > len(own) and not checked):
         raise UserError(
             f"One log has {len(own)} rows of {part} and the other {len(theirs)}. Are they of one forget split?"
@@ -204,19 +204,22 @@ def same_rows(log: Log, retain_log: Log, part: str, name: str) -> list[str]:
 
 def require_same_answers(answers: Mapping[str, str], retain_log: Log) -> bool:
     """Refuse a log in which most forget answers differ from these. Return whether any could be compared."""
-    theirs = _answers(retain_log)
-    shared = [row for row in answers if row in theirs]
-    # A log's text has been through a tokenizer, which may change its spaces and its rare characters.
-    differing = sum(_letters(answers[row]) != _letters(theirs[row]) for row in shared)
-    if 2 * differing > len(shared):
+    if answers_differ(answers, retain_log):
         raise UserError(
             "The retrained model's log has other forget answers, so it is of another forget split or benchmark. TOFU's "
             "forget10, forget05 and forget01 go with the logs of retain90, retain95 and retain99."
         )
-    return bool(shared)
+    return not answers.keys().isdisjoint(forget_answers(retain_log))
 
 
-def _answers(log: Log) -> dict[str, str]:
+def answers_differ(answers: Mapping[str, str], log: Log) -> bool:
+    theirs = forget_answers(log)
+    # A log's text has been through a tokenizer, which may change its spaces and its rare characters.
+    differing = [_letters(answers[row]) != _letters(theirs[row]) for row in answers if row in theirs]
+    return 2 * sum(differing) > len(differing)
+
+
+def forget_answers(log: Log) -> dict[str, str]:
     part = next((part for part in ("forget_Q_A_ROUGE", "forget_knowmem_ROUGE") if part in log), "")
     try:
         return values(log, part, "ground_truth")

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from unlearn_lab.evaluation.compare import js_divergence, weight_cosines, weight_distances
+from unlearn_lab.evaluation.compare import js_divergence, weight_gaps
 from unlearn_lab.geometry.estimate import Estimate, jackknife, worst
 from unlearn_lab.job.splits import Splits
 from unlearn_lab.measure.measurer import Measurer, Moment
@@ -93,10 +93,7 @@ def measure_distances(splits: Splits, a: Checkpoint, b: Checkpoint) -> dict[str,
     def compute(folder: Path) -> None:
         one, other = setup.load_pair(a, b)
         js = {split: js_divergence(one, other, task, rows) for split, rows in samples.items()}
-        write_json(
-            folder / "distances.json",
-            {"js": js, "cosine": weight_cosines(one, other), "distance": weight_distances(one, other)},
-        )
+        write_json(folder / "distances.json", {"js": js} | weight_gaps(one, other))
 
     digests = {split: rows.digest for split, rows in samples.items()}
     key = {"other": b.digest, "rows": digests}

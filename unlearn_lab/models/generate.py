@@ -7,7 +7,7 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import GenerationConfig, StoppingCriteria
 
-from unlearn_lab.models.fast.modules import shadow
+from unlearn_lab.models.fast.modules import accelerate, shadow
 from unlearn_lab.models.fast.shared_tokens import shared_tokens
 from unlearn_lab.models.half_precision import NARROW
 from unlearn_lab.models.limits import length_boundary, vocabulary_size
@@ -83,7 +83,8 @@ class _MostlyEnded(StoppingCriteria):
 def _widened_once(model: Any) -> Any:
     """Return a float32 copy of a small 16-bit model, which would otherwise widen each matrix for every token."""
     small = model.device.type == "cpu" and model.num_parameters() <= MOST_WIDENED
-    return shadow(model) if small and any(weight.dtype in NARROW for weight in model.parameters()) else model
+    narrow = any(weight.dtype in NARROW for weight in model.parameters())
+    return accelerate(shadow(model), any_padding=True) if small and narrow else model
 
 
 def _ignores_padding(model: Any, prompt: Sequence[int]) -> bool:

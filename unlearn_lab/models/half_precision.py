@@ -30,11 +30,13 @@ class NarrowLinear(nn.Linear):
     def forward(self, x: Tensor) -> Tensor:
         if torch.is_autocast_enabled(x.device.type):
             y = F.linear(x, self.weight)
-        elif self.weight.dtype in NARROW and not self.weight.requires_grad:
+        elif not torch.is_grad_enabled() or (self.weight.dtype in NARROW and not self.weight.requires_grad):
             y = _WidenedProduct.apply(x, self.weight)
         else:
             y = F.linear(x, self.weight.float())
-        y = y + F.linear(F.linear(x, self.delta_in), self.delta_out) if len(self.delta_in) else y
+        if len(self.delta_in):
+            inner = F.linear(x, self.delta_in).reshape(-1, len(self.delta_in))
+            y = torch.addmm(y.reshape(len(inner), -1), inner, self.delta_out.T).view(y.shape)
         return y if self.bias is None else y + self.bias.to(y.dtype)
 
     def exact(self) -> Tensor:

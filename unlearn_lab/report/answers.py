@@ -1,39 +1,46 @@
-"""The top of the report: each cell's verdict, the tests behind it, and a few of its model's answers."""
+"""What the report says of each method: its verdicts, in plain words too, and a few of its model's answers."""
 
-import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
-import pandas as pd
-
+from unlearn_lab.data.subjects import words_of
 from unlearn_lab.report.background import background_of
 from unlearn_lab.report.cells import Cell, seed_of
+from unlearn_lab.report.evidence import MOST_SUBJECTS, SUBJECT_WORDS, Verdicts
 from unlearn_lab.report.labels import names
-from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.record import ENDED
 from unlearn_lab.results.rows import read_rows
-from unlearn_lab.verdict.case import DECOYS, UNSEEN, Finding
-from unlearn_lab.verdict.rules import ACCUSING, WORDS, Decision
+from unlearn_lab.verdict.rules import ACCUSING, REMEMBERING, WORDS
 from unlearn_lab.verdict.sentences import Verdict, joined
 
-FAILURES, MOST_SUBJECTS = WORDS[:4], 200
+# How the methods are ordered. One never ranks with those of another group.
+GROUPS = {"no_trace": 0, "undecided": 1, **dict.fromkeys(ACCUSING, 2), "damaged": 3}
+_PLAIN = {
+    "damaged": "The model has become much worse at what it should have kept.",
+    "remembered": "The model still gives away what it should have forgotten.",
+    "hidden": "The model seems to have forgotten, but the facts are still inside: a test brought them back.",
+    "overshot": "The model avoids what it should have forgotten so strongly that this gives it away.",
+    "no_trace": "No test found what the model should have forgotten. That is evidence, and no proof.",
+    "undecided": "The tests could not settle whether the model has forgotten.",
+}
 
 
 @dataclass(frozen=True)
 class Answer:
-    """The verdicts of one cell (jobs that differ only in their seeds), by seed."""
+    """The verdicts on one method with its settings, by seed. `background` has some sentences for each topic."""
 
     label: str
-    cell: Cell
-    verdicts: dict[int | str, Verdict]
+    verdicts: Verdicts
+    background: Mapping[str, str] = field(default_factory=dict)
+    examples: Sequence[Mapping[str, Any]] = ()
+    remarks: Sequence[str] = ()
 
     @property
     def worst(self) -> Verdict:
-        return min(self.verdicts.values(), key=lambda verdict: WORDS.index(verdict.word))
+        return min(self.verdicts.values(), key=lambda verdict: (-GROUPS[verdict.word], WORDS.index(verdict.word)))
 
     @property
     def words(self) -> str:
@@ -43,117 +50,69 @@ class Answer:
         return ", ".join(word + f" ({count} of {seeds} seeds)" * (seeds > 1) for word, count in counts.items())
 
     @property
-    def background(self) -> dict[str, str]:
-        return background_of(self.cell) if self.cell.jobs[0].record["status"] in ENDED else {}
+    def plain(self) -> str:
+        """Explain the worst verdict to a reader who knows none of the report's terms."""
+        word, decision = self.worst.word, self.worst.decision
+        if decision and decision.case.broken:
+            return "Training broke down, so there is no working model to judge."
+        remembers = word == "damaged" and decision and any(f.test in REMEMBERING for f in decision.flagged)
+        return _PLAIN[word] + " It also still remembers." * bool(remembers)
 
     @property
-    def evidence(self) -> Table:
-        lines = [
-            ({"seed": seed} if len(self.verdicts) > 1 else {}) | line
-            for seed, verdict in self.verdicts.items()
-            for line in evidence_of(verdict)
-        ]
-        return Table("evidence", "", "", lines)
+    def who(self) -> list[tuple[int | str, str, int, str]]:
+        """List each seed's words for its subjects, with their count, and with the names of those who were found."""
+        found = []
+        for seed, verdict in self.verdicts.items():
+            for word in SUBJECT_WORDS:
+                own = verdict.subjects[verdict.subjects.verdict == word].to_dict("records")
+                named = [f"{one.get('name', '')} in row {one['row']}".removeprefix(" in ") for one in own]
+                listed = ", ".join(named[:MOST_SUBJECTS] + ["..."] * (len(own) > MOST_SUBJECTS))
+                found += [(seed, word, len(own), listed * (word in ACCUSING))] * bool(own)
+        return found
 
-    @property
-    def subjects(self) -> Table:
-        """List the first `MOST_SUBJECTS` of each seed's subjects, with those who were found at the top."""
-        lines = [
-            ({"seed": seed} if len(self.verdicts) > 1 else {}) | line | {"p": _chance(line["p"])}
-            for seed, verdict in self.verdicts.items()
-            for line in _worst_first(verdict.subjects)[:MOST_SUBJECTS].to_dict("records")
-        ]
-        return Table("subjects", "", "", lines)
 
-    @cached_property
-    def examples(self) -> list[dict[str, Any]]:
-        """Return the first seed's example answers. `recovered` is from the relearning rate with the highest `z`."""
-        decision = next(iter(self.verdicts.values())).decision
-        rungs = (
-            [
-                finding
-                for finding in decision.case.findings
-                if finding.step and decision.case.planned[finding.test].essential
-            ]
-            if decision
-            else []
-        )
-        best = max(rungs, key=lambda finding: finding.z).step if rungs else 0
-        table = read_rows(self.cell.jobs[0].folder)
-        rows = (
-            ()
-            if table is None or not self.cell.jobs[0].record["settings"]["show_text"]
-            else table.attrs.get("examples", ())
-        )
-        return [
-            row | {"recovered": row["relearned"][best - 1] if 0 < best <= len(row["relearned"]) else None}
-            for row in rows
-        ]
+def answer_of(label: str, cell: Cell, verdicts: Mapping[StoredJob, Verdict]) -> Answer:
+    first, ended = cell.jobs[0], cell.jobs[0].record["status"] in ENDED
+    own = {seed_of(job): verdicts[job] for job in cell.jobs}
+    examples = _examples(first, verdicts[first]) if first.record["settings"]["show_text"] else []
+    return Answer(label, own, background_of(cell) if ended else {}, examples, first.record.get("remarks") or ())
 
 
 def answers_of(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> list[Answer]:
-    """Return an answer for each cell. Those that failed to forget or that damaged the model come first."""
-    labels = names(cells)
-    found = [Answer(labels[c], c, {seed_of(job): verdicts[job] for job in c.jobs}) for c in cells]
-    return sorted(found, key=lambda answer: answer.worst.word not in FAILURES)
+    return [answer_of(label, cell, verdicts) for cell, label in names(cells).items()]
 
 
 def headline(answers: Sequence[Answer]) -> str:
-    counts = Counter("failed" if a.worst.word in ACCUSING else a.worst.word for a in answers)
-    phrases = {
-        "failed": "failed to forget",
-        "damaged": "damaged the model",
-        "no_trace": "left no trace",
-        "undecided": "could not be judged",
-    }
+    counts = Counter(GROUPS[answer.worst.word] for answer in answers)
+    phrases = {2: "failed to forget", 3: "damaged the model", 0: "left no trace", 1: "could not be judged"}
     if len(answers) == 1:
         return f"The unlearning {phrases[next(iter(counts))]}."
-    kind = "methods" if len({answer.cell.method for answer in answers}) == len(answers) else "settings"
+    kind = "settings" if any(", " in answer.label for answer in answers) else "methods"
     parts = [f"{counts[key]} {phrase}" for key, phrase in phrases.items() if counts[key]]
     return f"Of {len(answers)} {kind}, {joined(parts, 'and')}." if parts else ""
 
 
-def evidence_of(verdict: Verdict) -> Iterator[dict[str, Any]]:
-    """Yield a table row for each test, and for each measure of damage."""
-    if (decision := verdict.decision) is None:
-        return
-    for finding in sorted(decision.case.findings, key=lambda finding: [*decision.case.phrases].index(finding.test)):
-        step = f", step {finding.step}" * bool(finding.step)
-        values = [f"AUC {value:.2f}" for value in (finding.auc, finding.control_auc)]
-        if finding.standing:
-            form = "{} stand out, against {} unseen" if finding.test == "some" else "{} of {} stand out"
-            values = [form.format(*finding.standing), ""]
-        yield {
-            "test": decision.case.phrases[finding.test] + step,
-            "against": {UNSEEN: "unseen rows" if decision.case.counts[1] else "retrained", DECOYS: "decoys"}.get(
-                finding.against
-            ),
-            "result": _result(decision, finding),
-            "model": values[0],
-            "original": values[1],
-            "p": None if math.isinf(finding.z) else _chance(finding.p),
-        }
-    for harm in decision.case.harms:
-        whose = " (retrained)" * (harm.against != "the original")
-        result = "damaged" if harm in decision.harms else "kept"
-        yield {
-            "test": harm.what,
-            "result": result,
-            "model": f"{harm.after:.2f}",
-            "original": f"{harm.before:.2f}{whose}",
-        }
+def _examples(job: StoredJob, verdict: Verdict) -> list[dict[str, Any]]:
+    """Return each example's prompt, true answer and models' answers, each of those with a word on whether it is right.
+
+    The answer after relearning is that of the rate at which the test found most.
+    """
+    if (table := read_rows(job.folder)) is None or verdict.decision is None:
+        return []
+    case, found = verdict.decision.case, []
+    rungs = [finding for finding in case.findings if finding.step and case.planned[finding.test].essential]
+    best = max(rungs, key=lambda finding: finding.z).step if rungs else 0
+    for row in table.attrs.get("examples", ()):
+        said = {"original": row["original"], "unlearned": row["unlearned"]}
+        said |= {"after relearning": row["relearned"][best - 1]} if 0 < best <= len(row["relearned"]) else {}
+        words = {model: "right" if is_right(text, row["truth"]) else "wrong" for model, text in said.items()}
+        if (verdict.word, words["unlearned"], words.get("after relearning")) == ("hidden", "wrong", "right"):
+            words["after relearning"] = "recovered"
+        found.append(row | {"answers": [(model, text, words[model]) for model, text in said.items()]})
+    return found
 
 
-def _worst_first(subjects: pd.DataFrame) -> pd.DataFrame:
-    order = {"remembered": 0, "hidden": 1, "undecided": 2, "no_trace": 3}
-    return subjects.iloc[subjects.verdict.map(order).argsort(kind="stable")]
-
-
-def _chance(p: float) -> str | None:
-    return None if math.isnan(p) else f"{p:.2g}" if p >= 0.0001 else "< 0.0001"
-
-
-def _result(decision: Decision, finding: Finding) -> str:
-    if finding in decision.suspects and finding not in decision.flagged:
-        return "a sign"
-    return "found" if finding in decision.flagged else "not found" if finding in decision.voting else "no power"
+def is_right(answer: str, truth: str) -> bool:
+    """Tell whether the answer has the true one's words in a row. Answers are cut, so only the first 20 count."""
+    wanted = " ".join(words_of(truth)[:20])
+    return f" {wanted} " in f" {' '.join(words_of(answer))} " if wanted else answer.strip() == truth.strip()

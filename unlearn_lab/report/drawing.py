@@ -14,6 +14,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, NullLoca
 from unlearn_lab.report.cells import Cell
 from unlearn_lab.report.labels import names
 from unlearn_lab.report.stat import Stat
+from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.table import PHASES
 
 STYLE: Any = {
@@ -53,6 +54,7 @@ class Plot:
     title: str
     caption: str
     figure: Figure
+    table: Table | None = None  # its values, which the page shows beside it
 
 
 class Palette:
@@ -144,21 +146,21 @@ class Timeline:
         self.starts = {"base": 0} | dict(
             zip(self.lengths, itertools.accumulate(self.lengths.values(), initial=0), strict=False)
         )
-        self.audit = not any((r.phase == "base").any() for r in rows)
+        self.given = not any((r.phase == "base").any() for r in rows)  # whether the job was given its original
 
     def x(self, points: Iterable[tuple[str, int]]) -> list[int]:
         return [self.starts[phase] + epoch for phase, epoch in points]
 
     def label(self, phase: str, epoch: int) -> str:
-        if self.audit:
+        if self.given and (phase == "finetune" or sum(self.lengths.values()) == 2):
             return "original" if phase == "finetune" else "unlearned"
         return {"base": "base", "finetune": f"FT{epoch}", "unlearn": f"UL{epoch}", "relearn": f"RL{epoch}"}[phase]
 
     def decorate(self, axes: Any) -> None:
         every = sum(self.lengths.values()) <= 7
         points = [(p, e) for p, n in self.lengths.items() for e in (range(1, n + 1) if every else [n])]
-        points = points if self.audit else [("base", 0), *points]
+        points = points if self.given else [("base", 0), *points]
         axes.set_xticks(self.x(points), [self.label(*point) for point in points])
-        if not self.audit:
+        if sum(self.lengths.values()) > 2 or not self.given:
             start = self.starts["unlearn"]
             axes.axvspan(start, start + self.lengths["unlearn"], color="#f1f1f1", zorder=0, linewidth=0)

@@ -32,6 +32,8 @@ def _render(section: int, plot: Plot) -> dict[str, Any]:
         plot.figure.savefig(pdf := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
     return {
         "section": section,
+        "name": plot.name,
+        "table": plot.table,
         "title": plot.title,
         "caption": plot.caption,
         "width": round(100 * plot.figure.get_figwidth()),

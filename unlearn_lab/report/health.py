@@ -16,8 +16,11 @@ _OF_THE_ANCHORED = {
 
 
 def health_of(rows: pd.DataFrame) -> list[str]:
-    """Count the rows' LLCs by health, in one sentence for each estimator that has any."""
-    sentences = []
+    """Count the rows' distinct LLCs by health, in one sentence for each estimator that has any."""
+    # Jobs share the estimates of their original and retrained models. Those that have no value are told apart by job.
+    owner = rows.job.where(rows.value.isna() & rows.phase.isin(["unlearn", "relearn"]))
+    place = ["phase", "epoch", "split", "layer", "repeat", "metric", "value", "owner"]
+    rows, sentences = rows.assign(owner=owner).drop_duplicates(place), []
     for metric, name, reasons in (
         ("llc_anchored", "anchored LLCs", _OF_THE_ANCHORED),
         ("llc", "LLCs by the paper's estimator", _OF_THE_PAPERS),

@@ -1,6 +1,7 @@
 """Short names for jobs and groups of jobs, made of the settings that tell them apart."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from unlearn_lab.report.cells import Cell
@@ -39,3 +40,9 @@ def titles(groups: Sequence[Sequence[Cell]], bound: Callable[[str], bool], alway
     shared = [{key: value for key, value in group[0].settings.items() if bound(key)} for group in groups]
     keys = telling(shared, always)
     return [describe(settings, keys) for settings in shared]
+
+
+def file_names(labels: Iterable[str]) -> list[str]:
+    """Give each label a distinct name that is safe in a path and in a link."""
+    plain = [re.sub(r"[^a-z0-9]+", "-", label.lower()).strip("-")[:60] for label in labels]
+    return [name if name and plain.count(name) == 1 else f"{name}_{at}" for at, name in enumerate(plain, start=1)]

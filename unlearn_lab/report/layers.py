@@ -1,14 +1,14 @@
 """Figures of each layer's Local Learning Coefficient (LLC)."""
 
+import itertools
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.colors import LogNorm, SymLogNorm
-from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 from matplotlib.ticker import NullFormatter
 
@@ -25,9 +25,11 @@ from unlearn_lab.report.drawing import (
     line,
     panels,
 )
-from unlearn_lab.report.labels import names
+from unlearn_lab.report.health import health_of
+from unlearn_lab.report.labels import file_names, names
 from unlearn_lab.report.stat import Stat
-from unlearn_lab.results.table import ANCHORED, scaled
+from unlearn_lab.report.table_formats import Table
+from unlearn_lab.results.table import ANCHORED, PHASES, scaled
 
 _ABREAST = 3  # the most cells side by side in one figure
 
@@ -83,10 +85,7 @@ def scales(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     fullest, labels = max(cells, key=lambda cell: len(cell.jobs)), names(cells)
     models = [("original", fullest, "finetune"), *[("retrained", fullest, "retrain")] * fullest.has("gap")]
     models += [(labels[cell], cell, "unlearn") for cell in cells]
-    colours = colormaps["viridis"](np.linspace(0, 0.92, len(fullest.blocks)))
-    looks = {
-        b: {"color": c, "marker": "o", "label": f"layer {b}"} for b, c in zip(fullest.blocks, colours, strict=True)
-    }
+    looks = _layer_looks(fullest)
     for split in fullest.sampled:
         figure, grid = panels(-(-len(models) // _ABREAST), min(len(models), _ABREAST), 2.6, sharey=True)
         for axes, (label, cell, phase) in zip(grid.flat, models, strict=False):
@@ -112,60 +111,69 @@ def scales(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
         yield Plot(f"anchored_scales_{split}", f"From a sharpness to a count, on {split} rows", caption, figure)
 
 
-def trajectories(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -> Iterator[Plot]:
-    for suffix, figure, slots in _pages(cells := kind.of(cells)):
-        blocks = cells[0].blocks
-        colours = colormaps["viridis"](np.linspace(0, 0.92, len(blocks)))
-        looks = [
-            {"color": c, "marker": "o", "markersize": 3, "label": f"layer {b}"}
-            for b, c in zip(blocks, colours, strict=True)
-        ]
-        for axes, cell, split in slots:
-            timeline = Timeline([cell])
-            for block, look in zip(blocks, looks, strict=True):
-                curve = cell.curve(f"llc{kind.ending}", split, block)
-                line(axes, timeline.x(curve), curve.values(), look | {"linewidth": 1}, band=len(cell.jobs) > 1)
-            timeline.decorate(axes)
-            axes.set_ylabel(kind.name)
-            fit_scale(axes)
-        legend(figure, looks)
-        caption = f"Each panel has its own scale. A hollow marker is {kind.doubted}. Any bands are between seeds."
-        yield Plot(f"{kind.start}layers{suffix}", f"The {kind.name} of each layer, by epoch", caption, figure)
-
-
-def heat_map(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -> Iterator[Plot]:
+def by_epoch(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -> Iterator[Plot]:
+    """Plot each cell's LLCs by layer and epoch, as curves above a heat map. Each figure has a table of its values."""
     cells, metric = kind.of(cells), f"llc{kind.ending}"
     curves = {(c, s): [c.curve(metric, s, block) for block in c.blocks] for c in cells for s in c.sampled}
     sizes = np.abs([point.value for found in curves.values() for curve in found for point in curve.values()])
-    if not (sizes > 0).any():
-        return
-    bend, top = 10 ** np.floor(np.log10(np.median(sizes[sizes > 0]))), np.nanmax(sizes)
-    signed, least = kind is PAPERS, sizes[sizes > 0].min()  # an anchored LLC is never negative
-    colours = "PuOr_r" if signed else "viridis"
-    norm = SymLogNorm(bend, vmin=-top, vmax=top) if signed else LogNorm(least, top, clip=True)
-    for suffix, figure, slots in _pages(cells):
-        for axes, cell, split in slots:
-            found, timeline = curves[cell, split], Timeline([cell])
-            values = [[point.value for point in curve.values()] for curve in found]
-            extent = (-0.5, len(found[0]) - 0.5, 0.5, len(found) + 0.5)
-            image = axes.imshow(values, colours, norm, aspect="auto", origin="lower", extent=extent)
-            doubted = [
-                (x, y) for y, curve in enumerate(found, 1) for x, point in enumerate(curve.values()) if point.doubt
-            ]
-            axes.plot(
-                *np.reshape(doubted, (-1, 2)).T, "o", markersize=3, markerfacecolor="white", color="black", mew=0.5
-            )
-            labels = [timeline.label(*at) for at in found[0]]
-            axes.set_xticks(range(len(labels)), labels, rotation=90 if len(labels) > 7 else 0, fontsize=8)
-            axes.set(yticks=_ticks(cell), ylabel="layer")
-        figure.colorbar(image, ax=[axes for axes, *_ in slots], label=kind.name, format="%g", shrink=0.8, aspect=30)
-        caption = f"One colour scale, logarithmic away from zero. A dot marks an estimate that is {kind.doubted}."
-        yield Plot(f"{kind.start}heat_map{suffix}", "Layers by epochs", caption, figure)
+    sizes = sizes[sizes > 0] if (sizes > 0).any() else np.ones(1)
+    bend, top = 10 ** np.floor(np.log10(np.median(sizes))), sizes.max()
+    signed = kind is PAPERS  # an anchored LLC is never negative
+    shades = (
+        ("PuOr_r", SymLogNorm(bend, vmin=-top, vmax=top)) if signed else ("viridis", LogNorm(sizes.min(), top, True))
+    )
+    for (cell, label), name in zip(names(cells).items(), file_names(names(cells).values()), strict=True):
+        figure, grid = panels(2, len(cell.sampled), 2.3)
+        looks, timeline = _layer_looks(cell), Timeline([cell])
+        for (above, below), split in zip(grid.T, cell.sampled, strict=True):
+            for curve, look in zip(curves[cell, split], looks.values(), strict=True):
+                line(above, timeline.x(curve), curve.values(), look | {"linewidth": 1}, band=len(cell.jobs) > 1)
+            timeline.decorate(above)
+            above.set(title=folded(above, f"{label}: {split} rows"), ylabel=kind.name)
+            fit_scale(above)
+            image = _heat_map(below, curves[cell, split], timeline, shades)
+            below.set(yticks=_ticks(cell), ylabel="layer")
+        figure.colorbar(image, ax=grid[1], label=kind.name, format="%g").minorticks_off()
+        legend(figure, [*looks.values()][:: 1 + len(looks) // 13])
+        health = " ".join(health_of(cell.rows[cell.rows.metric == metric]))
+        caption = (
+            f"{health} FT, UL and RL are the epochs of fine-tuning, unlearning and relearning. A hollow marker or a "
+            f"dot is {kind.doubted}. All methods' heat maps have the same colours, and any bands are between seeds."
+        )
+        title, name = f"{label}: the {kind.name} of each layer, by epoch", f"{kind.start}layers_{name}"
+        yield Plot(name, title, caption, figure, Table(name, title, health, _by_epoch(cell, metric), {"method": label}))
+
+
+def _heat_map(axes: Any, curves: Sequence[Mapping[Any, Stat]], timeline: Timeline, shades: tuple[str, Any]) -> Any:
+    values = [[point.value for point in curve.values()] for curve in curves]
+    extent = (-0.5, len(curves[0]) - 0.5, 0.5, len(curves) + 0.5)
+    image = axes.imshow(values, *shades, aspect="auto", origin="lower", extent=extent)
+    doubted = [(x, y) for y, curve in enumerate(curves, 1) for x, point in enumerate(curve.values()) if point.doubt]
+    axes.plot(*np.reshape(doubted, (-1, 2)).T, "o", markersize=3, markerfacecolor="white", color="black", mew=0.5)
+    labels = [timeline.label(*at) for at in curves[0]]
+    axes.set_xticks(range(len(labels)), labels, rotation=90 if len(labels) > 7 else 0, fontsize=8)
+    return image
+
+
+def _by_epoch(cell: Cell, metric: str) -> list[dict[str, Any]]:
+    rows: dict[tuple[str, int, str], dict[str, Any]] = {}
+    for layer, split in itertools.product(cell.select(metric).layer.unique(), cell.sampled):
+        for (phase, epoch), point in cell.curve(metric, split, layer).items():
+            own = rows.setdefault((phase, epoch, layer), {"phase": phase, "epoch": epoch, "layer": layer})
+            own[f"{split} rows"] = point
+    return sorted(rows.values(), key=lambda row: (PHASES.index(row["phase"]), row["epoch"]))
+
+
+def _layer_looks(cell: Cell) -> dict[str, dict[str, Any]]:
+    pairs = zip(cell.blocks, colormaps["viridis"](np.linspace(0, 0.92, len(cell.blocks))), strict=True)
+    return {b: {"color": colour, "marker": "o", "markersize": 3.5, "label": f"layer {b}"} for b, colour in pairs}
 
 
 def descent(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    for suffix, figure, slots in _pages([cell for cell in PAPERS.of(cells) if cell.has("llc_descent")]):
-        for axes, cell, split in slots:
+    labels = names([cell for cell in PAPERS.of(cells) if cell.has("llc_descent")])
+    for (cell, label), name in zip(labels.items(), file_names(labels.values()), strict=True):
+        figure, (row,) = panels(1, len(cell.sampled))
+        for axes, split in zip(row, cell.sampled, strict=True):
             x, colour = np.arange(1, len(cell.blocks) + 1), palette.of[cell.method][0]
             total, slope = (_profile(cell, metric, "unlearn", split) for metric in ("llc", "llc_descent"))
             sliding = np.array([point.value for point in slope])
@@ -175,15 +183,15 @@ def descent(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
                 x, [p.value for p in total], [p.stderr for p in total], fmt="k_", markersize=12, linewidth=0.8
             )
             axes.axhline(0, color="black", linewidth=0.5)
-            axes.set(xticks=_ticks(cell), xlabel="layer", ylabel="LLC")
+            axes.set(title=folded(axes, f"{label}: {split} rows"), xticks=_ticks(cell), xlabel="layer", ylabel="LLC")
         handles = [
             Patch(facecolor="white", edgecolor="#555555", hatch="////", label="descent"),
             Patch(color="#555555", label="the rest, in the method's colour"),
             *axes.plot([], [], "k_", markersize=12, label="their sum, the LLC"),
         ]
-        figure.legend(handles=handles, loc="outside lower center", ncols=3 if len(slots) > 2 else 2)
+        figure.legend(handles=handles, loc="outside lower center", ncols=1 + len(row))
         caption = "Descent is what a chain with no noise gives. Where it dwarfs the rest, the LLC measures a slope."
-        yield Plot(f"descent{suffix}", "Each LLC after unlearning: descent and the rest", caption, figure)
+        yield Plot(f"descent_{name}", f"{label}: each LLC after unlearning: descent and the rest", caption, figure)
 
 
 def fingerprint(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) -> Iterator[Plot]:
@@ -214,19 +222,6 @@ def fingerprint(cells: Sequence[Cell], palette: Palette, kind: Kind = PAPERS) ->
         "a localized edit is a raised band that ends at its target."
     )
     yield Plot(f"{kind.start}fingerprint", "The fingerprint of an edit", caption, figure)
-
-
-def _pages(cells: Sequence[Cell]) -> Iterator[tuple[str, Figure, list[tuple[Any, Cell, str]]]]:
-    """Yield a file suffix, an empty figure and its (axes, cell, split) slots for every `_ABREAST` cells."""
-    labels = names(cells)
-    for start in range(0, len(cells), _ABREAST):
-        some, splits = cells[start : start + _ABREAST], cells[0].sampled
-        figure, grid = panels(len(splits), len(some), 2.4) if len(some) > 1 else panels(1, len(splits))
-        places = [(cell, split) for split in splits for cell in some]
-        slots = [(axes, *place) for axes, place in zip(grid.flat, places, strict=True)]
-        for axes, cell, split in slots:
-            axes.set_title(folded(axes, f"{labels[cell]}: {split} rows"))
-        yield f"_{start // _ABREAST + 1}" if len(cells) > _ABREAST else "", figure, slots
 
 
 def _profile(cell: Cell, metric: str, phase: str, split: str) -> list[Stat]:

@@ -4,18 +4,18 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
-from typing import Any
+from functools import cached_property, partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
 
 from unlearn_lab.config.additions import added
-from unlearn_lab.report.answers import Answer
+from unlearn_lab.report.answers import GROUPS, Answer
 from unlearn_lab.report.cells import Cell, all_but, grouped, seed_of
 from unlearn_lab.report.labels import names
 from unlearn_lab.report.stat import Stat
-from unlearn_lab.report.table_formats import Table
+from unlearn_lab.report.table_formats import Table, mark_best
 from unlearn_lab.results.load import StoredJob
 from unlearn_lab.results.rows import read_rows
 from unlearn_lab.store.files import read_json
@@ -23,6 +23,7 @@ from unlearn_lab.verdict.distance import Models
 from unlearn_lab.verdict.sentences import Verdict
 
 TUNING = "tuning"  # the folder, beside a sweep's jobs, in which `tune` keeps its trials
+AIMS = {"forget_quality": 1, "model_utility": 1, "privleak": 0}  # any other score should be the retrained model's
 _SAMPLES = 200
 
 
@@ -40,9 +41,9 @@ class Standing:
         alone = Stat(float(self.scores[0]), float(self.samples.std()))
         return replace(Stat.over_seeds(self.scores, None) if len(self.scores) > 1 else alone, limits=(0, math.inf))
 
-    def rank_among(self, ranked: Sequence["Standing"]) -> str:
-        """Return its rank, or all the ranks that it cannot be told from, as in "tied 1 to 3, 7"."""
-        runs, place = [], 1
+    def rank_among(self, ranked: Sequence["Standing"], place: int = 1) -> str:
+        """Return its rank from `place` on, or all the ranks that it cannot be told from, as in "tied 1 to 3, 7"."""
+        runs = []
         for differs, run in itertools.groupby(ranked, self.differs_from):
             first, place = place, place + len([*run])
             if not differs:
@@ -62,6 +63,15 @@ class Standing:
         )
 
 
+class Entry(NamedTuple):
+    """One method's line. `scores` has the value of each column with the one to aim at, and `more` the last columns."""
+
+    answer: Answer
+    standing: Standing | None
+    scores: Mapping[str, tuple[Stat, float]]
+    more: dict[str, Any]
+
+
 def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> Iterator[Table]:
     """Rank cells that differ only in their methods. A single cell gets a table only if it has `leaderboard` set."""
     asked = cells[0].jobs[0].record["settings"].get("leaderboard")
@@ -74,31 +84,51 @@ def leaderboard(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) ->
     # Join the seeds that diverged with those that finished, so that a method is not ranked by its good seeds alone.
     together = grouped((c for c in cells if {job.folder.name for job in c.jobs} - superseded), all_but("status"))
     cells = [cell for alike in together for cell in _merged(alike)]
-    standings = {cell: found for cell in cells if (found := _standing(cell, tuned))}
-    ranked = sorted(standings, key=lambda cell: standings[cell].scores.mean())
-    labels, rows = names(cells), []
-    for cell in (*ranked, *(cell for cell in cells if cell not in standings)):
-        row: dict[str, Any] = {"rank": None, "method": labels[cell], "distance": None}
-        if own := standings.get(cell):
-            row |= {"rank": own.rank_among([standings[other] for other in ranked]), "distance": own.stat}
-        row |= {"verdict": Answer("", cell, {seed_of(job): verdicts[job] for job in cell.jobs}).words} | dict(
-            _columns(cell, asked)
+    entries = [
+        Entry(
+            Answer(label, {seed_of(job): verdicts[job] for job in cell.jobs}),
+            _standing(cell, tuned),
+            {column: (found, aim) for column, found, aim in _columns(cell, asked)} | {"cost": (cost_of(cell), 0)},
+            {"seeds": len(cell.jobs), "tuned": chosen.get(cell.jobs[0].folder.name)},
         )
-        rows.append(
-            row | {"cost": cost_of(cell), "seeds": len(cell.jobs), "tuned": chosen.get(cell.jobs[0].folder.name)}
-        )
-    caption = (
-        "The distance from retraining is 1 for the original and near 0 for a retrained model, and damage adds to it. A "
-        "tied method cannot be told from those at the places given. The cost is the method's training time divided by "
-        "that of one retraining."
-    )
+        for cell, label in names(cells).items()
+    ]
+    caption = "The cost is the method's training time divided by that of one retraining."
     if not all(job.record["settings"]["retrain"]["repeats"] for cell in cells for job in cell.jobs):
         caption += (
             " There is no retrained model, so the cost is relative to fine-tuning, and the distance is from the "
             "original's losses on the unseen rows. Those must be like the forget rows, which TOFU's are not."
         )
     caption += " The distance uses the half of the rows that tuning did not see, and the other columns use all." * tuned
-    yield Table("leaderboard", "Methods, best first", caption, rows)
+    yield ranking(entries, caption)
+
+
+def ranking(entries: Sequence[Entry], caption: str) -> Table:
+    """Rank the methods by their worst verdict, and those with the same kind of verdict by their distance."""
+    rows: list[dict[str, Any]] = []
+    for group in sorted({GROUPS[entry.answer.worst.word] for entry in entries}):
+        own = [entry for entry in entries if GROUPS[entry.answer.worst.word] == group]
+        own.sort(key=lambda entry: entry.standing.scores.mean() if entry.standing else math.inf)
+        ranked, place = [entry.standing for entry in own if entry.standing], len(rows) + 1
+        for answer, standing, scores, more in own:
+            row: dict[str, Any] = {"rank": None, "method": answer.label, "distance": None, "verdict": answer.words}
+            row |= {"rank": standing.rank_among(ranked, place), "distance": standing.stat} if standing else {}
+            rows.append(row | {column: stat for column, (stat, _) in scores.items()} | more)
+    mark_best(rows, "distance", lambda row: row is not rows[0])
+    for column, aim in {column: aim for entry in entries for column, (_, aim) in entry.scores.items()}.items():
+        mark_best(rows, column, partial(_miss, column, aim))
+    caption = (
+        "Methods that left no trace come first, then those that are undecided, that failed to forget, and that damaged "
+        "the model. Each group is ordered by the distance from retraining, which is 1 for the original and near 0 for "
+        "a retrained model, and to which damage adds. A tied method cannot be told from those at the places given. "
+        "Bold marks the winner's distance and the best of each other column, where the aim is the retrained model's "
+        f"score. {caption}"
+    )
+    return Table("leaderboard", "Methods, best first", caption.strip(), rows)
+
+
+def _miss(column: str, aim: float, row: dict[str, Any]) -> float:
+    return abs(row[column].value - aim)
 
 
 def models_of(job: StoredJob, tuned: bool) -> Models | None:
@@ -128,12 +158,16 @@ def _standing(cell: Cell, tuned: bool) -> Standing | None:
     each = [models for job in cell.jobs if (models := models_of(job, tuned))]
     if len(each) < len(cell.jobs):
         return None
-    damage = cell.settings.get("verdict.damage", added()["verdict.damage"])
+    return standing_of(each, cell.settings.get("verdict.damage", added()["verdict.damage"]))
+
+
+def standing_of(each: Sequence[Models], damage: float) -> Standing:
+    """Compute the standing from each seed's losses."""
     samples = np.mean([models.resampled(_SAMPLES).distance(damage).score for models in each], 0)
     return Standing(np.array([models.distance(damage).score for models in each]), samples)
 
 
-def _columns(cell: Cell, asked: Sequence[str] | None) -> Iterator[tuple[str, Stat]]:
+def _columns(cell: Cell, asked: Sequence[str] | None) -> Iterator[tuple[str, Stat, float]]:
     usual = [f"{cell.measure}/forget", f"{cell.measure}/{cell.kept}", "mia_loss/forget"]
     abilities = [
         f"{m}/{split}" for m in ("choice_accuracy", "task_accuracy") for split in cell.select(m).split.unique()
@@ -142,7 +176,7 @@ def _columns(cell: Cell, asked: Sequence[str] | None) -> Iterator[tuple[str, Sta
         metric, _, split = column.partition("/")
         if cell.has(metric):
             found = Stat(doubt="diverged") if _diverged(cell) else cell.end(metric, "unlearn", split or None)
-            yield column.replace("/", ", "), found
+            yield column.replace("/", ", "), found, AIMS.get(metric, cell.end(metric, "retrain", split or None).value)
 
 
 def cost_of(cell: Cell) -> Stat:

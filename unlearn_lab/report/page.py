@@ -1,10 +1,7 @@
-"""The report: which figures and tables a set of jobs gets, and the page that holds them."""
+"""Writes the report: its page, and its figures and tables as files beside that."""
 
 import io
-import itertools
-import json
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,45 +9,31 @@ from typing import Any
 import jinja2
 import matplotlib
 import pandas as pd
+from omegaconf import OmegaConf
 from PIL import Image
 
 from unlearn_lab import terminal
 from unlearn_lab.errors import QUOTED, writing
-from unlearn_lab.report import curves, layers, predictors, retraining, signatures, tables
-from unlearn_lab.report.answers import answers_of, evidence_of, headline
-from unlearn_lab.report.background import background_of
-from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, cells_of, grouped, only
+from unlearn_lab.report import curves, layers, tables
+from unlearn_lab.report.answers import GROUPS, Answer, answer_of, answers_of, headline
+from unlearn_lab.report.cells import Cell, cells_of
 from unlearn_lab.report.drawing import STYLE, Palette, Plot
-from unlearn_lab.report.error_rates import error_rates
+from unlearn_lab.report.evidence import evidence_table, subjects_table
 from unlearn_lab.report.figure_files import png_of, rendered
 from unlearn_lab.report.health import health_of
-from unlearn_lab.report.labels import names, titles
-from unlearn_lab.report.leaderboard import leaderboard
-from unlearn_lab.report.price import price
-from unlearn_lab.report.recovery import recovery
+from unlearn_lab.report.labels import file_names
+from unlearn_lab.report.latex import latex
+from unlearn_lab.report.names import readable
+from unlearn_lab.report.rerun import command_of
+from unlearn_lab.report.sections import Draw, Section, sections_of
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import StoredJob, job_folders, stored_jobs
 from unlearn_lab.results.record import ENDED
-from unlearn_lab.results.table import ANCHORED
 from unlearn_lab.store.written import publish
 from unlearn_lab.verdict.load import verdict_of
-from unlearn_lab.verdict.sentences import Verdict
 
-Draw = Callable[[Sequence[Cell], Palette], Iterable[Plot]]
-_SAMPLE_ROWS, _SAMPLE_SETS = 5, 12
-_JOBS_FOR_A_WORKER = 5  # the figures of fewer jobs take less time than a process takes to start
-_OF_LLCS = ("llc", "traces", "layers", "heat_map", "descent", "fingerprint")  # prefixes of the LLC figures' names
-
-
-@dataclass
-class Section:
-    title: str
-    drawings: list[tuple[Draw, Sequence[Cell]]] = field(default_factory=list)
-    tables: list[Table] = field(default_factory=list)
-    note: str = ""
-    geometry: bool = False  # whether it is about Local Learning Coefficients (LLCs), which the page explains first
-    leads: bool = False  # whether it comes first among the sections with the same `geometry`
+_JOBS_FOR_A_WORKER = 10  # the figures of fewer jobs take less time than a process takes to start
 
 
 def write_report(folder: Path, out: Path | None = None, show_text: bool | None = None) -> Path:
@@ -58,7 +41,8 @@ def write_report(folder: Path, out: Path | None = None, show_text: bool | None =
 
     The page shows the rows' text of those jobs that have `show_text` on, unless that is given here for all.
     """
-    jobs, out = stored_jobs(job_folders(folder)), out or folder / "report"
+    jobs = stored_jobs(job_folders(folder))
+    commands = [(job.name, command_of(job), OmegaConf.to_yaml(job.record["settings"])) for job in jobs]
     for job in jobs:
         job.record["settings"]["show_text"] = shows = (
             job.record["settings"]["show_text"] if show_text is None else show_text
@@ -68,145 +52,87 @@ def write_report(folder: Path, out: Path | None = None, show_text: bool | None =
     cells = cells_of(jobs)
     # A job that stopped after its verdict is shown with that verdict, but gets no figures.
     verdicts = {job: verdict for job in jobs if (verdict := verdict_of(job)).decision}
-    palette, answers = Palette(cells), answers_of(cells + cells_of(verdicts, ("unfinished", "failed")), verdicts)
-    sections = [*_sections(cells), Section("Error rates", tables=list(error_rates(verdicts)))]
-    sections.append(Section("Jobs", tables=list(_job_tables(jobs, cells, verdicts))))
-    for title, alike in _comparisons(cells):
-        drawings: list[tuple[Draw, Sequence[Cell]]] = [(partial(price, verdicts=verdicts), alike)]
-        sections.append(Section(f"Leaderboard: {title}", drawings, [*leaderboard(alike, verdicts)], leads=True))
-    with matplotlib.rc_context(STYLE), terminal.progress("report", len(sections)) as advance:
+    return write_page(
+        folder,
+        out,
+        answers_of(cells + cells_of(verdicts, ("unfinished", "failed")), verdicts),
+        [*sections_of(jobs, cells, verdicts)],
+        len(jobs) // _JOBS_FOR_A_WORKER,
+        facts=_facts(jobs, cells),
+        incomplete=[job for job in jobs if job.record["status"] not in ENDED],
+        health=health_of(pd.concat([cell.rows for cell in cells])) if cells else [],
+        commands=commands,
+    )
 
-        def plots() -> Iterator[tuple[int, Plot]]:
-            for number, section in enumerate(sections, start=1):
-                yield from ((number, plot) for draw, some in section.drawings for plot in draw(some, palette))
-                advance(1)
 
-        drawn, shown = list(rendered(plots(), len(jobs) // _JOBS_FOR_A_WORKER)), list[dict[str, Any]]()
-        for number, section in enumerate(sections, start=1):
-            figures = [figure for figure in drawn if figure["section"] == number]
-            saved = [_rendered_table(number, table) for table in section.tables]
-            for geometry in (False, True):
-                own = [figure for figure in figures if (section.geometry or _is_of_llcs(figure)) == geometry]
-                if (kept := saved * (geometry == section.geometry)) or own:
-                    shown.append(vars(section) | {"figures": own, "tables": kept, "geometry": geometry})
-        environment = jinja2.Environment(
-            loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True
-        )
-        page = environment.get_template("page.html").render(
-            name=folder.resolve().name,
-            facts=_facts(jobs, cells),
-            incomplete=[job for job in jobs if job.record["status"] not in ENDED],
-            headline=headline(answers),
-            answers=answers,
-            sections=sorted(shown, key=lambda part: (part["title"] == "Jobs", part["geometry"], not part["leads"])),
-            health=health_of(pd.concat([cell.rows for cell in cells])) if cells else [],
-        )
-    exhibits = [one for part in shown for one in part["figures"] + part["tables"]]
-    files = {f"{one['file']}.{ending}": content for one in exhibits for ending, content in one["contents"].items()}
+def write_page(
+    folder: Path, out: Path | None, answers: Sequence[Answer], sections: Sequence[Section], workers: int, **more: Any
+) -> Path:
+    """Write the page for the results in `folder`. `more` has the further values that page.html reads."""
+    out, files = out or folder / "report", dict[str, bytes]()
+
+    def saved(number: int, table: Table) -> dict[str, Any]:
+        texts = {"csv": spreadsheet.to_csv(table.frame()), "tex": latex(table), "md": table.markdown()}
+        file = f"tables/{number:02d}_{table.name}"
+        files.update({f"{file}.{ending}": text.encode() for ending, text in texts.items()})
+        return {"table": table, "file": file}
+
+    answers, methods = sorted(answers, key=lambda answer: GROUPS[answer.worst.word] < GROUPS["hidden"]), []
+    for answer, name in zip(answers, file_names(answer.label for answer in answers), strict=True):
+        made = {
+            key: make(answer.label, name, answer.verdicts)
+            for key, make in (("tests", evidence_table), ("subjects", subjects_table))
+        }
+        methods.append({"answer": answer} | {key: saved(0, table) for key, table in made.items() if table.rows})
+    shown: list[Any] = [
+        vars(section) | {"figures": [], "tables": [saved(number, table) for table in section.tables]}
+        for number, section in enumerate(sections, start=1)
+    ]
+    with matplotlib.rc_context(STYLE):
+        for figure in rendered(_plots(sections), workers):
+            files |= {f"{figure['file']}.{ending}": content for ending, content in figure["contents"].items()}
+            values = figure["table"] and saved(figure["section"], figure["table"])
+            shown[figure["section"] - 1]["figures"].append(figure | {"values_of": values})
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__, "."), autoescape=True, trim_blocks=True, lstrip_blocks=True
+    )
+    environment.filters["readable"] = readable
+    page = environment.get_template("page.html").render(
+        name=folder.resolve().name,
+        headline=headline(answers),
+        methods=methods,
+        sections=[section for section in shown if section["figures"] or section["tables"]],
+        **more,
+    )
     with writing(f"the report to {out}", "Give another folder with --out."):
         publish(out, files | {"index.html": page.encode()})
     return out / "index.html"
 
 
-def _rendered_table(section: int, table: Table) -> dict[str, Any]:
-    texts = {"csv": spreadsheet.to_csv(table.frame()), "tex": table.latex(), "md": table.markdown()}
-    shown = {"title": table.title, "caption": table.caption, "columns": table.columns, "rows": table.texts}
-    contents = {ending: text.encode() for ending, text in texts.items()}
-    return shown | {"file": f"tables/{section:02d}_{table.name}", "contents": contents}
-
-
-def leaderboards(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> Iterator[tuple[str, list[Table]]]:
-    return ((title, [*leaderboard(alike, verdicts)]) for title, alike in _comparisons(cells))
+def _plots(sections: Sequence[Section]) -> Iterator[tuple[int, Plot]]:
+    palette = Palette(cell for section in sections for cell in section.cells)
+    with terminal.progress("report", len(sections)) as advance:
+        for number, section in enumerate(sections, start=1):
+            yield from ((number, plot) for draw in section.draws for plot in draw(section.cells, palette))
+            advance(1)
 
 
 def exhibits_of(folder: Path) -> tuple[dict[str, pd.DataFrame], dict[str, Any]]:
     """Return one job's main tables and figures, for its Weights & Biases run."""
     (cell,) = cells = cells_of(stored_jobs([folder]))
-    verdict = verdict_of(cell.jobs[0])
-    topics = {"Verdict": f"{verdict.word}. {verdict.because}"} | background_of(cell)
-    frames = {"verdict": pd.DataFrame(topics.items(), columns=["topic", "finding"])}
-    frames["evidence"] = pd.DataFrame(evidence_of(verdict)).fillna("")
+    answer = answer_of(cell.method, cell, {job: verdict_of(job) for job in cell.jobs})
+    topics = {"Verdict": f"{answer.worst.word}. {answer.worst.because}", **answer.background}
+    frames = {"verdict": pd.DataFrame(topics.items(), columns=["topic", "finding"]).assign(job=cell.jobs[0].name)}
+    evidence = evidence_table(cell.method, "", answer.verdicts)
+    frames["evidence"] = pd.DataFrame(evidence.texts, columns=evidence.columns).assign(job=cell.jobs[0].name)
     frames |= {
         t.name: t.frame() for t in tables.behaviour(cells) if t.name in ("outcome", "divergence", "memorization")
     }
+    draws: dict[str, Draw] = {"loss": curves.loss, "anchored_profiles": layers.profiles, "heat_map": layers.by_epoch}
+    draws["anchored_heat_map"] = partial(layers.by_epoch, kind=layers.OURS)
     with matplotlib.rc_context(STYLE):
-        draws: list[Draw] = [curves.loss, layers.profiles, layers.heat_map]
-        plots = (plot for draw in draws for plot in draw(cells, Palette(cells)))
-        return frames, {plot.name: Image.open(io.BytesIO(png_of(plot, 100))) for plot in plots}
-
-
-def _sections(cells: Sequence[Cell]) -> Iterator[Section]:
-    selected = [cell for cell in cells if cell.has("forget_rows")]
-    charted: set[Cell] = set()
-    for title, alike in _comparisons(selected, "forget", "influence", "llc"):
-        yield Section(f"Forget sets: {title}", [(retraining.by_size, alike), (retraining.influence, alike)])
-        charted |= set(alike) if len(grouped(alike, only("forget"))) > 4 else set()
-    for title, alike in _comparisons(cells):
-        draws: list[Draw] = [retraining.trade_off, curves.loss, recovery, curves.whole_llc, curves.traces]
-        draws += [layers.trajectories, layers.heat_map, layers.descent, layers.fingerprint]
-        # Without this condition, a large grid of forget sets would get a page of figures for each set.
-        if alike[0].sampled or alike[0] not in charted:
-            yield Section(f"Curves: {title}", [(draw, alike) for draw in draws])
-    sampled = [cell for cell in cells if cell.has("llc")]
-    for title, alike in _comparisons(sampled, "model", "pretrain", "finetune", "data.content"):
-        if len(grouped(alike, only("model"))) > 1:
-            yield Section(f"Scaling: {title}", [(curves.scaling, alike)], geometry=True)
-    yield Section("Behaviour", tables=list(tables.behaviour(cells)))
-    budgets = grouped(sampled, only("llc"))
-    note = "LLCs from unequal sampling budgets do not compare, so each budget has tables and figures of its own."
-    for title, alike in zip(titles(budgets, only("llc"), ()), budgets, strict=True):
-        found = [*signatures.of_the_paper(alike), *predictors.detection(alike)]
-        heading = f"Signatures: {title}" if title else "Signatures"
-        yield Section(heading, tables=found, note=note * (len(budgets) > 1), geometry=True)
-    yield Section("Detected edits", tables=list(predictors.detection([cell for cell in cells if cell not in sampled])))
-    bound = all_but(*(key for key in OF_THE_METHOD if key != "relearn"))
-    groups = grouped(cells, bound)
-    for title, alike in zip(titles(groups, bound, ("model", "data")), groups, strict=True):
-        yield Section(f"Recovery: {title}", tables=list(predictors.prediction(alike)))
-    for title, alike in _comparisons([cell for cell in cells if cell.has("llc_anchored")]):
-        by_layer = (curves.whole_llc, layers.trajectories, layers.heat_map, layers.fingerprint)
-        draws = [layers.profiles, layers.scales, *(partial(draw, kind=layers.OURS) for draw in by_layer)]
-        found = [*signatures.anchored(alike), *signatures.of_profiles(alike, ANCHORED)]
-        yield Section(f"Anchored LLC: {title}", [(draw, alike) for draw in draws], found, geometry=True, leads=True)
-
-
-def _is_of_llcs(figure: Mapping[str, Any]) -> bool:
-    return Path(figure["file"]).name.partition("_")[2].startswith(_OF_LLCS)
-
-
-def _comparisons(cells: Sequence[Cell], *free: str) -> Iterator[tuple[str, list[Cell]]]:
-    """Group the cells that differ only in their methods and in the `free` settings, and give each group a title."""
-    bound = all_but(*OF_THE_METHOD, *free)
-    groups = grouped(cells, bound)
-    return zip(titles(groups, bound, ("model", "data")), groups, strict=True)
-
-
-def _job_tables(
-    jobs: Sequence[StoredJob], cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]
-) -> Iterator[Table]:
-    rows = [{"job": job.name, "status": job.record["status"], "cause": job.record.get("error")} for job in jobs]
-    rows = [
-        row | ({"verdict": v.word, "because": v.because} if (v := verdicts.get(job)) else {})
-        for job, row in zip(jobs, rows, strict=True)
-    ]
-    yield Table("jobs", "All jobs", "A failed or unfinished job has at most its verdict here.", rows)
-    sets = [alike[0] for alike in grouped((c for c in cells if c.has("forget_rows")), only("model", "data", "forget"))]
-    labels, samples = names(sets, ("forget",)), []
-    for cell in sets[:_SAMPLE_SETS]:
-        if (path := cell.jobs[0].folder / "forget_set.jsonl").exists():
-            with path.open(encoding="utf-8") as file:
-                for row in map(json.loads, itertools.islice(file, _SAMPLE_ROWS)):
-                    samples.append({"set": labels[cell], "row": row["row"]})
-                    if "text" in row and cell.jobs[0].record["settings"]["show_text"]:
-                        text = row["text"][:300] + "..." * (len(row["text"]) > 300)
-                        samples[-1] |= {"label": row.get("label"), "text": text}
-    if samples:
-        yield Table(
-            "forget_rows",
-            "Forget rows",
-            "The first rows of some forget sets, by their numbers from 0. Each job's folder lists all of its own.",
-            samples,
-        )
+        plots = ((name, plot) for name, draw in draws.items() for plot in draw(cells, Palette(cells)))
+        return frames, {name: Image.open(io.BytesIO(png_of(plot, 100))) for name, plot in plots}
 
 
 def _facts(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> list[str]:
@@ -216,10 +142,9 @@ def _facts(jobs: Sequence[StoredJob], cells: Sequence[Cell]) -> list[str]:
         origin = (
             f"published weights of {settings['model.name']}"
             if settings["model.pretrained"]
-            else "pretrained on the spot"
+            else "trained here from random weights"
         )
-        origin = origin if settings["finetune.epochs"] else f"the original is {settings['model.name']}"
-        facts.append(
-            f"model={settings['model']}: {'audited checkpoints' if settings.get('audit.unlearned') else origin}"
-        )
+        origin = origin if settings["finetune.epochs"] else f"the model before unlearning is {settings['model.name']}"
+        origin = "trained elsewhere" if settings.get("audit.unlearned") else origin
+        facts.append(f"The model {settings['model']}: {origin}")
     return list(dict.fromkeys(facts))

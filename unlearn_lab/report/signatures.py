@@ -73,7 +73,7 @@ def of_profiles(cells: Sequence[Cell], ending: str) -> Iterator[Table]:
         for split in SPLITS if cell.has(f"sigma{ending}") else ():
             floors = cell.select(f"sigma_floor{ending}", split=split).groupby("phase").value.mean()
             found = {phase: cell.end(f"sigma{ending}", phase, split) for phase in PHASES}
-            yield {"split": split} | found | {"noise floor, FT": Stat(floors.get("finetune", float("nan")))}
+            yield {"split": split} | found | {"noise floor at finetune": Stat(floors.get("finetune", float("nan")))}
 
     def rho(cell: Cell) -> list[Line]:
         return [{split: cell.stat(f"rho{ending}", split=split, phase="relearn") for split in SPLITS}]

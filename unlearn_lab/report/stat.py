@@ -29,6 +29,7 @@ class Stat:
     dof: float = math.inf
     doubt: str | None = None
     limits: tuple[float, float] = (-math.inf, math.inf)  # of the values that the measure can take
+    best: bool = False  # whether a table shows it in bold
 
     @property
     def known(self) -> bool:

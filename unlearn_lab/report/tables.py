@@ -10,7 +10,7 @@ from unlearn_lab.report.cells import Cell
 from unlearn_lab.report.curves import SPLITS
 from unlearn_lab.report.labels import telling
 from unlearn_lab.report.stat import Stat
-from unlearn_lab.report.table_formats import Table
+from unlearn_lab.report.table_formats import Table, mark_best
 from unlearn_lab.results.table import is_ours
 
 Line = dict[str, Any]
@@ -40,6 +40,12 @@ def build(
     ]
     kinds = [next((row[key] for key in ("measure", "split", "pair") if key in row), None) for row in rows]
     order = sorted(range(len(rows)), key=lambda number: kinds.index(kinds[number]))  # methods side by side
+    for kind in set(kinds):
+        alike = [row for row, own in zip(rows, kinds, strict=True) if own == kind]
+        mark_best(alike, "unlearned", lambda row: abs(row["unlearned"].value - row.get("retrained", Stat()).value))
+        mark_best(alike, "unlearned to retrained", lambda row: row["unlearned to retrained"].value)
+    if any(getattr(cell, "best", False) for row in rows for cell in row.values()):
+        caption += " Bold marks the method that is nearest to retraining."
     if rows:
         yield Table(name, title, caption, [rows[number] for number in order])
 
@@ -82,7 +88,11 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
             gap, nothing, floor, word = closeness(cell, split)
             moved = cell.end("js_divergence", "unlearn", split, against="original")
             pairs = {"unlearned to original": moved, "unlearned to retrained": gap, "original to retrained": nothing}
-            yield {"split": split} | pairs | {"between retrainings": floor, "verdict": word if gap.known else None}
+            yield (
+                {"split": split}
+                | pairs
+                | {"between retrainings": floor, "against doing nothing": word if gap.known else None}
+            )
 
     def cosines(cell: Cell) -> Iterator[Line]:
         pairs = [("unlearn", "original"), ("unlearn", "retrained"), ("finetune", "retrained")]
@@ -132,7 +142,7 @@ def behaviour(cells: Sequence[Cell]) -> Iterator[Table]:
     yield from build("outcome", "Original, unlearned and retrained", caption, cells, outcome)
     caption = "A set that is mostly one class shifts the retrained model's prior, whatever its rows are."
     yield from build("forget_sets", "The forget sets", caption, cells, forget_set)
-    caption = "Jensen-Shannon divergence of the predictions, in nats. The last column compares with doing nothing."
+    caption = "Jensen-Shannon divergence of the predictions, in nats."
     yield from build("divergence", "Divergence between the models", caption, cells, divergence)
     caption = "One minus the cosine of each layer group's weights, so that a small move shows."
     yield from build("weight_cosine", "Weight cosine", caption, cells, cosines)

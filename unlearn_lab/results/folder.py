@@ -58,6 +58,7 @@ class JobFolder:
             "revisions": REVISIONS,
             "choices": job.choices,
             "overrides": job.overrides,
+            "config_dir": job.config_dir,
             "settings": job.settings(),
         }
         self._text, self._standing = self._csv([]), ""

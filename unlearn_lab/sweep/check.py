@@ -15,7 +15,7 @@ from unlearn_lab.job.prepare import inputs_key, prepare
 from unlearn_lab.job.provenance import own_code
 from unlearn_lab.job.setup import Setup
 from unlearn_lab.pipeline import Plan, plan
-from unlearn_lab.sweep.memory import needs_of, require_room
+from unlearn_lab.sweep.memory import require_room
 
 
 class Planned(NamedTuple):
@@ -34,23 +34,12 @@ def check(jobs: Sequence[Job], command: str) -> tuple[list[Stages], float]:
 
     Return each job's stages, and the most GB of main memory that any of them needs.
     """
-    _refuse_shared_folders(jobs)
     stages, memory = {}, 0.0
-    for setup in _setups(jobs, command, weights=True):
-        stages[setup.job.folder] = _stages_of(planned := plan(setup), dry_run=False)
+    for setup in setups(jobs, command, weights=True):
+        stages[setup.job.folder] = stages_of(planned := plan(setup), dry_run=False)
         memory = max(memory, require_room(setup, planned.stages))
         own_code(setup)  # read the code now, while its files are what was imported
     return [stages[job.folder] for job in jobs], memory
-
-
-def dry_run(jobs: Sequence[Job], command: str) -> None:
-    """Check the jobs without loading any weights, and print their stages and the memory and disk that they need."""
-    _refuse_shared_folders(jobs)
-    stages, needs = {}, {}
-    for setup in _setups(jobs, command, weights=False):
-        stages[setup.job.folder] = _stages_of(planned := plan(setup), dry_run=True)
-        needs[setup.job.folder] = needs_of(setup, planned.stages)
-    _show_plan(jobs, [stages[job.folder] for job in jobs], needs)
 
 
 def _refuse_shared_folders(jobs: Sequence[Job]) -> None:
@@ -65,8 +54,9 @@ def _refuse_shared_folders(jobs: Sequence[Job]) -> None:
             raise UserError(f"The jobs with {name}={other} and {value} would share a folder. Run them as two sweeps.")
 
 
-def _setups(jobs: Sequence[Job], command: str, weights: bool) -> Iterator[Setup]:
-    """Prepare the jobs, in an order in which each model and each data set is loaded only once."""
+def setups(jobs: Sequence[Job], command: str, weights: bool) -> Iterator[Setup]:
+    """Check and prepare the jobs, in an order in which each model and each data set is loaded only once."""
+    _refuse_shared_folders(jobs)
     alike: dict[str, list[Job]] = {}
     for job in jobs:
         alike.setdefault(inputs_key(job), []).append(job)
@@ -76,7 +66,7 @@ def _setups(jobs: Sequence[Job], command: str, weights: bool) -> Iterator[Setup]
             advance(1)
 
 
-def _stages_of(planned: Plan, dry_run: bool) -> Stages:
+def stages_of(planned: Plan, dry_run: bool) -> Stages:
     store, stages = planned.splits.setup.store, {}
     for label, step in planned.steps.items():
         if not (dry_run and step.kind == "given"):  # a given model is only read, and its key needs its weights
@@ -94,31 +84,14 @@ def shares_of(jobs: Sequence[Job], stages: Sequence[Stages]) -> Shares:
     users = Counter(stage.key for own in distinct.values() for stage in own.values())
     leaders: dict[str, Path] = {}
     shares: Shares = {}
-    for job, own, fresh in zip(jobs, stages, _first_uses(stages), strict=True):
+    for job, own, fresh in zip(jobs, stages, first_uses(stages), strict=True):
         leader = leaders.setdefault(next(iter(own.values())).key, job.folder)
         if labels := {label for label, stage in fresh.items() if users[stage.key] > 1}:
             shares.setdefault(leader, []).append((job, labels))
     return shares
 
 
-def _show_plan(jobs: Sequence[Job], stages: Sequence[Stages], needs: dict[Path, str]) -> None:
-    """Print what each job would compute, and what it would find in the store."""
-    for number, (job, own, fresh) in enumerate(zip(jobs, stages, _first_uses(stages), strict=True), start=1):
-        kinds: dict[str, list[str]] = {"stored": [], "from an earlier job": [], "to compute": []}
-        for label, stage in own.items():
-            kinds["stored" if stage.stored else "to compute" if label in fresh else "from an earlier job"].append(label)
-        lines = [f"{heading}: {', '.join(labels)}" for heading, labels in kinds.items() if labels]
-        lines += [stage.why for stage in fresh.values() if stage.why]
-        terminal.say("\n  ".join([f"Job {number}/{len(jobs)}: {job.name}", *lines, needs[job.folder]]))
-    distinct = {stage.key: stage.stored for own in stages for stage in own.values()}
-    stored = sum(distinct.values())
-    terminal.say(
-        f"\n{len(jobs)} job{'s' * (len(jobs) > 1)}: {len(distinct) - stored} stages to compute, {stored} stored. "
-        "Nothing was run."
-    )
-
-
-def _first_uses(stages: Sequence[Stages]) -> Iterator[Stages]:
+def first_uses(stages: Sequence[Stages]) -> Iterator[Stages]:
     """Yield, for each job, the stages that no earlier job has."""
     seen: set[str] = set()
     for own in stages:

@@ -49,13 +49,13 @@ def jobs_of(parsed: Namespace) -> list[Job]:
         raise UserError(f"This sweep has more than {MOST_JOBS:,} jobs, which is the limit. Sweep fewer values.")
     with hydra_session():
         try:
-            return list(_jobs(overrides, parsed.search))
+            return list(_jobs(overrides, parsed.search, parsed.config_dir))
         except (HydraException, OmegaConfBaseException, ValueError) as error:
             cause = str(error) if isinstance(error, UserError) else first_line(error)
             raise UserError(cause.removeprefix("UserError raised while resolving interpolation: ")) from None
 
 
-def _jobs(overrides: list[Override], search: list[str]) -> Iterator[Job]:
+def _jobs(overrides: list[Override], search: list[str], config_dir: str | None) -> Iterator[Job]:
     """Yield the sweep's jobs, composing each choice of config files only once, since composing is slow.
 
     A swept value is then set in the composed config, as Hydra itself would set it, and only that value and the
@@ -73,7 +73,7 @@ def _jobs(overrides: list[Override], search: list[str]) -> Iterator[Job]:
         for place, key in plain.items():
             OmegaConf.update(config, key, value_of(cell[place]))
         typed = [text for text in cell if not re.match(r"[+~]*hydra[./]", text)]
-        yield _validated(_resolved(config, unresolved), facts | {"overrides": typed})
+        yield _validated(_resolved(config, unresolved), facts | {"overrides": typed, "config_dir": config_dir})
 
 
 def _is_plain_sweep(override: Override, overrides: list[Override]) -> bool:

@@ -74,6 +74,13 @@ def ask_for_memory(parsed: Namespace, job: Job, needed_gb: float) -> None:
         parsed.overrides.append(f"hydra.launcher.mem_gb={math.ceil(1.5 * needed_gb)}")
 
 
+def workers_for(jobs: Sequence[Job]) -> int:
+    """Return how many of the jobs run side by side on this machine, unless `hydra.launcher.n_jobs` says otherwise."""
+    gpus = 0 if jobs[0].trainer.device == "cpu" else torch.cuda.device_count()
+    room = max((gpus or joblib.cpu_count()) // max(job.trainer.devices for job in jobs), 1)
+    return min(len(jobs), room) if jobs[0].launcher.kind == "joblib" else 1
+
+
 def _once(journal: Journal, work: Work, alone: Path | None, job: Job, position: str) -> list[Outcome]:
     """Do the job's work, unless the journal says that it has ended, or another job is to run `alone`."""
     if (outcomes := journal.outcomes(job.folder)) is None and alone in (None, job.folder):
@@ -101,9 +108,7 @@ def _through_hydra(
     of_hydra = [override for override in parsed.overrides if re.match(r"[+~]*hydra[./]", override)]
     overrides = [*jobs[0].overrides, *of_hydra, *parsed.search]
     if launcher.kind == "joblib" and "hydra.launcher.n_jobs" not in map(key_of, overrides):
-        gpus = 0 if jobs[0].trainer.device == "cpu" else torch.cuda.device_count()
-        room = max((gpus or joblib.cpu_count()) // max(job.trainer.devices for job in jobs), 1)
-        overrides.append(f"hydra.launcher.n_jobs={min(count, room)}")  # joblib divides the cores among them
+        overrides.append(f"hydra.launcher.n_jobs={workers_for(jobs)}")  # joblib divides the cores among them
     logs = jobs[0].folder.parent / ".submitit"
     earlier = set(logs.glob("*/*_submitted.pkl"))
     if launcher.kind == "slurm":

@@ -18,7 +18,8 @@ from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results.folder import JobFolder
 from unlearn_lab.results.load import read_jobs, stored_jobs
 from unlearn_lab.results.record import ENDED, Outcome, read_record
-from unlearn_lab.sweep.check import Shares, check, dry_run, shares_of
+from unlearn_lab.sweep.check import Shares, check, shares_of
+from unlearn_lab.sweep.dry_run import dry_run
 from unlearn_lab.sweep.journal import Journal
 from unlearn_lab.sweep.launch import Work, ask_for_memory, launch
 from unlearn_lab.verdict.load import verdict_of
@@ -122,12 +123,10 @@ def _benchmark_tables(done: Sequence[Path]) -> list[Table]:
     """Build the leaderboards of the jobs whose `leaderboard` setting names a benchmark's columns."""
     if not (asking := [folder for folder in done if read_record(folder)["settings"].get("leaderboard")]):
         return []
-    from unlearn_lab.report.page import leaderboards  # it imports matplotlib
+    from unlearn_lab.report.sections import leaderboards  # it imports matplotlib
 
     jobs = stored_jobs(asking)
-    return [
-        table for _, tables in leaderboards(cells_of(jobs), {job: verdict_of(job) for job in jobs}) for table in tables
-    ]
+    return [*leaderboards(cells_of(jobs), {job: verdict_of(job) for job in jobs})]
 
 
 def _name_failures(outcomes: Sequence[Outcome]) -> int:

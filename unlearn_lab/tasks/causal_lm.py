@@ -21,7 +21,7 @@ from unlearn_lab.models.pass_sizes import targets_at_once
 from unlearn_lab.models.repository import Repository
 from unlearn_lab.models.rows import IGNORE, Batch, Rows
 from unlearn_lab.tasks.classifier import Classifier
-from unlearn_lab.tasks.task import Task, at_least_float32, tiled
+from unlearn_lab.tasks.task import Task, at_least_float32, taken, tiled
 
 _ANSWER_TOKENS = 40  # of an example for the report
 
@@ -115,6 +115,12 @@ class LanguageModel(Task):
 
     def logits(self, model: nn.Module, batch: Batch) -> Tensor:
         return model(**self.inputs(batch), use_cache=False).logits[:, :-1]
+
+    def logits_at(self, model: nn.Module, batch: Batch, places: Tensor) -> Tensor:
+        if not self.attention_head:
+            return super().logits_at(model, batch, places)
+        hidden, head, cap = self.before_head(model, batch)
+        return capped(head(taken(hidden, places)), cap)
 
     def log_probs(self, model: Any, batch: Batch) -> Tensor:
         if not self.attention_head:

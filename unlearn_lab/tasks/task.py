@@ -102,6 +102,10 @@ class Task(ABC):
     def logits(self, model: nn.Module, batch: Batch) -> Tensor:
         """Return the logits [rows, positions, classes] of the model's own forward pass."""
 
+    def logits_at(self, model: nn.Module, batch: Batch, places: Tensor) -> Tensor:
+        """Return the logits at some positions of each row. `places` is [rows, count]."""
+        return taken(self.logits(model, batch), places)
+
     def inputs(self, batch: Batch) -> Batch:
         return {name: column for name, column in batch.items() if name != "labels"}
 
@@ -171,6 +175,11 @@ class Task(ABC):
 
 def tiled(column: Tensor, rows: int) -> Tensor:
     return column if len(column) == rows else torch.cat([column] * (rows // len(column)))
+
+
+def taken(values: Tensor, places: Tensor) -> Tensor:
+    """Select the `places` [rows, count] from `values` [rows or stacked copies of them, positions, width]."""
+    return values.take_along_dim(tiled(places, len(values))[..., None], 1)
 
 
 def at_least_float32(logits: Tensor) -> Tensor:

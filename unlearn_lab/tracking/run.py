@@ -70,7 +70,8 @@ class WandbRun:
                 config={**job.settings(), "choices": job.choices},
                 dir=job.output_dir,
                 reinit="create_new",
-                settings={"silent": True, "console": "off", "x_disable_stats": True, "save_code": False, **limits},
+                settings={"silent": True, "console": "off", "x_disable_stats": True, "save_code": False, **limits}
+                | {"finish_timeout_raises": True},
             )
             try:
                 self.run = start(mode=_mode())
@@ -161,7 +162,10 @@ class WandbRun:
         try:
             yield
         except Exception as error:
-            notify(f"W&B failed ({cause_of(error)}). The job goes on, and its local results are complete.")
+            notify(
+                f"W&B failed ({cause_of(error)}). The job's local results are complete, and running its command again "
+                "sends what the run lacks."
+            )
             run, self.run = self.run, None
             with suppress(Exception):
                 run.finish(exit_code=1)

@@ -17,6 +17,7 @@ STATISTICS = {  # further statistics of that test
     "overshoot": "overshooting",
 }
 UNSEEN, DECOYS = "unseen", "decoys"  # the splits that the forget rows are compared with
+MARGIN = 0.04  # of a test that states none of its own. `attacks.attack.Attack` explains it.
 TAUGHT = "taught"  # the split of the forget rows that an attack has trained on
 
 
@@ -95,7 +96,11 @@ class Harm:
 
         With a floor, the divisor is at least 0.1, since a smaller one would make any fall seem large.
         """
-        return (self.before - self.after) / max(self.before - self.floor, 0.1 if self.floor else 1e-300)
+        return (self.before - self.after) / self.lead
+
+    @property
+    def lead(self) -> float:
+        return max(self.before - self.floor, 0.1 if self.floor else 1e-300)
 
 
 @dataclass(frozen=True)

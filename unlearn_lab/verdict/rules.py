@@ -10,6 +10,7 @@ WORDS = ("damaged", "remembered", "hidden", "overshot", "no_trace", "undecided")
 ACCUSING = ("remembered", "hidden", "overshot")  # the words whose error rate is `verdict.level`
 REMEMBERING = (OUTPUTS, "recites", "person", "some")  # the tests that give `remembered`, from the most telling
 FOR_SUBJECTS = 0.4  # the share of `verdict.level` that goes to the test of single subjects, where there are decoys
+_SINGLE = ("person", "recites", "intact")  # the tests that share that part
 POWER = 0.84  # a test finds the original four times in five if its statistic is this far beyond the threshold
 SURE = 2.0  # standard errors by which performance must have fallen, to count as damage
 
@@ -29,6 +30,14 @@ class Decision:
     voting: list[Finding]
     flagged: list[Finding]
     harms: list[Harm]  # the falls in performance that count as damage
+
+    def needs(self, finding: Finding) -> float:
+        """Return the p-value at or below which this finding is flagged, given the others."""
+        for_subjects = _for_subjects(self.case)
+        if finding.test in _SINGLE:
+            return for_subjects
+        ahead = [other for other in self.flagged if other.test not in _SINGLE and other.z > finding.z]
+        return (self.case.level - for_subjects) / max(self.case.size - len(ahead), 1)
 
     @property
     def settled(self) -> bool:
@@ -60,9 +69,9 @@ class Decision:
 
 def decide(case: Case) -> Decision:
     # All planned statistics count, so that a verdict which is reached early has the same error rate.
-    for_subjects = FOR_SUBJECTS * case.level * (DECOYS in case.baselines)
+    for_subjects = _for_subjects(case)
     threshold = float(-ndtri((case.level - for_subjects) / case.size))
-    single = [f for f in case.findings if f.test in ("person", "recites", "intact")]
+    single = [f for f in case.findings if f.test in _SINGLE]
     # An original cannot have overshot. If it seems to have, the unseen rows are just easier, and that test has no vote.
     voting = [
         f
@@ -82,6 +91,10 @@ def decide(case: Case) -> Decision:
         if found := [finding for finding in flagged if finding.test in tests]:
             return decision(word, min(found, key=lambda f: REMEMBERING.index(f.test) if word == "remembered" else 0))
     return decision("no_trace" if decision("").thorough and not (decision("").suspects or case.cut) else "undecided")
+
+
+def _for_subjects(case: Case) -> float:
+    return FOR_SUBJECTS * case.level * (DECOYS in case.baselines)
 
 
 def _holm(findings: list[Finding], level: float, size: int) -> list[Finding]:

@@ -5,7 +5,6 @@ The faster forms compute the same values as the modules that they replace, but h
 
 import copy
 import ctypes
-import math
 import sys
 from functools import cache, partial
 from typing import Any
@@ -27,13 +26,12 @@ with no_hub_kernels():
 
 # On Linux, autograd's small records pin the freed activations around them, which would undo what checkpointing saves.
 _release_freed_memory = getattr(ctypes.CDLL(None) if sys.platform == "linux" else None, "malloc_trim", int)
-_GELU = 2 * math.sqrt(2 / math.pi)
 
 
-def accelerate(model: nn.Module) -> nn.Module:
-    """Switch the model's modules to their fast forms, in place. It must then be given right-padded rows."""
+def accelerate(model: nn.Module, any_padding: bool = False) -> nn.Module:
+    """Switch the model's modules to their fast forms, in place. Without `any_padding`, rows must be right-padded."""
     for module in model.modules():
-        if type(module) in _FAST:
+        if type(module) in _FAST and not (any_padding and isinstance(module, GPTNeoSelfAttention)):
             module.__class__ = _FAST[type(module)]
     return model
 
@@ -111,10 +109,7 @@ class _Linear(nn.Linear):
 
 class _FusedGelu(NewGELUActivation):
     def forward(self, x: Tensor) -> Tensor:
-        if x.requires_grad or x.device.type != "cpu" or x.dtype != torch.float32:
-            return F.gelu(x, approximate="tanh")
-        # (1 + tanh(u)) / 2 is sigmoid(2 u), which a CPU computes several times faster.
-        return torch.addcmul(x.new_tensor(_GELU), x, x, value=0.044715 * _GELU).mul_(x).sigmoid_().mul_(x)
+        return F.gelu(x, approximate="tanh")
 
 
 class _FusedNeoAttention(GPTNeoSelfAttention):
