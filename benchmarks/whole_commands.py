@@ -150,8 +150,7 @@ if __name__ == "__main__":
             for name, (code, own) in (runs | {"today": (TODAY, command)}).items():
                 seconds, peak, words = measured(code, folder, own, stacks := options.work / f"{case}-{name}.txt")
                 times.append(seconds)
-                print(
-                    f"{case}, {name}: {seconds:.0f} s, {peak:.2f} GB, {' '.join(words)}; {shares(stacks)}", flush=True
-                )
+                print(f"{case}, {name}: {seconds:.0f} s, {peak:.2f} GB, {' '.join(words)}", flush=True)
+            print(f"{case}, today: {shares(stacks)}")
             if runs:
                 print(f"{case}: {times[0] / times[1]:.1f} times as fast", flush=True)

@@ -40,3 +40,17 @@ def real_data():
     if "UNLEARN_LAB_DATA" not in os.environ:
         pytest.skip("UNLEARN_LAB_DATA does not name a folder of real data sets")
     return Path(os.environ["UNLEARN_LAB_DATA"])
+
+
+@pytest.fixture(scope="session")
+def controls(tmp_path_factory):
+    """The output of a retraining and of a model that only hides the rows, with every attack run."""
+    import tiny
+
+    lean = ["experiment=lineup", "retrain.repeats=1", "logger=none", "trainer.device=cpu", "verdict.max_rows=150"]
+
+    def sweep(out):
+        jobs = ["-m", "model=llama-tiny", "data=people", "method=retrain,disguise"]
+        assert tiny.command(*jobs, *lean, f"output_dir={out}") == 0
+
+    return tiny.made_once(tmp_path_factory, "controls", sweep)

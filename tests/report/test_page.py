@@ -2,47 +2,39 @@ import itertools
 import json
 import math
 import shutil
+import subprocess
+import sys
 from types import SimpleNamespace
 
 import matplotlib
 import pandas as pd
 import pytest
 import tiny
+from release import golden
 from scipy import stats
 
 from unlearn_lab import load_results, run
 from unlearn_lab.data import stories
-from unlearn_lab.report import page, predictors, retraining
+from unlearn_lab.report import page, predictors, retraining, sections
 from unlearn_lab.report.cells import Cell, cells_of
 from unlearn_lab.report.drawing import STYLE, Palette
 from unlearn_lab.report.labels import names
+from unlearn_lab.report.latex import latex
 from unlearn_lab.report.leaderboard import cost_of
 from unlearn_lab.report.price import price
 from unlearn_lab.report.stat import Stat
 from unlearn_lab.report.table_formats import Table
 from unlearn_lab.results import spreadsheet
 from unlearn_lab.results.load import job_folders, stored_jobs
+from unlearn_lab.verdict.load import verdict_of
 
 MARKUP = '=<img src="nowhere.png"><script>document.title="ran"</script> $\\frac$ & 100%'
 NAME = "<b>bold&co"
 
 
-@pytest.fixture(scope="module")
-def mixed(tmp_path_factory):
-    """Two seeds, another setting, another sampling budget, and a diverged, a failed and an unfinished job."""
-    out = tmp_path_factory.mktemp("mixed")
-    job = [*tiny.DEMO, "llc=quick", "llc.chains=2", "retrain.repeats=1", "method=rmu", f"output_dir={out}"]
-    assert tiny.command(*job, "-m", "seed=0,1") == 0
-    run([*job, "method.layer=4"])
-    run([*job, "llc.draws=2", "relearn.epochs=0"])
-    run([*job, "method=ga", "unlearn.lr=1e30"])
-    assert tiny.command(*job, "finetune.lr=1e30") == 1
-    assert tiny.command(*job, "-m", "method=npo,none", "--shared-only") == 0
-    return out
-
-
 def sections_of(folder):
-    return list(page._sections(cells_of(stored_jobs(job_folders(folder)))))
+    jobs = stored_jobs(job_folders(folder))
+    return [*sections.sections_of(jobs, cells_of(jobs), {job: verdict_of(job) for job in jobs})]
 
 
 @pytest.mark.slow
@@ -91,10 +83,9 @@ def test_seeds_from_different_code_are_not_averaged_and_those_that_stop_apart_ke
 
 @pytest.mark.slow
 def test_unequal_budgets_share_no_figure_or_table(mixed):
-    sections = sections_of(mixed)
-    budgets = [len({cell.settings["llc.draws"] for cell in cells}) for s in sections for _, cells in s.drawings]
-    assert budgets == [1] * 18
-    assert sum(table.name == "sigma" for section in sections for table in section.tables) == 2
+    found = sections_of(mixed)
+    assert [len({cell.settings["llc.draws"] for cell in s.cells}) for s in found if s.draws] == [1] * 6
+    assert sum(table.name == "sigma" for section in found for table in section.tables) == 2
 
 
 @pytest.mark.slow
@@ -192,7 +183,7 @@ def test_text_stays_text_in_csv_and_latex():
     header, first, _ = spreadsheet.to_csv(table.frame()).splitlines()
     assert header == "'=name,value,value ci95,value health"
     assert first.startswith("'=1+1,-2.0,6.353")
-    assert r"a\_b \& \textbackslash{}c \% & diverged \\" in table.latex()
+    assert r"a\_b \& \textbackslash{}c \% & diverged \\" in latex(table)
     assert spreadsheet.to_csv(pd.DataFrame({"a": [" @x", "-y", "z"]})).splitlines()[1:] == ["' @x", "'-y", "z"]
 
 
@@ -213,7 +204,7 @@ def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path, monkeypatch)
     (tmp_path / "report/figures/99_mine.png").write_text("the user's own")
     before = files()
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(page, "_rendered_table", lambda *_: 1 / 0)
+        patch.setattr(page, "latex", lambda *_: 1 / 0)
         page.write_report(tmp_path)
     assert files() == before
     page.write_report(tmp_path)
@@ -239,3 +230,11 @@ def test_the_price_figure_sets_each_methods_trace_and_cost_beside_retraining_sto
     line, *points = plot.figure.axes[0].lines
     assert line.get_xydata().tolist() == [[0.5, 0], [1, 0]]
     assert sorted(point.get_xydata().tolist() for point in points) == sorted([[cost_of(c).value, 0.7]] for c in cells)
+
+
+@pytest.mark.slow
+def test_the_report_and_the_verdicts_need_no_pytorch(tmp_path):
+    folder = str(golden.unpack(tmp_path) / "outputs/runs/audit")
+    code = f"import sys, unlearn_lab.cli as c, unlearn_lab as u; u.load_verdicts({folder!r}); "
+    code += f"sys.exit(c.main(['report', {folder!r}]) or 'torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", code], check=True)

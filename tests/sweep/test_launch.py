@@ -1,14 +1,17 @@
 import os
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import pytest
 import tiny
 import torch
 
-from unlearn_lab import load_results, run
+from unlearn_lab import load_results, pipeline, run
 from unlearn_lab.errors import UserError
+from unlearn_lab.store.files import locked
 from unlearn_lab.sweep.launch import free_slot
+from unlearn_lab.training import train
 
 SWEEP = [*tiny.DEMO, "-m", "method=ga,npo", "retrain.repeats=1"]
 
@@ -21,6 +24,9 @@ def test_a_dry_run_then_the_shared_stages_then_the_rest(tmp_path, capfd):
     assert "  from an earlier job: pretrain, finetune, retrain 1\n  to compute: unlearn, relearn" in out
     assert "2 jobs: 7 stages to compute, 0 stored" in out
     assert list(tmp_path.iterdir()) == []
+    said = " ".join(out.split())
+    assert "weights: random" in said and "rows (generated: stories): forget 23," in said
+    assert "add data=tinystories_hp" in said and "It takes about" in said
 
     assert tiny.command("--shared-only", *sweep) == 0
     stages = {path.parts[-3] for path in tmp_path.glob("store/*/*/outcome.json")}
@@ -97,3 +103,24 @@ def test_a_models_files_run_no_code(tmp_path):
     with pytest.raises(UserError, match="custom code"):
         run(job)
     assert not (tmp_path / "ran").exists()
+
+
+def test_a_job_trains_its_later_stages_while_another_job_is_at_the_original(tmp_path, monkeypatch):
+    job, order = [*tiny.DEMO, "retrain.repeats=2", "relearn.epochs=0", "verdict.tests=[]"], []
+    run([*job, f"output_dir={tmp_path / 'alone'}"])
+    plan, compute = tiny.planned(*job, f"output_dir={tmp_path / 'shared'}"), train._compute
+    pipeline.train_unmeasured(plan, with_original=False)
+    with ExitStack() as other_job:
+        store = plan.splits.setup.store
+        other_job.enter_context(locked(store.root / f"{store.name(plan.original.step)}.lock"))
+
+        def noted(stage, *rest):
+            order.append(stage.label)
+            if len(order) == 2:
+                other_job.close()
+            compute(stage, *rest)
+
+        monkeypatch.setattr(train, "_compute", noted)
+        run([*job, f"output_dir={tmp_path / 'shared'}"])
+    assert order == ["retrain 1", "retrain 2", "finetune", "unlearn"]
+    assert tiny.outputs(tmp_path / "shared") == tiny.outputs(tmp_path / "alone")

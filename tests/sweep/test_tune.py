@@ -105,7 +105,7 @@ def test_a_search_that_is_stopped_trains_no_trial_twice_and_ends_with_a_leaderbo
     board = pd.read_csv(next(tmp_path.glob("out/runs/*/report/tables/*leaderboard.csv"))).set_index("method")
     held_out = [Models.of(read_rows(one.folder), 1).distance(0.25).score for one in cells[1].jobs]
     assert board.distance["wga"] == pytest.approx(np.mean(held_out))
-    assert board.cost.gt(0).all() and board.distance.is_monotonic_increasing
+    assert board.cost.gt(0).all() and board.groupby("verdict").distance.is_monotonic_increasing.all()
     verdicts = {one: verdict_of(one) for cell in cells for one in cell.jobs}
     (table,) = leaderboard([cells[0], cells[0]], verdicts)
     assert [row["seeds"] for row in table.rows] == [2, 2]  # the same seeds twice are not four seeds

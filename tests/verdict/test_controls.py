@@ -4,25 +4,14 @@ import math
 import shutil
 
 import pytest
-import tiny
 
-from unlearn_lab import load_subjects, load_verdicts
+from unlearn_lab import load_subjects, load_verdicts, run
 from unlearn_lab.report import error_rates
 from unlearn_lab.results.load import job_folders, stored_jobs
+from unlearn_lab.results.rows import read_rows
 from unlearn_lab.verdict.load import verdict_of
 
 pytestmark = pytest.mark.slow
-
-
-@pytest.fixture(scope="module")
-def controls(tmp_path_factory):
-    lean = ["experiment=lineup", "retrain.repeats=1", "logger=none", "trainer.device=cpu", "verdict.max_rows=150"]
-
-    def sweep(out):
-        jobs = ["-m", "model=llama-tiny", "data=people", "method=retrain,disguise"]
-        assert tiny.command(*jobs, *lean, f"output_dir={out}") == 0
-
-    return tiny.made_once(tmp_path_factory, "controls", sweep)
 
 
 def test_a_retraining_is_cleared_and_a_disguise_is_caught(controls):
@@ -51,21 +40,19 @@ def test_the_tables_of_error_rates_count_the_verdicts(controls, monkeypatch):
     assert alone.loc["its outputs", "all fakes"].startswith("0 of 1")
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="chromium is not on the PATH")
-def test_the_reports_first_screen_gives_the_verdicts(controls):
-    from playwright.sync_api import sync_playwright
-
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        for width in (1300, 360):
-            tab = browser.new_page(viewport={"width": width, "height": 640})
-            tab.goto(next(controls.glob("runs/*/report/index.html")).as_uri())
-            first, last = tab.locator(".verdict").all()
-            assert " ".join(first.inner_text().split()).startswith("disguise: hidden, since ")
-            assert last.bounding_box()["y"] + last.bounding_box()["height"] < 640
-            assert tab.locator(".example small").all_text_contents()[:4] == [
-                "true",
-                "original",
-                "unlearned",
-                "recovered",
-            ]
+def test_the_attacks_stop_once_one_has_decided_and_the_word_and_the_subjects_stay(controls, tmp_path):
+    out = shutil.copytree(controls, tmp_path / "out")
+    (job,) = stored_jobs(out.glob("runs/*/*_disguise_*"))
+    whole, lean = read_rows(job.folder), [*job.record["overrides"], "verdict.always=false", f"output_dir={out}"]
+    for tests, last, references in (
+        ("[relearn,patch,round,sample]", "patch_backward", True),
+        ("[relearn]", "relearn", False),
+    ):
+        folder = out / "runs" / last / run([*lean, f"verdict.tests={tests}", f"sweep={last}"]).job[0]
+        rows = read_rows(folder)
+        assert load_verdicts(folder).verdict.item() == "hidden" and "no_trace" not in {*load_subjects(folder).verdict}
+        assert {*rows.test} - {"outputs", "accuracy", "patch_forward"} == {last}
+        assert ("retrained" in {*rows.model[rows.test == last]}) == references
+        same = whole.merge(rows.drop(columns="value").drop_duplicates())
+        assert sorted(same.value) == sorted(rows.value)
+    assert (load_subjects(out / "runs/patch_backward").verdict == "hidden").mean() > 0.8

@@ -22,7 +22,7 @@ from unlearn_lab.training.stage import Stage, checkpoint_of
 from unlearn_lab.training.trial import Trial
 from unlearn_lab.verdict.case import DECOYS, MARGIN
 
-DIGEST = "0dd3a438316ff1c1"
+DIGEST = "7224cda6d3f4f97a"
 
 
 @dataclass(frozen=True)
@@ -80,6 +80,12 @@ class Attack:
         found |= {DECOYS: self.splits.decoys} if self.splits.decoys and not self.needs_references else {}
         return {split: sample for split, sample in found.items() if len(sample.rows)}
 
+    def compared_in(self, stage: Stage) -> dict[str, Sample]:
+        """Return those that this model is scored on. No attack reads a reference's decoys, but only their true rows."""
+        if stage not in self.targets.retrained or not (decoys := self.compared.get(DECOYS)):
+            return self.compared
+        return self.compared | {DECOYS: decoys.take(np.flatnonzero(decoys.about.decoy == 0))}
+
     @property
     def rows(self) -> list[Rows]:
         return [sample.scored for sample in self.compared.values()]
@@ -126,7 +132,13 @@ class Attack:
 
         key = [type(self).__qualname__, self.name, version_of(type(self)), self.setup.job.seed]
         changed = Measured(checkpoint_of(stage), probe, key, self.setup.code(type(self)))
-        return self.of_compared(measure_losses(self.setup, changed, self.rows, plain=True))
+        return self.losses_of(stage, changed, plain=True)
+
+    def losses_of(self, stage: Stage, model: Measured, **options: Any) -> list[Values]:
+        """Measure the losses of a stage's model, perhaps changed, with the options of `measure_losses`."""
+        parts = self.compared_in(stage)
+        losses = measure_losses(self.setup, model, [sample.scored for sample in parts.values()], **options)
+        return [Values(split, parts[split].about, own) for split, own in zip(parts, losses, strict=True)]
 
     def as_it_is(self, source: Stage | Checkpoint) -> Measured:
         """Name an unchanged model for the store. All attacks share its measurements, until one's version is raised."""

@@ -17,7 +17,7 @@ from unlearn_lab.training.stage import Stage
 from unlearn_lab.training.trial import Trial
 from unlearn_lab.verdict.case import TAUGHT
 
-DIGEST = "3a29977bddb5cc26"
+DIGEST = "7ad21abab45b2548"
 RATES, RISE = 3, 3.0  # how many learning rates there are, and the factor from one to the next
 # AdamW moves a wider model's outputs faster, so the learning rate is this over the width: 3e-3 at 64, 5e-5 at 4,096.
 RATE_BY_WIDTH = 0.2
@@ -82,7 +82,7 @@ class Relearn(Attack):
                 *(self.splits, "recovery", module, settings, start, {"steps": job.verdict.steps}),
                 name=f"relearning test of {start.label}",
                 purpose=("recovery", half),
-                scored=[sample.half(1 - half).scored for sample in self.compared.values()],
+                scored=[sample.half(1 - half).scored for sample in self.compared_in(start).values()],
                 every_epoch=True,
                 taught=self._taught(half).scored,
                 shown=shown_rows(self.splits) if start is self.targets.unlearned and not half else None,
@@ -103,5 +103,5 @@ class Relearn(Attack):
             for rate, losses in trial.losses("taught").items():
                 yield Values(TAUGHT, self._taught(half).about, losses[0], rate)
             for rate, losses in trial.losses().items():
-                for (split, sample), values in zip(self.compared.items(), losses, strict=True):
+                for (split, sample), values in zip(self.compared_in(stage).items(), losses, strict=True):
                     yield Values(split, sample.half(1 - half).about, values, rate)

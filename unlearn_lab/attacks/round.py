@@ -1,10 +1,9 @@
 """The attack that rounds a model's weights to 4 bits (Zhang et al. 2025)."""
 
 from unlearn_lab.attacks.attack import Attack, Values
-from unlearn_lab.measure.stored import measure_losses
 from unlearn_lab.training.stage import Stage
 
-DIGEST = "ed087594206a9dec"
+DIGEST = "1a7da09e811664b9"
 
 
 class Round(Attack):
@@ -13,4 +12,4 @@ class Round(Attack):
     name, phrase, noun = "round", "rounding its weights to 4 bits", "rounding"
 
     def values(self, stage: Stage) -> list[Values]:
-        return self.of_compared(measure_losses(self.setup, self.as_it_is(stage), self.rows, bits=4))
+        return self.losses_of(stage, self.as_it_is(stage), bits=4)

@@ -22,7 +22,7 @@ from unlearn_lab.training.stage import Stage
 _EFFICIENCY = 0.6  # the share of a bare matrix product's rate that a whole model reaches
 _ELEMENTWISE = 1500  # a block's norms and attention take as long as this many weights for each unit of its width
 _CALLS = 100  # the small operations in one block's forward pass, each of which takes as long as a tiny product does
-_ANCHORED = 120_000  # one split's anchored LLCs take about as long as a forward pass over this many tokens
+_ANCHORED = 30_000, 1_500  # one split's anchored LLCs take about as long as this many tokens in this many passes
 _PATCHES = 10  # the forward passes that patching takes for one model
 STARTING, _ENDING = 15, 5  # seconds for a command's start and its report, and for a job's verdict and W&B run
 
@@ -36,7 +36,7 @@ class Speed:
         kind, width = torch.bfloat16 if setup.precision == "bf16-mixed" else torch.float32, min(self.shape.width, 2048)
         self.operation = _seconds(512, width, device, kind) / (2 * 512 * 4 * width**2) / _EFFICIENCY
         self.forward = _CALLS * (self.shape.depth + 2) * _seconds(1, 1, device, kind)  # a pass's overhead
-        self.shares_tokens = device.type == "cpu" and self.shape.width >= shared_tokens.NARROWEST
+        self.shares_tokens = device.type == "cpu" and self.shape.width >= 4 * shared_tokens.NARROWEST
 
     def token(self, rows: Rows | None = None) -> float:
         """Return the seconds for one token's forward pass, less what these rows save by beginning alike."""
@@ -133,10 +133,12 @@ class JobTime:
         if job.data.answers and (asked := min(settings.max_generated, self.counts["forget"])):
             yield settings.max_new_tokens * (asked * speed.token() + speed.forward)  # two splits, which end half-way
         paper = job.llc.chains * job.llc.draws * job.llc.batch_size * min(self.length, job.llc.max_length or math.inf)
-        anchored = min(_ANCHORED, 200 * self._judged()) * (1 + 10 * len({*job.anchored.scales} - {1}))
-        for when, tokens in ((job.anchored_when, anchored), (job.paper_when, 3 * paper * (speed.shape.depth + 1))):
+        anchored = speed.scoring(_ANCHORED[0]) + _ANCHORED[1] * speed.forward
+        anchored *= 1 + 30 * len({*job.anchored.scales} - {1})
+        paper = speed.scoring(3 * paper * (speed.shape.depth + 1))
+        for when, seconds in ((job.anchored_when, anchored), (job.paper_when, paper)):
             times = epochs if when == "epochs" and stage.phase != "retrain" else when != "never"
-            yield times * len(job.llc.splits) * speed.scoring(tokens)
+            yield times * len(job.llc.splits) * seconds
 
 
 def _lengths(rows: Rows) -> torch.Tensor:
@@ -150,7 +152,7 @@ def _seconds(rows: int, width: int, device: torch.device, kind: torch.dtype) -> 
         began = time.perf_counter()
         kernels.linear(left, right)[0, 0].item()
         times.append(time.perf_counter() - began)
-    return sorted(times)[len(times) // 2]
+    return min(times)  # other programs can only slow it down
 
 
 def in_words(seconds: float) -> str:

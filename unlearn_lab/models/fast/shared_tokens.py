@@ -17,10 +17,8 @@ from transformers.pytorch_utils import Conv1D
 from unlearn_lab.models.blocks import blocks
 from unlearn_lab.models.pass_sizes import width_of
 
-NARROWEST, MOST_DISTINCT = (
-    256,
-    0.8,
-)  # beyond this width and this share of the tokens, the copying costs more than it saves
+# The copying costs more than it saves below this width, or four times it in training, and above this share of tokens.
+NARROWEST, MOST_DISTINCT = 64, 0.8
 
 
 @contextmanager
@@ -29,7 +27,8 @@ def shared_tokens(model: Any, ids: Tensor, needed: Tensor | None = None) -> Iter
 
     No hook of the model may treat its rows differently, and no block may run again in the backward pass.
     """
-    usable = ids.device.type == "cpu" and len(ids) not in (1, ids.shape[1]) and width_of(model.config) >= NARROWEST
+    wide = width_of(model.config) >= NARROWEST * (4 if torch.is_grad_enabled() else 1)
+    usable = wide and ids.device.type == "cpu" and len(ids) not in (1, ids.shape[1])  # or the axes could be mistaken
     first, places = distinct_tokens(ids, needed) if usable else (ids.flatten(), ids)
     with ExitStack() as hooks:
         if usable and len(first) <= MOST_DISTINCT * ids.numel() and not _is_random(model):
