@@ -190,7 +190,7 @@ hydra:
 
         -m                      sweep over comma-separated values
         --cfg job               print every setting, and run nothing
-        --dry-run               list the jobs and their stages, with the memory and the disk that they need
+        --dry-run               say what each job would use and compute, and the memory, disk and time
         --shared-only           compute only the stages that several jobs share
         -cd FOLDER              add your own config files and classes
         hydra/launcher=joblib   run the jobs side by side
