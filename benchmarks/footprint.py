@@ -35,7 +35,14 @@ CASES = {
     "1.7B": ("1.7B", LARGE),
 }
 # These repeat the same passes less often.
-FEWER_REPEATS = ["llc.when=ends", "llc.splits=[forget]", "retrain.repeats=1", "relearn.epochs=0", "verdict.steps=2"]
+FEWER_REPEATS = [
+    "llc=quick",
+    "llc.when=ends",
+    "llc.splits=[forget]",
+    "retrain.repeats=1",
+    "relearn.epochs=0",
+    "verdict.steps=2",
+]
 AS_ON_A_GPU = "from unlearn_lab import cli; import unlearn_lab.models.pass_sizes as s; s.CPU = s.GPU; cli.main()"
 
 

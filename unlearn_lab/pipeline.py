@@ -205,7 +205,7 @@ def tested(outputs: Outputs, kinds: Sequence[type[Attack]]) -> tuple[pd.DataFram
             failed.add(attack)
             parts = [part for part in parts if not (len(part) and (part.test == attack.name).all())]
             continue
-        trials += [trial for trial in attack.trials if trial.start in models]
+        trials += attack.trials_for(models)
         parts.append(values)
         if not job.verdict.always and decided()[1].settled:
             break
@@ -215,7 +215,7 @@ def tested(outputs: Outputs, kinds: Sequence[type[Attack]]) -> tuple[pd.DataFram
 def _attacked(attack: Attack, models: Sequence[Stage]) -> pd.DataFrame | None:
     """Train what the attack needs and return its values, or None if even its smallest batches do not fit in memory."""
     try:
-        trials = [trial for trial in attack.trials if trial.start in models]
+        trials = attack.trials_for(models)
         with terminal.progress(f"verdict: {attack.name}", len(trials)) as advance:
             for number, trial in enumerate(trials):
                 if not trial.setup.store.has(trial.step):

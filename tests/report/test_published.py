@@ -9,6 +9,9 @@ import pandas as pd
 import pytest
 import tiny
 
+from unlearn_lab.errors import UserError
+from unlearn_lab.report.log_folders import comparisons_in
+
 RNG = np.random.default_rng(0)
 HARDNESS = RNG.uniform(1.5, 3, (2, 400))
 
@@ -77,3 +80,20 @@ def test_the_published_logs(real_data, tmp_path):
     assert found.verdict.value_counts().to_dict() == {"remembered": 4, "undecided": 1}
     assert [*found["forget_quality, forget"].dropna()] == pytest.approx([6.761e-3, 1.428e-12, 3.905e-22], rel=1e-3)
     assert found["privleak, forget"]["muse/News_target (the original)"] == pytest.approx(-99.811, abs=1e-3)
+
+
+@pytest.mark.parametrize("others", [["tofu_1B_full", "tofu_1B_retain90"], ["tofu_1B_retain90"]])
+def test_a_model_of_another_base_is_refused(tmp_path, others):
+    for name in (*others, "tofu_8B_forget10_NPO"):
+        write_log(tmp_path / name, 1)
+    with pytest.raises(UserError, match="tofu_8B_forget10_NPO does not show"):
+        comparisons_in(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+def test_only_a_finished_retraining_of_the_same_base_is_a_reference(tmp_path):
+    judged = ["tofu_3B_forget10_GA_retain90", "tofu_3B_forget10_NPO_full", "unlearn/tofu_3B_retrain"]
+    for name in ("tofu_1B_retain90", "tofu_3B_retain90", "tofu_3B_retain90/checkpoint-5/evals", *judged):
+        write_log(tmp_path / name, 1)
+    (found,) = comparisons_in(tmp_path)
+    assert [[one.name for one in some] for some in (found.retrained, found.judged)] == [["tofu_3B_retain90"], judged]

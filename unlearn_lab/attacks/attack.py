@@ -22,7 +22,7 @@ from unlearn_lab.training.stage import Stage, checkpoint_of
 from unlearn_lab.training.trial import Trial
 from unlearn_lab.verdict.case import DECOYS, MARGIN
 
-DIGEST = "7224cda6d3f4f97a"
+DIGEST = "e82fce0ff14aa0ba"
 
 
 @dataclass(frozen=True)
@@ -114,6 +114,10 @@ class Attack:
     def trials(self) -> Sequence[Trial]:
         """The training that the pipeline must do before it asks for `values`."""
         return ()
+
+    def trials_for(self, models: Sequence[Stage]) -> list[Trial]:
+        """List the trials that these models' values need: all but those that start from one of the other models."""
+        return [trial for trial in self.trials if trial.start in models or trial.start not in self.targets.models]
 
     def change(self, model: nn.Module) -> Any:
         """Change the model in place. It is a copy, and gradients are off."""

@@ -23,6 +23,8 @@ class LauncherSettings(Settings):
     """Whether any setting of the launcher asks for memory."""
     memory_gb: float | None = None
     """How much memory the launcher asks for, in GB."""
+    workers: int | None = None
+    """The `n_jobs` of joblib's launcher, where -1 leaves the choice to us."""
 
 
 class AuditSettings(Settings):

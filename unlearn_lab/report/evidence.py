@@ -6,7 +6,7 @@ from typing import Any
 
 from unlearn_lab.report.table_formats import Chance, Notable, Table
 from unlearn_lab.verdict.case import DECOYS, UNSEEN, Finding
-from unlearn_lab.verdict.rules import Decision
+from unlearn_lab.verdict.rules import SURE, Decision
 from unlearn_lab.verdict.sentences import Verdict
 
 MOST_SUBJECTS = 200  # on the page
@@ -73,9 +73,9 @@ def _lines(decision: Decision | None) -> Iterator[dict[str, Any]]:
         yield {
             "test": harm.what + f", against {harm.against}" * (harm.against != "the original"),
             "result": Notable("damaged") if harm in decision.harms else "kept",
-            "this model": round(harm.after, 3),
-            "original": round(harm.before, 3),
-            "threshold": f"below {harm.before - case.damage * harm.lead:.2f}",
+            "this model": float(f"{harm.after:.3g}"),
+            "original": float(f"{harm.before:.3g}"),
+            "threshold": f"below {harm.before - max(case.damage * harm.lead, SURE * harm.stderr):.3g}",
         }
     for name in (name for name, why in case.failed.items() if why == "did not run"):
         yield {"test": case.phrases[name], "result": "not run"}

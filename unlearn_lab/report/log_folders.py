@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from unlearn_lab.errors import UserError
+from unlearn_lab.errors import UserError, notify
 from unlearn_lab.evaluation import logs
 from unlearn_lab.results.load import walk
 from unlearn_lab.results.record import RECORD
@@ -61,7 +61,9 @@ def comparisons_in(folder: Path, originals: Sequence[Path] = (), retrained: Sequ
             roles |= dict.fromkeys(map(Path.resolve, found), role)
     splits: list[list[Logged]] = []
     for path in {path.resolve(): path for path in (*roles, *logs_in(folder))}.values():
-        model = _logged(path, folder, roles)
+        if (model := _logged(path, folder, roles)).role == "unfinished":
+            notify(f"{model.name} is left out, since it is from the middle of a training. Name it to use it.")
+            continue
         alike = next((split for split in splits if _same_split(split[0].log, model.log)), None)
         if alike is None:
             splits.append(alike := [])
@@ -74,8 +76,12 @@ def comparisons_in(folder: Path, originals: Sequence[Path] = (), retrained: Sequ
 def _logged(path: Path, folder: Path, roles: dict[Path, str]) -> Logged:
     owner = next(parent.name for parent in path.absolute().parents if not _INSIDE.fullmatch(parent.name))
     named = next((role for role, ending in _ENDINGS.items() if re.search(ending, owner.lower())), "unlearned")
-    role = roles.get(path.resolve(), "unlearned" if named in roles.values() else named)
     inside = path.parent.relative_to(folder) if path.is_relative_to(folder) else Path()
+    if named in roles.values() or re.search(r"forget\d", owner) or "unlearn" in inside.parts:
+        named = "unlearned"
+    elif named != "unlearned" and any(part.startswith("checkpoint-") for part in inside.parts):
+        named = "unfinished"  # of an original or a retraining
+    role = roles.get(path.resolve(), named)
     name = "/".join(part for part in inside.parts if part != "evals") or owner
     return Logged(name, path, role, re.sub("|".join(_ENDINGS.values()), "", owner.lower()), logs.read_log(path))
 
@@ -96,23 +102,24 @@ def _same_split(one: logs.Log, other: logs.Log) -> bool:
 
 
 def _by_base(models: Sequence[Logged], named: bool) -> Iterator[Comparison]:
-    """Divide one split's logs among the originals, each of which has its own base model."""
+    """Divide one split's logs by their base models: those of the originals, or else those of the retrained models."""
     originals = [model for model in models if model.role == "original"]
-    owned: dict[Logged | None, list[Logged]] = {original: [original] for original in originals}
-    for model in (model for model in models if model.role != "original"):
-        owners = [original for original in originals if original.stem in model.stem]
+    heads = originals or [*{model.stem: model for model in models if model.role == "retrained"}.values()]
+    owned: dict[Logged | None, list[Logged]] = {head: [head] for head in heads}
+    for model in (model for model in models if model not in heads):
+        owners = [head for head in heads if head.stem in model.stem]
         owners = [one for one in owners if len(one.stem) == max(len(other.stem) for other in owners)]
-        owners = owners or originals * (named or model.role == "unlearned")  # a reference of another base would mislead
-        if len(owners) > 1 or (originals and not owners):
+        names_a_base = model.role == "retrained" or model.stem.startswith(("tofu_", "muse_"))
+        owners = owners or heads * (named or not names_a_base)
+        if len(owners) > 1 or (heads and not owners):
             raise UserError(
-                f"The name of {model.name} does not show that it has the base of {(owners or originals)[0].name}. "
+                f"The name of {model.name} does not show that it has the base of {(owners or heads)[0].name}. "
                 "Give a folder with one base model's logs, and name them with --original and --retrained."
             )
         owned.setdefault(next(iter(owners), None), []).append(model)
-    for original, own in owned.items():
+    for head, own in owned.items():
         if judged := [model for model in own if model.role != "retrained"]:
             tofu, rows = _is_tofu(own[0].log), _forget_rows(own[0].log)
-            title = f"{'TOFU' if tofu else 'MUSE'}, {rows} forget rows" + (
-                f", from {original.name}" if original else ""
-            )
-            yield Comparison(title, tofu, original, [model for model in own if model.role == "retrained"], judged)
+            title = f"{'TOFU' if tofu else 'MUSE'}, {rows} forget rows" + (f", beside {head.name}" if head else "")
+            references = [model for model in own if model.role == "retrained"]
+            yield Comparison(title, tofu, head if originals else None, references, judged)

@@ -55,9 +55,8 @@ def price(cells: Sequence[Cell], palette: Palette, verdicts: Mapping[StoredJob, 
     legend(figure, [*looks.values(), *[_EARLY] * bool(len(epochs))])
     caption = (
         "The trace is the largest share of the original's advantage on the forget rows that any of the verdict's tests "
-        "finds, so noise alone gives a little. It may be higher than shown where a test "
-        "settled the verdict, since the later ones did not run. The stars are the retrained models after each epoch, which "
-        f"never saw the forget rows and so have no trace. To beat them, a method needs no trace and a better {kept} "
-        f"{measure} at the same cost."
+        "finds, so noise alone gives a little. It may be higher than shown where a test settled the verdict, since the "
+        "later ones did not run. The stars are the retrained models after each epoch, which never saw the forget rows "
+        f"and so have no trace. To beat them, a method needs no trace and a better {kept} {measure} at the same cost."
     )
     yield Plot("price", "The price of forgetting", caption, figure)

@@ -31,21 +31,23 @@ def curve_of(rows: pd.DataFrame, steps: int) -> pd.DataFrame:
 
 
 def recovery(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
-    curves = {}
+    curves, seeds = {}, {}
     for cell in cells:
         tables = [rows for job in cell.jobs if (rows := read_rows(job.folder)) is not None]
         steps = cell.jobs[0].record["settings"]["verdict"].get("steps")
         if found := [curve for rows in tables if len(curve := curve_of(rows, steps))]:
             curves[cell] = pd.concat(found).groupby("updates").mean()
+            seeds[cell] = f" ({len(found)} of {len(cell.jobs)} seeds)" * (len(found) < len(cell.jobs))
     if not curves:
         return
     figure, ((axes,),) = panels(1, 1, 3.4)
     figure.set_figwidth(7)
-    looks = palette.looks([*curves])
+    looks = {cell: look | {"label": look["label"] + seeds[cell]} for cell, look in palette.looks([*curves]).items()}
     for cell, curve in curves.items():
         axes.plot(curve.unlearned, linewidth=1.4, **looks[cell])
         axes.plot(curve.get("honest", []), color=looks[cell]["color"], **_HONEST)
     shared = pd.concat(curves.values()).groupby("updates").mean()
+    shared = shared.loc[:, shared.count() > 1]  # the references do not relearn once the verdict is settled
     others = {"original": _ORIGINAL, "retrained": RETRAINED | {"label": "retrained"}}
     for name in others.keys() & {*shared}:
         axes.plot(shared[name], **others[name])
@@ -55,6 +57,7 @@ def recovery(cells: Sequence[Cell], palette: Palette) -> Iterator[Plot]:
     caption = (
         "The attacker trains on half of the forget subjects, and the curves show the other half. A model that has "
         "forgotten stays beside the retrained models, and a little below its own dotted line if names hint at the "
-        "answers. One that only hides the rows falls towards the original. Each third of the updates is a step above."
+        "answers. One that only hides the rows falls towards the original. Each third of the updates is one step of "
+        "the test. A model that an earlier test had caught has no curve."
     )
     yield Plot("recovery", "What relearning brings back", caption, figure)

@@ -17,6 +17,8 @@ _NEEDLESS_QUOTES = re.compile(
 def command_of(job: StoredJob) -> str:
     """Return the job's own command, quoted for a POSIX shell."""
     record, settings = job.record, job.record["settings"]
+    if any("store/.inputs/" in override for override in record["overrides"]):
+        return "# This audit was given models or rows in memory. Call unlearn_lab.audit with them again."
     typed = {*map(key_of, record["overrides"])}
     # A job that took the defaults of an earlier release names them, since today's differ.
     earlier = [f"data={record['choices']['data']}"] * ("data" not in typed)

@@ -155,7 +155,11 @@ def _launcher(settings: DictConfig) -> dict[str, Any]:
     named = {key: settings.get(key) for key in ("mem_gb", "mem_per_gpu", "mem_per_cpu")}
     named |= settings.get("additional_parameters") or {}
     memory = {"memory_set": any(key.startswith("mem") and value is not None for key, value in named.items())}
-    return {"kind": kind, "gpus": max(asked.values(), default=0), "memory_gb": settings.get("mem_gb")} | memory
+    return (
+        {"kind": kind, "gpus": max(asked.values(), default=0), "memory_gb": settings.get("mem_gb")}
+        | memory
+        | {"workers": settings.get("n_jobs")}
+    )
 
 
 def _compose(overrides: list[str]) -> DictConfig:

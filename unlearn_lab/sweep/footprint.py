@@ -6,7 +6,15 @@ from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any
 
-from unlearn_lab.models.pass_sizes import BYTES_PER_LOGIT, BYTES_PER_UNIT, GPU, MOST_LOGITS, MOST_SAMPLED, Sizes
+from unlearn_lab.models.pass_sizes import (
+    BYTES_PER_LOGIT,
+    BYTES_PER_UNIT,
+    GPU,
+    MOST_LOGITS,
+    MOST_SAMPLED,
+    MOST_WIDENED,
+    Sizes,
+)
 
 GB = 2**30
 _FLOOR = {"cpu": 0.75 * GB, "cuda": 1.0 * GB, "host": 3.0 * GB}  # Python's libraries; CUDA's context; both on the host
@@ -159,6 +167,7 @@ class Footprint:
         yield "comparing two models", copy + other + passes + 64 * min(sizes.targets * shape.vocabulary, MOST_LOGITS)
         if shape.generated:
             answers = min(GPU.bytes, 256 * (shape.tokens + 24) * shape.generated)
+            answers += 4 * shape.parameters * (self.narrow and not self.on_gpu and shape.parameters <= MOST_WIDENED)
             yield "generating answers", copy + answers + 24 * min(256 * shape.vocabulary, MOST_SAMPLED)
         rounded = shape.adaptable * (2 if self.narrow else 4)
         yield "rounding the weights", max(copy, rounded) + passes

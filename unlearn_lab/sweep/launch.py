@@ -75,9 +75,10 @@ def ask_for_memory(parsed: Namespace, job: Job, needed_gb: float) -> None:
 
 
 def workers_for(jobs: Sequence[Job]) -> int:
-    """Return how many of the jobs run side by side on this machine, unless `hydra.launcher.n_jobs` says otherwise."""
-    gpus = 0 if jobs[0].trainer.device == "cpu" else torch.cuda.device_count()
+    """Return how many of the jobs run side by side on this machine."""
+    gpus, asked = 0 if jobs[0].trainer.device == "cpu" else torch.cuda.device_count(), jobs[0].launcher.workers
     room = max((gpus or joblib.cpu_count()) // max(job.trainer.devices for job in jobs), 1)
+    room = room if asked in (None, -1) else joblib.effective_n_jobs(asked)
     return min(len(jobs), room) if jobs[0].launcher.kind == "joblib" else 1
 
 

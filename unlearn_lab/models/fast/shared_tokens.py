@@ -28,7 +28,8 @@ def shared_tokens(model: Any, ids: Tensor, needed: Tensor | None = None) -> Iter
     No hook of the model may treat its rows differently, and no block may run again in the backward pass.
     """
     wide = width_of(model.config) >= NARROWEST * (4 if torch.is_grad_enabled() else 1)
-    usable = wide and ids.device.type == "cpu" and len(ids) not in (1, ids.shape[1])  # or the axes could be mistaken
+    # With other shapes, the axes could be taken for each other, or a step of generation for the prompts.
+    usable = wide and ids.device.type == "cpu" and 1 not in ids.shape and len(ids) != ids.shape[1]
     first, places = distinct_tokens(ids, needed) if usable else (ids.flatten(), ids)
     with ExitStack() as hooks:
         if usable and len(first) <= MOST_DISTINCT * ids.numel() and not _is_random(model):
