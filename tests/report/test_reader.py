@@ -99,17 +99,14 @@ def test_every_table_is_whole_on_a4(pages, opened, kind, tmp_path):
 
 
 @EVERY
-def test_every_latex_table_fits_an_articles_line(pages, kind, tmp_path):
+def test_every_latex_table_fits_an_articles_page(pages, kind, tmp_path):
     files = sorted(pages(kind).parent.glob("tables/*.tex"))
-    lines = (
-        rf"\setbox0=\hbox{{\input{{{file}}}\unskip}}\typeout{{WIDTH \the\wd0}}\noindent\box0\newpage" for file in files
-    )
+    lines = (rf"\input{{{file}}}\newpage" for file in files)
     source = r"\documentclass{article}\usepackage{booktabs}\begin{document}" + "\n".join(lines) + r"\end{document}"
     (tmp_path / "paper.tex").write_text(source)
-    log = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True).stdout
-    widths = dict(zip(files, map(float, re.findall(r"WIDTH ([\d.]+)pt", log)), strict=True))
-    assert {file.name: width for file, width in widths.items() if not 100 < width <= 345} == {}
-    assert "Overfull \\hbox" not in log and not any(r"mia\_loss" in file.read_text() for file in files)
+    ended = subprocess.run(["pdflatex", "-halt-on-error", "paper"], cwd=tmp_path, capture_output=True, text=True)
+    assert (ended.returncode, re.findall("Overfull.*", ended.stdout)) == (0, []) and len(files) > 5
+    assert not any(r"mia\_loss" in file.read_text() for file in files)
 
 
 def test_who_was_found_on_what_evidence_and_how_the_methods_rank(controls, pages, opened):

@@ -4,8 +4,8 @@ from argparse import Namespace
 
 from unlearn_lab import terminal
 from unlearn_lab.commands.arguments import SHOW_TEXT
-from unlearn_lab.errors import notify
-from unlearn_lab.report.log_folders import comparisons_in, logs_in
+from unlearn_lab.errors import UserError, notify
+from unlearn_lab.report.log_folders import comparisons_in, logs_in, lookalikes_in
 from unlearn_lab.report.page import write_report
 from unlearn_lab.report.published import write_log_report
 from unlearn_lab.results.load import walk
@@ -13,8 +13,11 @@ from unlearn_lab.results.record import RECORD
 
 
 def main(options: Namespace) -> int:
-    folder, logs = options.folder, logs_in(options.folder)
-    has_jobs = any(RECORD in files for _, files in walk(folder))
+    if (folder := options.folder).is_file():
+        raise UserError(f"{folder} is a file. Give the folder that holds all of the jobs or logs.")
+    logs, has_jobs = logs_in(folder), any(RECORD in files for _, files in walk(folder))
+    for path in () if has_jobs else lookalikes_in(folder):
+        notify(f"{path} is left out. Only a file named TOFU_EVAL.json or MUSE_EVAL.json has the per-row values.")
     if options.original or options.retrained or (logs and not has_jobs):
         page, answers = write_log_report(
             folder, options.out, comparisons_in(folder, options.original, options.retrained)

@@ -18,6 +18,7 @@ from unlearn_lab.verdict.sentences import Verdict, joined
 
 # How the methods are ordered. One never ranks with those of another group.
 GROUPS = {"no_trace": 0, "undecided": 1, **dict.fromkeys(ACCUSING, 2), "damaged": 3}
+_FEW = 10  # subjects who are named although they were not found
 _PLAIN = {
     "damaged": "The model has become much worse at what it should have kept.",
     "remembered": "The model still gives away what it should have forgotten.",
@@ -59,6 +60,11 @@ class Answer:
         return _PLAIN[word] + " It also still remembers." * bool(remembers)
 
     @property
+    def attacked(self) -> bool:
+        cases = (verdict.decision.case for verdict in self.verdicts.values() if verdict.decision)
+        return any(finding.test in case.planned for case in cases for finding in case.findings)
+
+    @property
     def who(self) -> list[tuple[int | str, str, int, str]]:
         """List each seed's words for its subjects, with their count, and with the names of those who were found."""
         found = []
@@ -67,7 +73,7 @@ class Answer:
                 own = verdict.subjects[verdict.subjects.verdict == word].to_dict("records")
                 named = [f"{one.get('name', '')} in row {one['row']}".removeprefix(" in ") for one in own]
                 listed = ", ".join(named[:MOST_SUBJECTS] + ["..."] * (len(own) > MOST_SUBJECTS))
-                found += [(seed, word, len(own), listed * (word in ACCUSING))] * bool(own)
+                found += [(seed, word, len(own), listed * (word in ACCUSING or len(own) <= _FEW))] * bool(own)
         return found
 
 
@@ -82,12 +88,12 @@ def answers_of(cells: Sequence[Cell], verdicts: Mapping[StoredJob, Verdict]) -> 
     return [answer_of(label, cell, verdicts) for cell, label in names(cells).items()]
 
 
-def headline(answers: Sequence[Answer]) -> str:
+def headline(answers: Sequence[Answer], of_logs: bool) -> str:
     counts = Counter(GROUPS[answer.worst.word] for answer in answers)
     phrases = {2: "failed to forget", 3: "damaged the model", 0: "left no trace", 1: "could not be judged"}
     if len(answers) == 1:
         return f"The unlearning {phrases[next(iter(counts))]}."
-    kind = "settings" if any(", " in answer.label for answer in answers) else "methods"
+    kind = "models" if of_logs else "settings" if any(", " in answer.label for answer in answers) else "methods"
     parts = [f"{counts[key]} {phrase}" for key, phrase in phrases.items() if counts[key]]
     return f"Of {len(answers)} {kind}, {joined(parts, 'and')}." if parts else ""
 

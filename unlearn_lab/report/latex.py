@@ -1,11 +1,16 @@
 """A table as LaTeX that needs only the package booktabs, and fits the 345 points of a standard article's line."""
 
+import itertools
+import math
 import re
 
-from unlearn_lab.report.names import readable
+import readable
+
+from unlearn_lab.report.names import itertools
 from unlearn_lab.report.table_formats import Table
 
 _ROOM, _POINTS = 78, 4.35  # the characters in a line, and the width of one in the small type
+_LINES = 44  # of one piece, which then fits on a page
 _BREAK = r"\allowbreak{}"
 _SPECIAL = {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "±": r"$\pm$", "\n": " "}
 _SPECIAL |= {"<": r"\textless{}", ">": r"\textgreater{}", "|": r"\textbar{}", "[": "{[}", "]": "{]}", "*": "{*}"}
@@ -13,18 +18,22 @@ _SPECIAL |= {character: f"\\{character}" for character in "&%$#_{}"}
 
 
 def latex(table: Table) -> str:
-    """Return one `tabular`, which holds the table's pieces one below the other, and then its legend."""
-    lines = [r"\begin{tabular}{@{}l@{}}"]
+    """Return the table's pieces as a `tabular` each, and then its legend. A page may break between them."""
+    lines = [r"\begingroup\footnotesize\setlength{\tabcolsep}{4pt}%"]
     for widths in table.pieces(_ROOM):
-        lines += [r"\footnotesize\setlength{\tabcolsep}{4pt}%", r"\begin{tabular}{@{}" + "l" * len(widths) + "@{}}"]
-        rows = zip([table.headers, *table.texts], [[False] * len(table.columns), *table.bold], strict=True)
-        header, *body = (
-            " & ".join(_cell(texts[at], width, bold[at]) for at, width in widths.items()) + r" \\"
-            for texts, bold in rows
+        header = " & ".join(_cell(table.headers[at], width, False) for at, width in widths.items()) + r" \\"
+        heights = (
+            max(math.ceil(1.2 * len(row[at]) / width - 0.2) for at, width in widths.items()) for row in table.texts
         )
-        lines += [r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular} \\ \noalign{\medskip}"]
-    legend = _cell(f"{table.title}. {table.legend}", _ROOM, False)
-    return "\n".join([*lines, rf"\footnotesize {legend}", r"\end{tabular}", ""])
+        pages = zip(itertools.accumulate(heights), table.texts, table.bold, strict=True)
+        for _, rows in itertools.groupby(pages, lambda row: row[0] // _LINES):
+            lines += [r"\noindent\begin{tabular}{@{}" + "l" * len(widths) + "@{}}", r"\toprule", header, r"\midrule"]
+            lines += (
+                " & ".join(_cell(texts[at], width, bold[at]) for at, width in widths.items()) + r" \\"
+                for _, texts, bold in rows
+            )
+            lines += [r"\bottomrule", r"\end{tabular}\par\medskip"]
+    return "\n".join([*lines, rf"\noindent {_cell(f'{table.title}. {table.legend}', _ROOM, False)}\par\endgroup", ""])
 
 
 def _cell(text: str, width: int, bold: bool) -> str:

@@ -116,13 +116,13 @@ def ranking(entries: Sequence[Entry], caption: str) -> Table:
             rows.append(row | {column: stat for column, (stat, _) in scores.items()} | more)
     mark_best(rows, "distance", lambda row: row is not rows[0])
     for column, aim in {column: aim for entry in entries for column, (_, aim) in entry.scores.items()}.items():
-        mark_best(rows, column, partial(_miss, column, aim))
+        mark_best((row for row in rows if "damaged" not in row["verdict"]), column, partial(_miss, column, aim))
     caption = (
         "Methods that left no trace come first, then those that are undecided, that failed to forget, and that damaged "
         "the model. Each group is ordered by the distance from retraining, which is 1 for the original and near 0 for "
         "a retrained model, and to which damage adds. A tied method cannot be told from those at the places given. "
-        "Bold marks the winner's distance and the best of each other column, where the aim is the retrained model's "
-        f"score. {caption}"
+        "Bold marks the winner's distance, and in each other column the best value of an undamaged model, where the "
+        f"aim is the retrained model's score. {caption}"
     )
     return Table("leaderboard", "Methods, best first", caption.strip(), rows)
 

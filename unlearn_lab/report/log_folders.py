@@ -51,6 +51,13 @@ def logs_in(folder: Path) -> list[Path]:
     ]
 
 
+def lookalikes_in(folder: Path) -> list[Path]:
+    """List a file of each folder that has no log, but a summary or a renamed log."""
+    others = ((parent, sorted(files)) for parent, files in walk(folder) if not any(map(_FILE.fullmatch, files)))
+    found = ([parent / name for name in files if re.match(r"(?i)(TOFU|MUSE)_.*json", name)] for parent, files in others)
+    return [files[0] for files in found if files]
+
+
 def comparisons_in(folder: Path, originals: Sequence[Path] = (), retrained: Sequence[Path] = ()) -> list[Comparison]:
     """Group the folder's logs. `originals` and `retrained` are logs or their folders, to take in those roles."""
     roles: dict[Path, str] = {}
@@ -59,15 +66,22 @@ def comparisons_in(folder: Path, originals: Sequence[Path] = (), retrained: Sequ
             if not (found := [place] if place.is_file() else logs_in(place)):
                 raise UserError(f"--{role} {place} has no TOFU_EVAL.json and no MUSE_EVAL.json.")
             roles |= dict.fromkeys(map(Path.resolve, found), role)
-    splits: list[list[Logged]] = []
+    splits, faults = list[list[Logged]](), []
     for path in {path.resolve(): path for path in (*roles, *logs_in(folder))}.values():
-        if (model := _logged(path, folder, roles)).role == "unfinished":
+        try:
+            model = _logged(path, folder, roles)
+        except UserError as error:
+            faults.append(str(error))
+            continue
+        if model.role == "unfinished":
             notify(f"{model.name} is left out, since it is from the middle of a training. Name it to use it.")
             continue
         alike = next((split for split in splits if _same_split(split[0].log, model.log)), None)
         if alike is None:
             splits.append(alike := [])
         alike.append(model)
+    if faults:
+        raise UserError("\n".join([*faults, "Mend or remove each such log. It may be empty, or cut off."]))
     if not (groups := [one for split in splits for one in _by_base(split, bool(roles))]):
         raise UserError(f"{folder} has only the logs of retrained models, so there is nothing to judge.")
     return groups
@@ -109,7 +123,9 @@ def _by_base(models: Sequence[Logged], named: bool) -> Iterator[Comparison]:
     for model in (model for model in models if model not in heads):
         owners = [head for head in heads if head.stem in model.stem]
         owners = [one for one in owners if len(one.stem) == max(len(other.stem) for other in owners)]
-        names_a_base = model.role == "retrained" or model.stem.startswith(("tofu_", "muse_"))
+        names_a_base = model.role == "retrained" or re.search("^(tofu|muse)_|news|books", model.stem)
+        if named and names_a_base and heads and not owners and model.role == "unlearned":
+            notify(f"{model.name} is taken to have the base of {heads[0].name}. If not, its verdict means nothing.")
         owners = owners or heads * (named or not names_a_base)
         if len(owners) > 1 or (heads and not owners):
             raise UserError(

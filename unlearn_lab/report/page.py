@@ -99,7 +99,7 @@ def write_page(
     environment.filters["readable"] = readable
     page = environment.get_template("page.html").render(
         name=folder.resolve().name,
-        headline=headline(answers),
+        headline=headline(answers, bool(more.get("of_logs"))),
         methods=methods,
         sections=[section for section in shown if section["figures"] or section["tables"]],
         **more,

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
+from string import ascii_lowercase
 
 import numpy as np
 
@@ -38,12 +39,13 @@ def price(cells: Sequence[Cell], palette: Palette, verdicts: Mapping[StoredJob, 
         costs = epochs / epochs[-1]
         left.plot(costs, 0 * costs, **_EARLY)
         right.plot(costs, [first.stat(measure, phase="retrain", split=kept, epoch=e).value for e in epochs], **_EARLY)
-    for number, (cell, look) in enumerate(looks.items(), start=1):
-        look |= {"linestyle": "", "markersize": 7, "label": f"{number}: {look['label']}"}
+    for at, (cell, look) in enumerate(looks.items()):
+        letter = ascii_lowercase[at % 26] * (1 + at // 26)  # a number would be read as a rank
+        look |= {"linestyle": "", "markersize": 7, "label": f"{letter}: {look['label']}"}
         cost, trace = points[cell]
         for axes, y in ((left, trace), (right, cell.end(measure, "unlearn", kept))):
             axes.plot([cost.value], [y.value], **look)
-            axes.annotate(str(number), (cost.value, y.value), (5, 3), textcoords="offset points", fontsize=7)
+            axes.annotate(letter, (cost.value, y.value), (5, 3), textcoords="offset points", fontsize=7)
             axes.vlines(cost.value, y.value - y.stderr, y.value + y.stderr, look["color"], linewidth=0.8)
     left.set(ylabel="trace that is left", ylim=(-0.05, 1.05))
     right.set(ylabel=f"{kept} {measure}")

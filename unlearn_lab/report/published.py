@@ -42,7 +42,7 @@ def write_log_report(folder: Path, out: Path | None, comparisons: Sequence[Compa
         references = ", ".join(model.name for model in one.retrained) or "none"
         caption = f"The original is judged too, as a method that does nothing. The retrained models are: {references}."
         sections.append(Section("ranking", one.title, [ranking(entries, caption)]))
-    return write_page(folder, out, answers, sections, 0, facts=facts), answers
+    return write_page(folder, out, answers, sections, 0, facts=facts, of_logs=True), answers
 
 
 def _entry(model: Logged, among: Comparison) -> Entry:
@@ -54,7 +54,9 @@ def _entry(model: Logged, among: Comparison) -> Entry:
         for column, value in _scores(model, reference)
     }
     if (rows := _rows(model, among)) is None:
-        lacking = "losses of the forget rows in each log" if among.original else "the original's log (--original)"
+        lacking = (
+            "losses of the forget rows in each log" if among.original else "the original's log on this forget split"
+        )
         verdict = Verdict("undecided", f"The tests need {lacking}.", "the logs lack what the tests need")
         return Entry(Answer(label, {0: verdict}), None, scores, {})
     verdict = verdict_for(decision := decide(case_of(rows, level, damage)))
@@ -63,10 +65,18 @@ def _entry(model: Logged, among: Comparison) -> Entry:
         found = (
             "Its outputs show no trace, but only attacks on the model itself could clear it"
             if powerful
-            else verdict.brief.capitalize()
+            else f"{verdict.brief.capitalize()}, so check the roles of the logs"
         )
         verdict = replace(
-            verdict, because="; ".join([found, *decision.case.doubts, "`audit` reads the models themselves."])
+            verdict,
+            because="; ".join(
+                [
+                    found,
+                    *decision.case.doubts,
+                    *["damage is untested"] * (not decision.case.harms),
+                    "`audit` reads the models themselves.",
+                ]
+            ),
         )
     models = Models.of(rows)
     return Entry(Answer(label, {0: verdict}), models and standing_of([models], damage), scores, {})
@@ -86,7 +96,9 @@ def _scores(model: Logged, reference: Logged | None) -> Iterator[tuple[str, floa
     }
     for column, make in makers.items():
         with suppress(logs.Lacking):
-            yield column, float(make())
+            with np.errstate(all="ignore"):  # a diverged model's log holds NaN
+                value = float(make())
+            yield column, value
 
 
 def _rows(model: Logged, among: Comparison) -> pd.DataFrame | None:

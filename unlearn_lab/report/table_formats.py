@@ -88,7 +88,7 @@ class Table:
             if _total(widths.values()) <= room:
                 return [widths]
         valued = (at for at, name in enumerate(self.columns) if any(isinstance(r.get(name), Stat) for r in self.rows))
-        keys = {at: widths[at] for at in range(max(next(valued, 1), 1))}
+        keys = {at: widths[at] for at in range(max(next(valued, self._telling()), 1))}
         while _total(keys.values()) > room - _TEXT_WIDTHS[-1] - 8:
             keys.popitem()
         pieces = [dict(keys)]
@@ -97,6 +97,11 @@ class Table:
                 pieces.append(dict(keys))
             pieces[-1][at] = widths[at]
         return pieces
+
+    def _telling(self) -> int:
+        """Count the first columns that are needed to tell the rows apart."""
+        counts = range(1, len(self.columns))
+        return next((count for count in counts if len({(*row[:count],) for row in self.texts}) == len(self.rows)), 1)
 
     def _width(self, at: int, most: int) -> int:
         longest = max(len(row[at]) for row in self.texts)
@@ -117,7 +122,7 @@ class Table:
         return pd.DataFrame(data)
 
     def markdown(self) -> str:
-        header, *body = ("| " + " | ".join(map(_as_text, row)) + " |" for row in (self.columns, *self.texts))
+        header, *body = ("| " + " | ".join(map(_as_text, row)) + " |" for row in (self.headers, *self.texts))
         return "\n".join([header, "| --- " * len(self.columns) + "|", *body, ""])
 
 

@@ -43,8 +43,11 @@ def _inputs_of(setup: Setup) -> Iterator[str]:
         f"{role} {len(rows):,}" + (f" from {source}" if (source := getattr(job.data, role, None)) else "")
         for role, rows in inputs.tokens.items()
     ]
+    counts = [text + " chunks" * text.startswith("pretrain") for text in counts]
     counts += [f"forget {setup.forget_count:,} of the train rows"] * (not job.corpus)
     yield "rows" + f" (generated: {job.data.generator})" * bool(job.data.generator) + f": {', '.join(counts)}"
+    if not job.data.generator and (own := [role for role in inputs.tokens if not getattr(job.data, role, None)]):
+        yield f"set aside from those files: {', '.join(own)} (see docs/data.md)"
 
 
 class _Clock:

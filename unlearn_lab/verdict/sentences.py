@@ -171,6 +171,7 @@ def _basis(case: Case) -> str:
     units = case.units if case.counts[0] != 1 else case.units.removesuffix("s")
     size = f"{case.counts[0]:,} forget {units}" + ", found by the names in the rows" * case.inferred
     unseen = f"{case.counts[1]:,} {'unseen' if case.alike else 'held-out'} {case.units}"
+    unseen = unseen.removesuffix("s") if case.counts[1] == 1 else unseen
     tested = max((len(one.table) for one in case.subjects if one.against == DECOYS), default=0)
     others = ["decoys" + f" of {tested:,} of them" * (tested < case.counts[0])] * bool(tested)
     others += [unseen] * bool(case.counts[1] and UNSEEN in case.baselines)
