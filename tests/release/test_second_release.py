@@ -45,7 +45,8 @@ def test_the_same_commands_compute_nothing_again(released_later, pruned):
             assert tiny.command(*jobs.in_its_folder(command)) == 0
     new = [json.loads((folder / "entry.json").read_text())["name"] for folder in entries() - stored]
     kinds = {folder.parent.name for folder in entries() - stored}
-    # The halves have changed, and the verdict's short runs must score the decoys too. The anchored LLC has a new method.
+    # The halves have changed, and the verdict's short runs must score the decoys too.
+    # The anchored LLC has a new method.
     assert (kinds, new.count("RelearnOnHalf")) == ({"evaluation", "llc", "recovery", "relearn"}, 2)
     assert len([folder for folder in entries() - stored if folder.parent.name == "relearn"]) == 2
     after = values()

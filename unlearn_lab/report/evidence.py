@@ -22,10 +22,10 @@ def evidence_table(label: str, name: str, verdicts: Verdicts) -> Table:
         for line in sorted(_lines(verdict.decision), key=lambda line: _RESULTS.index(line["result"]))
     ]
     caption = (
-        "Bold marks what was found. AUC is the chance that a forget row does better than what it is compared with: 0.5 "
-        "or less is no trace. It is taken on the rows' own text and corrected by the retrained models, so it can differ "
-        "from the plain membership AUC. The thresholds allow for the number of tests. A test that cannot find the rows in the original "
-        "has no power, and a sign is too weak to accuse a model and too strong to clear it."
+        "Bold marks what was found. AUC is the chance that a forget row does better than what it is compared with, and "
+        "0.5 or less is no trace. It is taken on the rows' own text and corrected by any retrained models, so it can "
+        "differ from the plain membership AUC. The thresholds allow for the number of tests. A test that cannot find "
+        "the rows in the original has no power. A sign is too weak to accuse a model, and too strong to clear it."
     )
     return Table(f"evidence_{name}", f"{label}: the tests", caption, rows, {"method": label})
 

@@ -4,9 +4,7 @@ import itertools
 import math
 import re
 
-import readable
-
-from unlearn_lab.report.names import itertools
+from unlearn_lab.report.names import readable
 from unlearn_lab.report.table_formats import Table
 
 _ROOM, _POINTS = 78, 4.35  # the characters in a line, and the width of one in the small type
