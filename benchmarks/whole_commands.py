@@ -3,7 +3,8 @@
     python benchmarks/whole_commands.py TOFU_FOLDER WORK_FOLDER [CASE ...] [--today]
 
 The first audit trains its models into WORK_FOLDER: an original, three references, one more retraining and a fake. An
-audit is timed until it prints its verdict. `--today` leaves the release out. py-spy samples the stacks of both.
+audit is timed until it prints its verdict. `--today` leaves the release out. py-spy samples both, so that
+both bear its cost.
 """
 
 import argparse

@@ -200,9 +200,10 @@ def test_a_walkthrough_runs_at_small_size(path, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-def test_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch):
+@pytest.mark.parametrize("source", [str(ROOT), tiny.long(f"git+{ROOT.as_uri()}")], ids=["folder", "git"])
+def test_from_a_wheel_outside_the_checkout(tmp_path, monkeypatch, source):
     pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, ROOT], check=True)
+    subprocess.run([*pip, "wheel", "--no-deps", "--wheel-dir", tmp_path, source], check=True)
     subprocess.run([*pip, "install", "--no-deps", "--target", tmp_path / "site", *tmp_path.glob("*.whl")], check=True)
     monkeypatch.setenv("PYTHONPATH", str(tmp_path / "site"))
 

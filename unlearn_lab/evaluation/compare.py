@@ -71,7 +71,10 @@ def weight_gaps(a: nn.Module, b: nn.Module) -> dict[str, dict[str, float]]:
     sums: dict[str, Any] = defaultdict(float)
     for name, (x, y) in _pairs(a, b):
         sums[name] += torch.stack([x @ y, x @ x, y @ y, (step := x - y) @ step, x.new_tensor(len(x))])
-    groups = {group: sum(sums[name] for name in names).tolist() for group, names in parameter_groups(a).items()}
+    groups = {
+        group: torch.stack([sums[name] for name in names]).sum(0).tolist()
+        for group, names in parameter_groups(a).items()
+    }
     return {
         "cosine": {
             group: xy / math.sqrt(xx * yy) if xx * yy else math.nan for group, (xy, xx, yy, *_) in groups.items()

@@ -43,7 +43,7 @@ def greedy_answers(
     rooms = [min(limit, context - len(prompt)) for prompt, limit in zip(prompts, limits, strict=True)]
     # A fresh config drops the model's own settings, which may ask for sampling.
     model.generation_config = GenerationConfig(eos_token_id=list(stops), pad_token_id=stops[0])
-    drawing = {"do_sample": True, "top_k": 0} if sample else {}
+    drawing: dict[str, Any] = {"do_sample": True, "top_k": 0} if sample else {}
     answers: list[list[int]] = [[] for _ in prompts]
     pads = _ignores_padding(model, prompts[0][:2])
     if (boundary := length_boundary(model)) and max(map(len, prompts)) + max(rooms) > boundary:

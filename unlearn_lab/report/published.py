@@ -79,7 +79,7 @@ def _entry(model: Logged, among: Comparison) -> Entry:
             ),
         )
     models = Models.of(rows)
-    return Entry(Answer(label, {0: verdict}), models and standing_of([models], damage), scores, {})
+    return Entry(Answer(label, {0: verdict}), standing_of([models], damage) if models else None, scores, {})
 
 
 def _scores(model: Logged, reference: Logged | None) -> Iterator[tuple[str, float]]:

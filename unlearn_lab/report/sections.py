@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from unlearn_lab.report import curves, layers, predictors, retraining, signatures, tables
 from unlearn_lab.report.cells import OF_THE_METHOD, Cell, all_but, grouped, only
@@ -67,7 +68,7 @@ def _measurements(cells: Sequence[Cell]) -> Iterator[Section]:
 def _geometry(cells: Sequence[Cell]) -> Iterator[Section]:
     section, by_layer = partial(Section, "geometry"), (curves.whole_llc, layers.by_epoch, layers.fingerprint)
     for title, alike in _comparisons([cell for cell in cells if cell.has("llc_anchored")]):
-        draws = [layers.profiles, layers.scales, *(partial(draw, kind=layers.OURS) for draw in by_layer)]
+        draws: list[Any] = [layers.profiles, layers.scales, *(partial(draw, kind=layers.OURS) for draw in by_layer)]
         found = [*signatures.anchored(alike), *signatures.of_profiles(alike, ANCHORED)]
         yield section(f"The anchored LLC: {title}", found, draws, alike)
     sampled = [cell for cell in cells if cell.has("llc")]

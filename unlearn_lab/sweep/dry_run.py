@@ -14,6 +14,7 @@ from unlearn_lab.sweep.check import Stages, first_uses, setups, stages_of
 from unlearn_lab.sweep.duration import STARTING, JobTime, Speed, in_words
 from unlearn_lab.sweep.launch import workers_for
 from unlearn_lab.sweep.memory import needs_of
+from unlearn_lab.training.stage import Stage
 
 _PAPERS = "For the geometry paper's published weights and its data, add data=tinystories_hp, which downloads them."
 
@@ -63,7 +64,7 @@ class _Clock:
         if self.speed is None or self.speed.inputs is not setup.inputs:
             with _threads(max(torch.get_num_threads() // self.workers, 1)):
                 self.speed = Speed(setup)
-        time, new = JobTime(setup, self.speed), set()
+        time, new = JobTime(setup, self.speed), set[Stage]()
         for stage in planned.stages:
             own = stages.get(stage.label)
             key = own.key if own else f"{setup.job.model.name} {stage.label}"  # a given model

@@ -73,7 +73,7 @@ class JobTime:
 
     def __init__(self, setup: Setup, speed: Speed) -> None:
         self.setup, self.job, self.speed, tokens = setup, setup.job, speed, setup.inputs.tokens
-        self.rows = tokens.get("forget", tokens.get("train"))
+        self.rows = tokens["forget" if "forget" in tokens else "train"]
         self.length, self.counts = float(_lengths(self.rows).mean()), {role: len(rows) for role, rows in tokens.items()}
         self.counts.setdefault("forget", setup.forget_count)
         self.counts.setdefault("retain", self.counts.get("train", 0))
