@@ -61,7 +61,7 @@ def test_an_audit_that_is_stopped_after_its_verdicts_has_them_in_its_report(pair
     found, page = load_verdicts(pair / "out"), (pair / "out" / "report" / "index.html").read_text()
     assert list(found.method) == ["b", "untouched"]
     assert found.because[1].startswith("There is nothing to compare the forget rows with; supply")
-    assert "since there is nothing to compare" in page
+    assert "There is nothing to compare the forget rows with" in page
 
 
 def test_checkpoints_that_do_not_make_a_pair_are_named(pair, capfd):

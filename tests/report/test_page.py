@@ -211,6 +211,7 @@ def test_a_report_that_fails_leaves_the_earlier_one_whole(tmp_path, monkeypatch)
     assert files().keys() == before.keys()
 
 
+@pytest.mark.slow
 def test_the_price_figure_sets_each_methods_trace_and_cost_beside_retraining_stopped_early(tmp_path):
     for method in ("ga", "undo"):
         run(

@@ -105,6 +105,7 @@ def test_a_models_files_run_no_code(tmp_path):
     assert not (tmp_path / "ran").exists()
 
 
+@pytest.mark.slow
 def test_a_job_trains_its_later_stages_while_another_job_is_at_the_original(tmp_path, monkeypatch):
     job, order = [*tiny.DEMO, "retrain.repeats=2", "relearn.epochs=0", "verdict.tests=[]"], []
     run([*job, f"output_dir={tmp_path / 'alone'}"])
