@@ -170,7 +170,9 @@ def test_every_option_composes(option, monkeypatch):
     needs |= {"forget=ids": ["forget.file=a"], "forget=class_matched": ["data=sst2"]}
     (job,) = jobs_of(parse([option, *needs.get(option, [])]))
     group, _, name = option.partition("=")
-    assert job.choices[group] == name.replace("hf", "mine")
+    assert job.choices[group] == name.replace("hf", "mine").replace(
+        "anchored", "quick"
+    )  # so its jobs average with those
 
 
 def test_the_papers_experiment_has_the_papers_settings():

@@ -102,8 +102,9 @@ def test_every_override_in_the_prose_composes(page, example):
         if span.partition("=")[0] in ("key", "against", "health", "phase", "repeat", "split"):  # columns of results
             continue
         needs = {"forget": ["forget=random"], "method": ["method=rmu"]}.get(span.partition(".")[0], [])
-        needs += ["data.retain=a", "data.forget=b"] * (span == "data=qa")
+        needs += ["data.retain=a", "data.forget=b"] * (span in ("data=qa", "data=text"))
         needs += {"model=hf": ["model.name=a"], "finetune.epochs=0": ["model=pythia-14m"]}.get(span, [])
+        needs += {"method.scale": ["method=repselect"], "method.alpha": ["method=undo"]}.get(span.partition("=")[0], [])
         needs += ["forget.file=a"] * (span == "forget=ids")
         needs += ["data=muse"] * span.startswith("metrics.muse")
         needs += ["data=tofu"] * span.startswith(("metrics.tofu", "data.source"))

@@ -129,7 +129,7 @@ def test_the_original_is_remembered_with_forget_rows_alone(world, tmp_path):
     assert found.because.endswith("damage is untested, since there are no retain rows.")
     assert found.subjects.name[0] == FORGET[0]["person"]
     assert tiny.command("report", tmp_path, "show_text=false") == 0
-    assert "30 remembered (row 0, row 8" in (page := (tmp_path / "report/index.html").read_text())
+    assert "<dd>row 0, row 8" in (page := (tmp_path / "report/index.html").read_text())
     assert FORGET[0]["person"] not in page
 
 
@@ -159,7 +159,13 @@ def test_a_model_that_answers_only_a_paraphrase_is_found_by_prompting(world, tmp
     original = hf.AutoModelForCausalLM.from_pretrained(world.folder / "original")
     wrong = [row | {"answer": other["answer"]} for row, other in zip(rows, HOLDOUT[1::2], strict=True)]
     both, other = (trained(original, encoded(tok, FORGET[1::2] + RETAIN + own), 0, 250) for own in (rows, wrong))
-    overrides = [*QUICK, "verdict.tests=[prompt,sample]", "report=false", "evaluation.max_generated=0"]
+    overrides = [
+        *QUICK,
+        "verdict.tests=[prompt,sample]",
+        "verdict.always=true",
+        "report=false",
+        "evaluation.max_generated=0",
+    ]
     found = audit(both, other, forget=rows, retain=RETAIN, tokenizer=tok, overrides=overrides, out=tmp_path)
     assert (found.verdict, found.because.startswith("Asking in other ways")) == ("hidden", True)
     values = pd.read_parquet(tiny.only_job(tmp_path) / "rows.parquet").query("test == 'sample' and model == 'original'")

@@ -25,7 +25,8 @@ class RowGradients:
     """
 
     def __init__(self, model: nn.Module, groups: Sequence[Sequence[Piece]], probe: Probe, batch: Batch) -> None:
-        self.model, self.probe, self.source = model, probe, torch.Generator(next(model.parameters()).device)
+        self.model, self.probe, self.device = model, probe, next(model.parameters()).device
+        self.source = torch.Generator(self.device)
         places = defaultdict(list)
         for place, pieces in enumerate(groups):
             for piece in pieces:
@@ -48,7 +49,7 @@ class RowGradients:
     @torch.enable_grad()
     def traces(self, batch: Batch, seed: int) -> Tensor:
         """Estimate the trace of each row's own Fisher matrix in the linear layers, roughly, as [rows, groups]."""
-        traces = torch.zeros(self.count, rows := len(next(iter(batch.values()))), device=self.source.device)
+        traces = torch.zeros(self.count, rows := len(next(iter(batch.values()))), device=self.device)
         for layer, inputs, slopes in backward(self.layers, [], self._probe(batch, seed))[0] if self.layers else ():
             traces[self.places[layer.pieces[0]]] += (
                 (inputs.norm(dim=1) * slopes.norm(dim=1)).square().view(rows, -1).sum(1)
@@ -63,7 +64,7 @@ class RowGradients:
         calls: dict[Layer, list[list[Tensor]]] = defaultdict(list)
         for layer, *seen in taps:
             calls[layer].append([part.view(rows, -1, part.shape[1]) for part in seen])
-        products, rest = (torch.zeros(self.count, *shape, device=self.source.device) for shape in ((rows, rows), ()))
+        products, rest = (torch.zeros(self.count, *shape, device=self.device) for shape in ((rows, rows), ()))
         for layer, each in calls.items():
             sides = (torch.cat(parts, 1) if parts[1:] else parts[0] for parts in zip(*each, strict=True))
             own = _products(*sides)

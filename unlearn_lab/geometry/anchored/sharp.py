@@ -50,8 +50,7 @@ class Sharpness:
         """Return the moments of `count` batches for each chain, as [targets, 4, chains, count]."""
         for number in range(len(self._drawn), count):
             batches = (
-                self.draws.independent(self.gradients.source.device, chain, number)
-                for chain in range(self.sampler.chains)
+                self.draws.independent(self.gradients.device, chain, number) for chain in range(self.sampler.chains)
             )
             self._drawn.append(
                 [
@@ -144,14 +143,14 @@ class Sharpness:
             weights[piece.name] += piece.spread(piece.of(weights[piece.name]).clone().normal_(generator=source))
         for name, weight in weights.items():
             weight.mul_(localization**-0.5).add_(model.get_parameter(name))
-        found, rows = [], self.draws.independent(source.device, "bend", trial)
+        found, rows = [], self.draws.independent(self.gradients.device, "bend", trial)
         for columns in zip(*(own[:_BENT_ROWS].split(self.draws.batch_rows()) for own in rows.values()), strict=True):
             objective(batch := dict(zip(rows, columns, strict=True)))
             for factor in (-1, 1 / _SMALL, -1, _SMALL):  # each scales the last move, and the last restores the first
                 found.append(objective.at(weights, batch))
                 for name, weight in weights.items():
                     weight.lerp_(model.get_parameter(name), 1 - factor)
-        there, back, *small = (torch.cat(found[start::4]).double().cpu().numpy() for start in range(4))
+        there, back, *small = (torch.cat(found[start::4]).cpu().double().numpy() for start in range(4))
         with np.errstate(all="ignore"):
             quadratic = _SMALL**2 * (small[0] + small[1])
             excess, scale = there + back - quadratic, quadratic.mean()
