@@ -41,8 +41,7 @@ def measurements(model, other, rows, device):
 
 
 def profiles(model, other, rows, device):
-    anchored = anchored_profile(model, rows, localization=1e4, chains=2, draws=4, max_steps=8, factor_tokens=64)
-    return [*layer_profile(model, rows, Sampler(chains=2, draws=2, batch_size=2)).value, *anchored.value]
+    return layer_profile(model, rows, Sampler(chains=2, draws=2, batch_size=2)).value
 
 
 def influences(model, other, rows, device):
@@ -65,7 +64,7 @@ def test_no_tensor_is_made_on_the_wrong_device(work, family):
 
     with elsewhere.device() as device:
         far = on(device)
-    room = 0.05 if work is profiles else 1e-3  # rounding turns the Fisher matrix's flat eigenvectors, and so the draws
+    room = 0.05 if work is profiles else 1e-3  # an LLC is a small difference of two losses
     np.testing.assert_allclose(far, on(torch.device("cpu")), rtol=room, atol=1e-4)
 
 
@@ -113,6 +112,21 @@ def test_every_method_the_llcs_and_an_audit_run_in_bfloat16(tmp_path):
     assert any(tmp_path.glob("audit/store/recovery/*/losses-3.npz"))
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::unlearn_lab.errors.Notice")
+def test_the_anchored_llcs_of_another_device_are_within_one_standard_error():
+    """They are not equal, since rounding turns the Fisher matrix's flat eigenvectors, and so the chains' draws."""
+
+    def on(device):
+        model, rows = elsewhere.moved(tiny.model("gpt_neo"), device), Rows.collect(tiny.records("gpt_neo"), text=True)
+        return anchored_profile(model, rows, localization=1e4, chains=2, draws=4, max_steps=8, factor_tokens=64)
+
+    near = on(torch.device("cpu"))
+    with elsewhere.device() as device:
+        far = on(device)
+    assert ((far.value - near.value).abs() <= np.hypot(far.stderr, near.stderr)).all()
+
+
 def whole_job(folder, *more):
     """Run every phase, attack and estimator, and return the results and the verdict's per-row values."""
     job = [o for o in tiny.own_questions(folder) if "rounding" not in o]
@@ -122,6 +136,7 @@ def whole_job(folder, *more):
     job += [f"data.holdout={folder / 'holdout.jsonl'}", "data.extra_rows=0", "method=npo", "retrain.repeats=1"]
     job += [f"{phase}.dropout=false" for phase in ("finetune", "relearn")] + ["relearn.epochs=1"]
     job += [*tiny.ANCHORED, "llc=quick", "llc.chains=2", "llc.draws=2", "llc.splits=[forget]", "llc.when=ends"]
+    job += ["anchored.localization=1e8"]  # so strong that no chains are needed, which `profiles` runs
     job += ["verdict.tests=[relearn,patch,round,sample,prompt]", "verdict.always=true", "verdict.steps=1"]
     results = run([*job, "verdict.batch_size=4", "evaluation.max_generated=1", "evaluation.max_new_tokens=2", *more])
     rows = pd.read_parquet(next(folder.glob("out/runs/*/*/rows.parquet")))
@@ -139,10 +154,11 @@ def assert_alike(ours, theirs, room):
 
 @pytest.mark.slow
 def test_a_whole_job_on_a_device_with_no_float64(tmp_path):
+    near = whole_job(tmp_path / "near")  # first: transformers breaks if it builds its first model on the stand-in
     with elsewhere.jobs():
         far = whole_job(tmp_path / "far")
     assert tiny.last_record(tmp_path / "far/out")["provenance"]["device"] == "meta"
-    assert_alike(far, whole_job(tmp_path / "near"), 1e-3)
+    assert_alike(far, near, 1e-3)
 
 
 def test_the_stand_in_has_no_float64():
