@@ -210,6 +210,7 @@ def test_the_anchored_llc_of_a_router_or_a_wrapper(tokenizer, family):
 @pytest.mark.parametrize("adapted", [False, True])
 def test_rows_that_begin_alike_give_the_plain_loss_and_gradient(tokenizer, family, adapted, monkeypatch):
     monkeypatch.setattr(shared_tokens, "NARROWEST", 1)
+    monkeypatch.setattr(shared_tokens, "ROUNDED", 4)
     model, start = built(family, tokenizer), [5, 6, 7, 8, 9, 0, 0, 3]
     if adapted:
         adapt(model, 2, False)
@@ -223,7 +224,11 @@ def test_rows_that_begin_alike_give_the_plain_loss_and_gradient(tokenizer, famil
         trained = [weight for weight in model.parameters() if weight.requires_grad]
         found.append([losses, *torch.autograd.grad(losses @ torch.arange(5.0), trained, materialize_grads=True)])
     torch.testing.assert_close(*found, rtol=1e-3, atol=1e-4)
-    assert sizes[-2:] == [60, 13] or family not in ("Llama", "GPT-2", "GPT-NeoX")  # 12 beginnings, and the padding
+    assert sizes[-2:] == [60, 16] or family not in (
+        "Llama",
+        "GPT-2",
+        "GPT-NeoX",
+    )  # 12 beginnings and the padding, rounded up
 
 
 def test_dropout_keeps_the_rows_apart(tokenizer, monkeypatch):

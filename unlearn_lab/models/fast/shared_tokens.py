@@ -19,6 +19,7 @@ from unlearn_lab.models.pass_sizes import width_of
 
 # The copying costs more than it saves below this width, or four times it in training, and above this share of tokens.
 NARROWEST, MOST_DISTINCT = 64, 0.8
+ROUNDED = 64  # tokens. The library of matrix products keeps memory for each shape that it has seen.
 
 
 @contextmanager
@@ -33,6 +34,7 @@ def shared_tokens(model: Any, ids: Tensor, needed: Tensor | None = None) -> Iter
     first, places = distinct_tokens(ids, needed) if usable else (ids.flatten(), ids)
     with ExitStack() as hooks:
         if usable and len(first) <= MOST_DISTINCT * ids.numel() and not _is_random(model):
+            first = nn.functional.pad(first, (0, -len(first) % ROUNDED))
             for layer in (layer for block in blocks(model) for layer in _by_token(block)):
                 _share(layer, first, places, hooks)
         yield
