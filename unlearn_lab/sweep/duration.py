@@ -34,7 +34,8 @@ class Speed:
         self.shape, self.inputs = shape_of(setup.inputs), setup.inputs
         device = setup.device if torch.get_device_module(setup.device).is_available() else torch.device("cpu")
         kind, width = torch.bfloat16 if setup.precision == "bf16-mixed" else torch.float32, min(self.shape.width, 2048)
-        self.operation = _seconds(512, width, device, kind) / (2 * 512 * 4 * width**2) / _EFFICIENCY
+        rows = 128 if device.type == "cpu" and width > 256 else 512  # a busy CPU would interrupt every longer product
+        self.operation = _seconds(rows, width, device, kind) / (2 * rows * 4 * width**2) / _EFFICIENCY
         self.forward = _CALLS * (self.shape.depth + 2) * _seconds(1, 1, device, kind)  # a pass's overhead
         self.shares_tokens = device.type == "cpu" and self.shape.width >= 4 * shared_tokens.NARROWEST
 
